@@ -1,0 +1,39 @@
+"""Two things that make a forward pass faster on a CPU, and change nothing but its rounding."""
+
+import ctypes
+import platform
+
+import torch
+from torch import Tensor, nn
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class PackedLinear(nn.Module):
+    """A linear layer with its weight laid out once for oneDNN, as torch.compile does. It has no gradient."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
+        self.bias = linear.bias
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(hidden, self.packed, self.bias, "none", [], "")
+
+
+def pack_linear_layers(model: nn.Module) -> None:
+    """The default kernel lays a weight out anew in each call, which dominates the small batches of decoding."""
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
+        return
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+        if name.rpartition(".")[2] not in ("gate", "router"):  # routers may read `.weight` directly
+            model.set_submodule(name, PackedLinear(model.get_submodule(name)))
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each layer's buffers to the system, and the next layer faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)

@@ -1,0 +1,39 @@
+"""The knockout as the paper states it: slow, and free of the engine's shortcuts. The engine must equal it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from anchorprobe.engine.attention import using_attention
+from anchorprobe.engine.sites import recording, site_modules
+from anchorprobe.engine.tree import Trace
+
+
+@torch.no_grad()
+def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> dict[str, Tensor]:
+    """[layers, read positions, width] per site: eager attention, and a pass per k with the cut in 0..k."""
+    attention = site_modules(model, "attn")
+    ids = torch.tensor([list(trace.ids)], device=model.device)
+
+    def cut(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        mask = kwargs["attention_mask"].clone()  # the model's own mask, its sliding window included
+        for position in trace.cut:
+            mask[..., position + 1 :, position] = torch.finfo(mask.dtype).min
+        return args, {**kwargs, "attention_mask": mask}
+
+    def run(cut_layers: int) -> dict[str, Tensor]:
+        with ExitStack() as hooks, recording(model, sites, torch.tensor(trace.read)) as recorded:
+            for module in attention[:cut_layers]:
+                hooks.enter_context(module.register_forward_pre_hook(cut, with_kwargs=True))
+            model.base_model(input_ids=ids, use_cache=False)
+        return {site: torch.stack([layer.cpu() for layer in layers]) for site, layers in recorded.items()}
+
+    with using_attention(model, "eager"):
+        if len(trace.cut) == 0:
+            return run(0)
+        passes = [run(k + 1) for k in range(len(attention))]
+    return {site: torch.stack([result[site][k] for k, result in enumerate(passes)]) for site in sites}

@@ -1,0 +1,28 @@
+"""A model that is loaded, and checked, only when a job turns out to have work for it."""
+
+from functools import cached_property
+
+from anchorprobe.checkpoints import Checkpoint
+from anchorprobe.engine.core import Engine
+from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.selfcheck import check_engine
+from anchorprobe.options import ComputeOptions
+
+
+class Session:
+    def __init__(self, checkpoint: Checkpoint, dtype: str, compute: ComputeOptions) -> None:
+        self.checkpoint = checkpoint
+        self.device = choose_device(compute.device)
+        self.dtype = resolve_dtype(dtype, self.device)
+        self._batch_tokens = compute.batch_tokens
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """All that the model's outputs depend on, rounding aside."""
+        return {"model_id": self.checkpoint.id, "revision": self.checkpoint.revision, "dtype": self.dtype}
+
+    @cached_property
+    def engine(self) -> Engine:
+        engine = Engine(load_model(self.checkpoint.folder, self.dtype, self.device), self._batch_tokens)
+        check_engine(engine)
+        return engine

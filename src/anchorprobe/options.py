@@ -1,0 +1,154 @@
+"""The sections of a study file. Every option has its type, default and limits here."""
+
+import datetime
+import difflib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Site = Literal["attn", "mlp", "resid"]
+Token = Literal["answer_last", "answer_before", "final"]
+Condition = Literal["question", "random"]
+
+
+def suggest(word: object, choices: Any) -> str:
+    """A sentence that names the choice nearest to `word`, and lists them all."""
+    names = [str(choice) for choice in choices]
+    nearest = difflib.get_close_matches(str(word), names, n=1, cutoff=0)
+    return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Valid: {', '.join(names)}."
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[Positive, Field(lt=1)]
+Text = Annotated[str, Field(min_length=1)]
+Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+        return {} if given is None else given  # `popqa:` with nothing after it
+
+
+class Example(Options):
+    question: Text
+    answer: Text
+
+
+class PromptOptions(Options):
+    style: Literal["auto", "few_shot", "chat", "bare"] = "auto"
+    examples: list[Example] = [
+        Example(question="Who wrote the novel Frankenstein?", answer="Mary Shelley"),
+        Example(question="Which planet is closest to the Sun?", answer="Mercury"),
+        Example(question="In what year did the Berlin Wall fall?", answer="1989"),
+    ]
+    instruction: str = "Answer in a few words."
+    system: str | None = None
+    thinking: bool = False
+    date: datetime.date = datetime.date(2024, 7, 26)
+    max_new_tokens: Count | None = None
+    max_prompt_tokens: Count = 2048
+
+    @property
+    def answer_budget(self) -> int:
+        return self.max_new_tokens or (1024 if self.thinking else 64 if self.style == "bare" else 16)
+
+
+class Size(Options):
+    billions: Positive
+    layers: Count
+    width: Count
+
+
+class ModelOptions(Options):
+    id: Text
+    revision: Text | None = None
+    title: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    gpus: Count | None = None
+    size: Size | None = None
+    prompt: PromptOptions = PromptOptions()
+
+
+class Columns(Options):
+    question: Text | None = None
+    answer: Text | None = None
+    id: Text | None = None
+    subject: Text | None = None
+    property: Text | None = None
+    popularity: Text | None = None
+
+
+class DatasetOptions(Options):
+    path: Text | None = None
+    title: str | None = None
+    samples: Count | None = None
+    revision: Text | None = None
+    columns: Columns = Columns()
+    separator: Text | None = None
+
+
+class SplitOptions(Options):
+    validation: Share = 0.2
+    test: Share = 0.3
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1, to leave rows for training")
+        return self
+
+
+class LabelOptions(Options):
+    refusals: Literal["exclude", "wrong"] = "exclude"
+
+
+class SpanOptions(Options):
+    question: Literal["auto", "key_words"] = "auto"
+    key_word_share: Share = 0.5
+    answer: Literal["reader", "whole"] = "reader"
+    reader: Text = "distilbert/distilbert-base-cased-distilled-squad"
+    reader_revision: Text | None = None
+
+
+class ProbeOptions(Options):
+    sites: Annotated[list[Site], Field(min_length=1), Distinct] = ["mlp"]
+    tokens: Annotated[list[Token], Field(min_length=1), Distinct] = ["answer_last"]
+    c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3]
+    balanced: bool = True
+    standardize: bool = True
+
+
+class FigureOptions(Options):
+    models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    site: Site | None = None
+    token: Token | None = None
+    condition: Condition = "question"
+    width: Annotated[Positive, Field(ge=3, le=30)] = 7.0
+    panel_height: Annotated[Positive, Field(ge=1.5, le=15)] = 2.6
+    dpi: Annotated[Count, Field(ge=50, le=1200)] = 200
+    ylim: tuple[float, float] | None = None
+
+
+class ComputeOptions(Options):
+    """How the work is done. None of these causes a rerun."""
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    batch_tokens: Count | None = None
+    threads: Count | None = None
+    jobs_per_gpu: Count = 1
+    gpu_memory_gb: Positive | None = None

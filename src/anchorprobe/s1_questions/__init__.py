@@ -1,0 +1,1 @@
+"""Stage 1: from a benchmark, a package of facts or a file to questions with gold answers and splits."""

@@ -1,0 +1,1 @@
+"""Stage 2: prompts, greedy answers, and whether they are right."""

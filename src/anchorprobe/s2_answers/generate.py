@@ -1,0 +1,55 @@
+"""Generates an answer to each prompt."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anchorprobe.engine.session import Session
+from anchorprobe.s2_answers.prompts import load_tokenizer, special_ids
+from anchorprobe.s2_answers.responses import THINK_END, THINK_START, Response, ResponseFormat
+from anchorprobe.shards import map_in_shards
+from anchorprobe.versions import VERSIONS
+
+
+def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Path) -> pd.DataFrame:
+    """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer."""
+    tokenizer = load_tokenizer(session.checkpoint)
+    form = ResponseFormat(
+        tokenizer,
+        _end_ids(tokenizer, session.checkpoint.folder),
+        chat=prompts.attrs["style"] == "chat",
+        starts_in_thought=prompts.attrs["prompt"].rstrip().endswith(THINK_START),
+    )
+    asked = prompts[prompts.excluded.isna()]
+    generated = map_in_shards(
+        [[int(token) for token in ids] for ids in asked.prompt_ids],
+        lambda block: session.engine.generate(block, max_new_tokens, form.finished),
+        shards,
+        [VERSIONS["answers"], session.identity, max_new_tokens, form.chat, form.starts_in_thought],
+    )
+    parsed = dict(zip(asked.index, map(form.parse, generated), strict=True))
+    responses = pd.DataFrame(
+        asdict(parsed.get(row) or Response([], "", [], False, reason)) for row, reason in prompts.excluded.items()
+    )
+    answers = prompts.assign(
+        answer_ids=responses.ids,
+        response=responses.text,
+        answer_offsets=responses.offsets,
+        truncated=responses.truncated,
+        excluded=responses.excluded.astype("str"),
+    )
+    answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
+    return answers
+
+
+def _end_ids(tokenizer: Any, folder: Path) -> frozenset[int]:
+    """Only the end tokens are taken from the checkpoint's generation config. Decoding is always greedy."""
+    ends = special_ids(tokenizer)
+    if (config := folder / "generation_config.json").exists():
+        stated = json.loads(config.read_bytes()).get("eos_token_id")
+        ends |= {stated} if isinstance(stated, int) else set(stated or ())
+    added = tokenizer.get_added_vocab()
+    return frozenset(ends - {added.get(THINK_START), added.get(THINK_END)})

@@ -1,0 +1,67 @@
+"""Decides where an answer starts and ends among the generated tokens."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+THINK_START, THINK_END = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Response:
+    ids: list[int]  # as generated, up to the answer's last token
+    text: str
+    offsets: list[list[int]]  # each token's characters, counted from the start of `text`
+    truncated: bool
+    excluded: str | None
+
+
+@dataclass(frozen=True)
+class ResponseFormat:
+    """The answer is one line: the first after a plain prompt, the first with any text in a chat."""
+
+    tokenizer: Any
+    end_ids: frozenset[int]
+    chat: bool
+    starts_in_thought: bool = False  # the template has already opened a think block
+
+    def finished(self, ids: list[int]) -> bool:
+        if ids[-1] in self.end_ids:
+            return True
+        return "\n" in self._decode(ids[-1:]) and self._locate(self._decode(ids))[2]
+
+    def parse(self, generated: list[int]) -> Response:
+        ids = generated[: next((i for i, token in enumerate(generated) if token in self.end_ids), len(generated))]
+        text = self._decode(ids)
+        start, end, line_ended = self._locate(text)
+        truncated = not line_ended and len(ids) == len(generated)
+        if start is None or start == end:
+            return Response(ids, "", [], truncated, "unfinished_thinking" if start is None else "empty_answer")
+        offsets = [[first - start, last - start] for first, last in self._offsets(ids, text) if first < end]
+        return Response(ids[: len(offsets)], text[start:end], offsets, truncated, None)
+
+    def _locate(self, text: str) -> tuple[int | None, int, bool]:
+        """The answer's start (None while the model is reasoning), its end, and whether its line has ended."""
+        start = 0
+        if self.chat:
+            if self.starts_in_thought or text.lstrip().startswith(THINK_START):
+                if THINK_END not in text:
+                    return None, 0, False
+                start = text.index(THINK_END) + len(THINK_END)
+            start = len(text) - len(text[start:].lstrip())
+        line, line_break, _ = text[start:].partition("\n")
+        start += len(line) - len(line.lstrip())
+        return start, start + len(line.strip()), bool(line_break)
+
+    def _offsets(self, ids: list[int], text: str) -> list[tuple[int, int]]:
+        """By decoding ever longer prefixes, since encoding the text again may give other tokens."""
+        offsets, settled = [], 0
+        for count in range(1, len(ids) + 1):
+            prefix = self._decode(ids[:count])
+            start, settled = settled, max(settled, len(os.path.commonprefix([prefix, text])))
+            # A prefix that stops inside a multi-byte character decodes to a replacement mark.
+            offsets.append((start, settled if text.startswith(prefix) else settled + 1))
+        return offsets
+
+    def _decode(self, ids: list[int]) -> str:
+        return self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)

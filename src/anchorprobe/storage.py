@@ -1,0 +1,107 @@
+"""Reads and writes results. A file appears whole or not at all, and carries the version of its format."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from anchorprobe.errors import AnchorprobeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+StrPath = str | os.PathLike[str]
+
+
+def digest(*values: Any) -> str:
+    """A hash that is the same on every machine and day."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: StrPath) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is complete and on disk."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_format(notes: dict[str, Any], path: StrPath) -> dict[str, Any]:
+    if "format" not in notes:
+        raise AnchorprobeError(f"{path} was not written by anchorprobe. Move it away and run again.")
+    if int(notes["format"]) > FORMAT:
+        raise AnchorprobeError(
+            f"{path} has format {notes['format']}, and this anchorprobe reads up to {FORMAT}. Upgrade anchorprobe."
+        )
+    return notes
+
+
+@contextmanager
+def reading(path: StrPath, *also: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read a stored result into a message."""
+    expected: tuple[type[Exception], ...] = (OSError, ValueError, *also)
+    try:
+        yield
+    except expected as error:
+        raise AnchorprobeError(f"Cannot read {path} ({error}). Delete it and run again to remake it.") from error
+
+
+def write_json(path: StrPath, content: dict[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
+
+
+def read_json(path: StrPath) -> dict[str, Any]:
+    with reading(path):
+        return check_format(json.loads(Path(path).read_bytes()), path)
+
+
+def write_table(path: StrPath, table: "pd.DataFrame", **notes: Any) -> None:
+    """Parquet. The notes join the table's own, and pandas gives them back as `table.attrs`."""
+    table = table.copy(deep=False)
+    table.attrs = {**table.attrs, **notes, "format": FORMAT}
+    with replacing(path) as scratch:
+        table.to_parquet(scratch, index=False)
+
+
+def read_table(path: StrPath) -> "pd.DataFrame":
+    import pandas as pd  # the Snakefile imports this module, and should start quickly
+
+    with reading(path):
+        table = pd.read_parquet(path)
+    check_format(table.attrs, path)
+    return table
+
+
+def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = table.copy()
+    for column in table.select_dtypes(include=["object", "str"]):
+        table[column] = table[column].replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    with replacing(path) as scratch:
+        table.to_csv(scratch, index=False, float_format="%.8g", lineterminator="\n")
+
+
+def read_csv(path: StrPath) -> "pd.DataFrame":
+    """One of our own tables. A model called `NA` or `007` keeps its name."""
+    import pandas as pd
+
+    with reading(path):
+        return pd.read_csv(path, dtype={"model": str, "dataset": str}, keep_default_na=False, na_values=[""])

@@ -1,0 +1,148 @@
+"""A whole study file, checked as far as it can be without running anything."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import AfterValidator, Field, ValidationError, model_validator
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.options import (
+    ComputeOptions,
+    Count,
+    DatasetOptions,
+    FigureOptions,
+    LabelOptions,
+    ModelOptions,
+    Options,
+    ProbeOptions,
+    PromptOptions,
+    SpanOptions,
+    SplitOptions,
+    Text,
+    suggest,
+)
+from anchorprobe.s1_questions.catalog import BENCHMARKS, TITLES
+
+
+def _safe_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) or name.endswith(".companion"):
+        raise ValueError(
+            "a name becomes a file name: use up to 100 letters, digits, '.', '_' and '-', start with a letter "
+            "or digit, and do not end in .companion. Put any other text in `title`"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_safe_name)]
+
+
+class Study(Options):
+    results_dir: Text = "results"
+    data_dir: Text | None = None
+    samples: Count = 1000
+    seed: int = 0
+    models: Annotated[dict[Name, ModelOptions], Field(min_length=1)]
+    datasets: Annotated[dict[Name, DatasetOptions], Field(min_length=1)]
+    prompt: PromptOptions = PromptOptions()
+    splits: SplitOptions = SplitOptions()
+    labels: LabelOptions = LabelOptions()
+    spans: SpanOptions = SpanOptions()
+    probe: ProbeOptions = ProbeOptions()
+    figures: dict[Name, FigureOptions] = {"main": FigureOptions()}
+    compute: ComputeOptions = ComputeOptions()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if re.search(r"[{}<>]", self.results_dir):
+            raise ValueError("results_dir: Snakemake reads { } < > in a path as patterns. Use another folder")
+        for section in ("models", "datasets", "figures"):
+            names = getattr(self, section)
+            if len({name.lower() for name in names}) < len(names):
+                raise ValueError(f"{section}: two names differ only in case, and may share a folder. Rename one")
+        for name, dataset in self.datasets.items():
+            if dataset.path is None and name not in TITLES:
+                raise ValueError(
+                    f"datasets.{name}: not a built-in dataset. {suggest(name, TITLES)} For your own questions, "
+                    "give `path`"
+                )
+        for name, figure in self.figures.items():
+            for key, asked, section, known in [
+                ("models", figure.models or [], "models", list(self.models)),
+                ("datasets", figure.datasets or [], "datasets", list(self.datasets)),
+                ("site", [figure.site], "probe.sites", list(self.probe.sites)),
+                ("token", [figure.token], "probe.tokens", list(self.probe.tokens)),
+            ]:
+                for item in asked:
+                    if item is not None and item not in known:
+                        raise ValueError(f"figures.{name}.{key}: {item!r} is not in {section}. {suggest(item, known)}")
+        return self
+
+    def prompt_for(self, model: str) -> PromptOptions:
+        """The study's prompt, with what the model's own `prompt` section sets."""
+        own = self.models[model].prompt
+        return self.prompt.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+
+    def samples_for(self, dataset: str) -> int:
+        return self.datasets[dataset].samples or self.samples
+
+    def data_file(self, dataset: str) -> Path | None:
+        """The local file that holds the dataset, if it has one."""
+        if path := self.datasets[dataset].path:
+            return Path(path).expanduser()
+        if self.data_dir and dataset in BENCHMARKS:
+            return Path(self.data_dir, f"{dataset}.jsonl").expanduser()
+        return None
+
+    def figure(self, name: str) -> dict[str, Any]:
+        """The figure's options with nothing left open. Models and datasets come as (name, title)."""
+        figure = self.figures[name]
+        return {
+            **figure.model_dump(mode="json"),
+            "models": [
+                [model, self.models[model].title or Path(self.models[model].id).name or model]
+                for model in figure.models or self.models
+            ],
+            "datasets": [
+                [dataset, self.datasets[dataset].title or TITLES.get(dataset, dataset)]
+                for dataset in figure.datasets or self.datasets
+            ],
+            "site": figure.site or self.probe.sites[0],
+            "token": figure.token or self.probe.tokens[0],
+        }
+
+
+def parse_study(config: Mapping[str, Any]) -> Study:
+    try:
+        study = Study.model_validate(dict(config))
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            where = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+            message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            if problem["type"] in ("model_type", "dict_type"):
+                message = "give keys and values here, as in {key: value}"
+            if problem["type"] not in ("value_error", "missing"):
+                message += f" (got {problem['input']!r})"
+            problems.append(f"{where}: {message}." if where else f"{message}.")
+        raise AnchorprobeError("The study file needs a change.\n  " + "\n  ".join(problems)) from None
+    for name, dataset in study.datasets.items():
+        if (file := study.data_file(name)) and not file.is_file():
+            raise AnchorprobeError(
+                f"The dataset {name} has no file at {file.absolute()}. Correct "
+                f"{f'datasets.{name}.path' if dataset.path else 'data_dir'}; a relative path starts at the "
+                "folder where you run the command."
+            )
+    return study
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise AnchorprobeError(f"Cannot read the study file {path}: {error}") from None
+    if not isinstance(config, dict):
+        raise AnchorprobeError(f"{path} is not a study file. It needs at least `models:` and `datasets:`.")
+    return config

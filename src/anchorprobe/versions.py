@@ -1,0 +1,14 @@
+"""Snakemake does not notice edits to the library. Raise a stage's number whenever its results change."""
+
+VERSIONS = {
+    "questions": 1,
+    "prompts": 1,
+    "answers": 1,
+    "spans": 1,
+    "labels": 1,
+    "activations": 1,
+    "probes": 1,
+    "knockout": 1,
+    "tables": 1,
+    "figures": 1,
+}
