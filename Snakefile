@@ -1,0 +1,42 @@
+"""From questions to the ΔP-by-layer figures. Each rules file is one stage, in the order that data flows."""
+
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+include: "workflow/rules/common.smk"
+include: "workflow/rules/resources.smk"
+include: "workflow/rules/download.smk"
+include: "workflow/rules/questions.smk"
+include: "workflow/rules/answers.smk"
+include: "workflow/rules/spans.smk"
+include: "workflow/rules/activations.smk"
+include: "workflow/rules/probes.smk"
+include: "workflow/rules/interventions.smk"
+include: "workflow/rules/tables.smk"
+include: "workflow/rules/figures.smk"
+
+
+rule all:
+    input:
+        rules.tables.output,
+        expand(rules.figure.output, figure=STUDY.figures),
+        expand(rules.companion.output, figure=STUDY.figures),
+    default_target: True
+
+
+redo_unnoticed_changes()
+
+
+onstart:
+    mark_origin()
+    share_machine()
+
+
+onsuccess:
+    print_results()
+
+
+onerror:
+    print_causes()

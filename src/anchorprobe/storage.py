@@ -99,9 +99,13 @@ def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
         table.to_csv(scratch, index=False, float_format="%.8g", lineterminator="\n")
 
 
-def read_csv(path: StrPath) -> "pd.DataFrame":
-    """One of our own tables. A model called `NA` or `007` keeps its name."""
+def read_csv(*paths: StrPath) -> "pd.DataFrame":
+    """Our own tables, one below the other. A model called `NA` or `007` keeps its name."""
     import pandas as pd
 
-    with reading(path):
-        return pd.read_csv(path, dtype={"model": str, "dataset": str}, keep_default_na=False, na_values=[""])
+    tables = []
+    for path in paths:
+        with reading(path):
+            names = {"model": str, "dataset": str}
+            tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
+    return pd.concat(tables, ignore_index=True)

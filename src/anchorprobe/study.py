@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from anchorprobe.checkpoints import fingerprint
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.options import (
     ComputeOptions,
@@ -40,7 +41,7 @@ Name = Annotated[str, AfterValidator(_safe_name)]
 
 
 class Study(Options):
-    results_dir: Text = "results"
+    results_dir: Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser()))] = "results"
     data_dir: Text | None = None
     samples: Count = 1000
     seed: int = 0
@@ -96,6 +97,9 @@ class Study(Options):
             return Path(self.data_dir, f"{dataset}.jsonl").expanduser()
         return None
 
+    def on_hub(self, dataset: str) -> bool:
+        return dataset in BENCHMARKS and self.data_file(dataset) is None
+
     def figure(self, name: str) -> dict[str, Any]:
         """The figure's options with nothing left open. Models and datasets come as (name, title)."""
         figure = self.figures[name]
@@ -135,6 +139,8 @@ def parse_study(config: Mapping[str, Any]) -> Study:
                 f"{f'datasets.{name}.path' if dataset.path else 'data_dir'}; a relative path starts at the "
                 "folder where you run the command."
             )
+    for model in study.models.values():
+        fingerprint(model.id)  # refuses a local folder that holds no model
     return study
 
 

@@ -1,6 +1,9 @@
 """Snakemake does not notice edits to the library. Raise a stage's number whenever its results change."""
 
 VERSIONS = {
+    "checkpoint": 1,
+    "weights": 1,
+    "benchmark": 1,
     "questions": 1,
     "prompts": 1,
     "answers": 1,
@@ -9,6 +12,7 @@ VERSIONS = {
     "activations": 1,
     "probes": 1,
     "knockout": 1,
+    "curves": 1,
     "tables": 1,
     "figures": 1,
 }

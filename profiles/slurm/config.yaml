@@ -1,0 +1,13 @@
+# Each job's GPUs, memory and time come from its model's size (workflow/rules/resources.smk), and grow with each retry.
+executor: slurm
+jobs: 50
+retries: 2
+keep-going: true
+show-failed-logs: true
+latency-wait: 60
+local-cores: 2
+# Where your cluster needs them:
+# default-resources: {slurm_account: ACCOUNT, slurm_partition: CPU_PARTITION}
+# set-resources:
+#   generate: {slurm_partition: GPU_PARTITION}
+#   activations: {slurm_partition: GPU_PARTITION}

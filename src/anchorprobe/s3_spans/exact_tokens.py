@@ -1,0 +1,74 @@
+"""Maps the spans of question and answer to token positions, and draws the random control."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anchorprobe.options import SpanOptions
+from anchorprobe.s3_spans.answer import Reader, whole_answer
+from anchorprobe.s3_spans.question import from_fields, from_key_words
+from anchorprobe.shards import map_in_shards
+from anchorprobe.storage import digest
+from anchorprobe.text import FUNCTION_WORDS, Span, words
+from anchorprobe.versions import VERSIONS
+
+
+def find_exact_tokens(
+    answers: pd.DataFrame, options: SpanOptions, reader: Reader | None, seed: int, shards: Path
+) -> pd.DataFrame:
+    """`answers` has no gold answers and no labels, so that no span can leak them into a probe."""
+    pairs = list(zip(answers.question, answers.response, strict=True))
+    if reader:
+        settings = [VERSIONS["spans"], reader.checkpoint.id, reader.checkpoint.revision]
+        spans = map_in_shards(pairs, reader.spans, shards, settings)
+    else:
+        spans = [whole_answer(response) for _, response in pairs]
+    rows = [_exact_tokens(row, span, options, seed) for row, span in zip(answers.itertuples(), spans, strict=True)]
+    found = answers[["id", "response", "truncated", "excluded"]].join(pd.DataFrame(rows))
+    found.loc[found.excluded.isna() & (found.question_tokens.map(len) == 0), "excluded"] = "no_key_words"
+    found.attrs = answers.attrs
+    return found
+
+
+def overlapping(offsets: Iterable[Any], spans: list[Span], first_position: int = 0) -> list[int]:
+    """The positions of the tokens that cover any character of the spans."""
+    return [
+        position
+        for position, (start, end) in enumerate(offsets, first_position)
+        if any(start < span_end and end > span_start for span_start, span_end in spans)
+    ]
+
+
+def _exact_tokens(row: Any, answer: Span, options: SpanOptions, seed: int) -> dict[str, Any]:
+    prompt_length = len(row.prompt_ids)
+    offsets = [tuple(pair) for pair in row.prompt_offsets]
+    whole_question = overlapping(offsets, [(0, len(row.question))])
+
+    def fits(spans: list[Span]) -> bool:
+        return len(overlapping(offsets, spans)) <= options.key_word_share * len(whole_question)
+
+    found = from_fields(row.question, row.subject, row.property) if options.question == "auto" else None
+    found = found or from_key_words(row.question, fits)
+    spans = sorted(found.subject + found.property)
+    exact = overlapping(offsets, spans)
+    others = [position for position in whole_question if position not in exact]
+    others.sort(key=lambda position: digest("control", seed, row.question, position - whole_question[0]))
+
+    exact_words = [row.question[start:end] for start, end in spans]
+    key_words = {word.plain for word in words(" ".join(exact_words))} - FUNCTION_WORDS
+    echoes = [(word.start, word.end) for word in words(row.response) if word.plain in key_words]
+    return {
+        "input_ids": [int(token) for token in (*row.prompt_ids, *row.answer_ids)],
+        "prompt_length": prompt_length,
+        "question_tokens": exact,
+        "subject_tokens": overlapping(offsets, found.subject),
+        "property_tokens": overlapping(offsets, found.property),
+        "control_tokens": sorted(others[: len(exact)]),
+        "answer_tokens": overlapping(row.answer_offsets, [answer], prompt_length),
+        "echo_tokens": overlapping(row.answer_offsets, echoes, prompt_length),
+        "exact_question": exact_words,
+        "exact_answer": row.response[answer[0] : answer[1]],
+        "span_source": found.source,
+    }

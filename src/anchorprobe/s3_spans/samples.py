@@ -1,0 +1,56 @@
+"""Joins questions, answers and exact tokens into labelled samples, which all later stages read."""
+
+from typing import Any
+
+import pandas as pd
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.options import LabelOptions
+from anchorprobe.s2_answers.labels import is_correct, is_refusal
+
+FEWEST_PER_CLASS = {"train": 5, "validation": 1}
+
+
+def label_samples(questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions) -> pd.DataFrame:
+    samples = questions.merge(spans, on="id", validate="one_to_one")
+    samples["correct"] = list(map(is_correct, samples.response, samples.gold))
+    samples["refused"] = samples.response.map(is_refusal) & ~samples.correct
+    if options.refusals == "exclude":
+        samples.loc[samples.refused & samples.excluded.isna(), "excluded"] = "refusal"
+    samples["echo"] = [len(row.answer_tokens) > 0 and echoes(row, "answer_last") for row in samples.itertuples()]
+    samples.attrs = {**spans.attrs, **questions.attrs}
+    return samples
+
+
+def usable(samples: pd.DataFrame) -> pd.DataFrame:
+    return samples[samples.excluded.isna()].reset_index(drop=True)
+
+
+def probed_position(sample: Any, token: str) -> int:
+    return {
+        "answer_last": int(sample.answer_tokens[-1]),
+        "answer_before": int(sample.answer_tokens[0]) - 1,
+        "final": len(sample.input_ids) - 1,
+    }[token]
+
+
+def echoes(sample: Any, token: str) -> bool:
+    """Whether the answer repeats a word of E_Q before the probed token, and so carries it past the cut."""
+    return any(position < probed_position(sample, token) for position in sample.echo_tokens)
+
+
+def require_both_classes(samples: pd.DataFrame, run: str) -> None:
+    kept = usable(samples)
+    for split, fewest in FEWEST_PER_CLASS.items():
+        right = int(kept.correct[kept.split == split].sum())
+        wrong = int((kept.split == split).sum()) - right
+        if min(right, wrong) < fewest:
+            reasons = ", ".join(f"{count} {reason}" for reason, count in samples.excluded.value_counts().items())
+            raise AnchorprobeError(
+                f"{run} has too few {'right' if right < wrong else 'wrong'} answers to fit a probe: {right} right and "
+                f"{wrong} wrong in the {split} split, which needs {fewest} of each (excluded: {reasons or 'none'}). "
+                f"Raise `samples`, or use {'easier' if right < wrong else 'harder'} questions or another model. "
+                f"The answers are kept in runs/{run}/samples.parquet."
+            )
+    if not (kept.split == "test").any():
+        raise AnchorprobeError(f"{run} has no usable row in the test split. Raise `samples` or splits.test.")

@@ -1,0 +1,1 @@
+"""Stage 4: activations at the probed tokens, untouched and under each knockout."""

@@ -1,0 +1,53 @@
+"""Stored activations: an index, and shards with a tensor [layers, rows, width] per condition, site and token."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.storage import FORMAT, StrPath, read_json, replacing
+
+CLEAN = "clean"
+# Each knockout, and the column of the samples that holds the positions it cuts. Test rows only.
+KNOCKOUTS = {"question": "question_tokens", "random": "control_tokens"}
+# In half precision, the untouched test rows again in other batches: what changes is rounding alone.
+REPEAT = "repeat"
+
+
+def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
+    with replacing(path) as scratch:
+        # Written by Python, so that a full disk is an OSError and the file gets the usual permissions.
+        scratch.write_bytes(save(tensors, {"format": "pt", "anchorprobe_format": str(FORMAT), **notes}))
+
+
+class Activations:
+    """One site and token of a run."""
+
+    def __init__(self, index: StrPath, site: str, token: str, ids: list[str]) -> None:
+        self.index = Path(index)
+        self._name = f"{site}.{token}"
+        stored = read_json(index)
+        if stored["ids"] != ids:
+            raise AnchorprobeError(f"{index} was made from other samples. Delete it and run again.")
+        self.layers: int = stored["layers"]
+        self.width: int = stored["width"]
+        self.conditions: list[str] = stored["conditions"]
+        self._shards: list[str] = stored["shards"]
+
+    def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
+        """[layers, rows, width] in float32, shard by shard, in the order of the samples."""
+        name = f"{condition}.{self._name}"
+        for shard in self._shards:
+            path = self.index.parent / shard
+            try:
+                with safe_open(path, "pt") as file:
+                    if condition == CLEAN or name in file.keys():  # noqa: SIM118 (a shard may have no test row)
+                        yield file.get_slice(name)[layers].to(torch.float32)
+            except (OSError, SafetensorError) as error:
+                raise AnchorprobeError(
+                    f"Cannot read {path} ({error}). Delete it and {self.index.name} beside it, and run again."
+                ) from error

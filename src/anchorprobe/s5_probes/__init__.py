@@ -1,0 +1,1 @@
+"""Stage 5: a logistic probe per layer for P(the answer is wrong)."""

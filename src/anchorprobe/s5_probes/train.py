@@ -1,0 +1,48 @@
+"""Fits a run's probes on the training rows, picks their penalty on the validation rows, and scores them."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+import torch
+from sklearn.metrics import roc_auc_score
+
+from anchorprobe.s4_activations.store import CLEAN, Activations
+from anchorprobe.s5_probes.logistic import class_weights, fit_logistic
+from anchorprobe.s5_probes.probes import Probes
+
+CHUNK_BYTES = 2**25  # layers are fitted together up to this size, so memory hardly grows with the samples
+
+
+def train_probes(
+    stored: Activations, samples: pd.DataFrame, cs: Sequence[float], balanced: bool, standardize: bool
+) -> Probes:
+    """One penalty serves all layers: ΔP's size follows the penalty, so a curve must not mix several."""
+    wrong = torch.tensor((~samples.correct).tolist())
+    train, validation = (torch.tensor((samples.split == split).tolist()) for split in ("train", "validation"))
+    chunk = max(1, CHUNK_BYTES // (4 * len(samples) * stored.width))
+    weights, biases, loss = [], [], torch.zeros(len(cs))
+    for first in range(0, stored.layers, chunk):
+        features = torch.cat(list(stored.blocks(CLEAN, slice(first, min(first + chunk, stored.layers)))), dim=1)
+        weight, bias = fit_logistic(features[:, train], wrong[train], cs, balanced, standardize)
+        logits = weight @ features[:, validation].mT + bias[..., None]  # [layers, cs, rows]
+        losses = torch.nn.functional.softplus(torch.where(wrong[validation], -logits, logits))
+        loss += (losses * class_weights(wrong[validation], balanced)).sum((0, 2))
+        weights.append(weight)
+        biases.append(bias)
+    best = int(loss.argmin())
+    return Probes(torch.cat(weights)[:, best], torch.cat(biases)[:, best], cs[best])
+
+
+def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
+    """A row per layer, with AUROC from 0 to 100. `best` marks the layer with the best validation AUROC."""
+    p_wrong = probes.p_wrong(stored, CLEAN).numpy()
+    scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
+    for split in ("validation", "test"):
+        rows = (samples.split == split).to_numpy()
+        wrong = ~samples.correct[rows]
+        scores[f"{split}_auroc"] = [
+            100 * roc_auc_score(wrong, layer[rows]) if wrong.nunique() == 2 else math.nan for layer in p_wrong
+        ]
+        scores[f"{split}_right"], scores[f"{split}_wrong"] = (~wrong).sum(), wrong.sum()
+    return scores.assign(best=scores.layer == scores.validation_auroc.idxmax())

@@ -1,0 +1,1 @@
+"""Stage 6: what an intervention does to the probes."""

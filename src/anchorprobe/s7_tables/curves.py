@@ -1,0 +1,66 @@
+"""From per-sample knockout results to statistics by layer, with 95% intervals."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+BY_LAYER = ["condition", "layer"]
+# The predicted class starts with at least half of the probability, so it can lose all of it or gain half.
+DELTA_P_RANGE = (-100, 50)
+
+
+def anchor_curve(knockout: pd.DataFrame, anchor: str, among: pd.Series | None = None) -> pd.DataFrame:
+    """Mean ΔP of one anchor's samples, and their share of all samples (or of the rows marked in `among`).
+
+    Every condition and layer has a row. An empty group has no mean, and a group of one has no interval.
+    """
+    grid = pd.MultiIndex.from_frame(knockout[BY_LAYER].drop_duplicates())
+    rows = knockout if among is None else knockout[among]
+    total = rows.groupby(BY_LAYER).size().reindex(grid, fill_value=0)
+    group = rows[rows.anchor == anchor].groupby(BY_LAYER).delta_p.agg(["size", "mean", "sem"]).reindex(grid)
+    n = group["size"].fillna(0).astype(int)
+    margin = group["sem"] * special.stdtrit(n.where(n > 1) - 1, 0.975)
+    share_low, share_high = wilson_interval(n, total)
+    columns = {
+        "anchor": anchor,
+        "n": n,
+        "delta_p": group["mean"],
+        "ci_low": (group["mean"] - margin).clip(*DELTA_P_RANGE),
+        "ci_high": (group["mean"] + margin).clip(*DELTA_P_RANGE),
+        "total": total,
+        "share": 100 * n / total,
+        "share_low": 100 * share_low,
+        "share_high": 100 * share_high,
+    }
+    curve = pd.DataFrame(columns).reset_index()
+    return curve[["condition", "anchor", "layer", *list(columns)[1:]]]
+
+
+def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
+    """The Q-Anchored share in each subset of the samples that could explain it."""
+    said_wrong = knockout.p_before > 0.5
+    subsets = {
+        "all": None,
+        "matched": knockout.matched,
+        "probe_said_right": ~said_wrong,
+        "probe_said_wrong": said_wrong,
+        "right": knockout.correct,
+        "wrong": ~knockout.correct,
+        "echo": knockout.echo,
+        "no_echo": ~knockout.echo,
+    }
+    shares = pd.concat(anchor_curve(knockout, "Q", among).assign(subset=name) for name, among in subsets.items())
+    return shares[["condition", "subset", "layer", "n", "total", "share", "share_low", "share_high"]]
+
+
+def wilson_interval(hits: pd.Series, total: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Unlike the normal approximation, it holds near 0% and 100%, where these shares often lie."""
+    z = special.ndtri(0.975)
+    centre = (hits + z**2 / 2) / (total + z**2)
+    margin = z * np.sqrt(hits * (total - hits) / total + z**2 / 4) / (total + z**2)
+    return (centre - margin).clip(0, 1), (centre + margin).clip(0, 1)
+
+
+def labelled(table: pd.DataFrame, **keys: str) -> pd.DataFrame:
+    """The table with constant columns in front."""
+    return table.assign(**keys)[[*keys, *table.columns]]

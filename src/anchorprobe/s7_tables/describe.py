@@ -1,0 +1,45 @@
+"""The few lines that a finished run prints."""
+
+import pandas as pd
+
+HIGH_ECHO_SHARE = 25
+FEW_TEST_ROWS = 20
+
+_HEADINGS = {
+    "model": "model",
+    "dataset": "dataset",
+    "questions": "questions",
+    "excluded": "excluded",
+    "accuracy": "accuracy %",
+    "echo_share": "echo %",
+    "best_layer": "layer",
+    "test_auroc": "AUROC",
+    "q_share": "Q-Anchored %",
+    "control_share": "control %",
+}
+
+
+def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFrame) -> str:
+    """The first site and token of each run, with what a reader should know before trusting the figures."""
+    runs = summary.drop_duplicates(["model", "dataset"])
+    lines = [
+        f"Site {runs.site.iloc[0]}, token {runs.token.iloc[0]}. Echo and later columns: test rows, best validation layer.",
+        runs[list(_HEADINGS)].rename(columns=_HEADINGS).to_string(index=False, float_format="{:.1f}".format),
+    ]
+    for run in runs.itertuples():
+        name = f"{run.model}/{run.dataset}"
+        left_out, scores = (t[(t.model == run.model) & (t.dataset == run.dataset)] for t in (exclusions, probes))
+        for stage, rows in left_out.groupby("stage"):
+            counts = ", ".join(f"{row.n} {row.reason}" for row in rows.itertuples())
+            lines.append(f"{name}: {'excluded' if stage == 'sample' else 'left out before sampling'}: {counts}")
+        if pd.notna(run.rounding_share):
+            lines.append(f"{name}: {run.rounding_share:.1f}% of verdicts flip from {run.dtype} rounding alone")
+        if run.echo_share > HIGH_ECHO_SHARE:
+            lines.append(
+                f"Warning: {name}: {run.echo_share:.0f}% of answers repeat the question's key words, which carries "
+                "them past the cut. Ask for shorter answers, or read the no_echo rows of anchoring.csv."
+            )
+        right, wrong = scores.test_right.iloc[0], scores.test_wrong.iloc[0]
+        if min(right, wrong) < FEW_TEST_ROWS:
+            lines.append(f"Warning: {name}: AUROC rests on {right} right and {wrong} wrong answers. Raise `samples`.")
+    return "\n".join(lines)

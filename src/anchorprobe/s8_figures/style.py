@@ -1,0 +1,109 @@
+"""The look that all figures share: colours, markers, lines with bands, the legend, and the files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from anchorprobe.s1_questions.catalog import BENCHMARKS
+from anchorprobe.storage import replacing, write_csv
+
+STYLE: dict[Any, Any] = {
+    "font.size": 8.5,
+    "axes.titlesize": 9.5,
+    "legend.fontsize": 7.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.8,
+    "lines.markeredgewidth": 0.8,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "text.parse_math": False,  # a $ in a title is a dollar sign
+    "text.usetex": False,
+}
+_COLOURS = [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]]
+_MARKERS = "os^DvPX<>*h"
+
+
+@dataclass(frozen=True)
+class Look:
+    """A dataset's pair of colours, and the marker that tells it apart in grayscale."""
+
+    solid: Any
+    dashed: Any
+    marker: str
+    slot: int
+
+
+def looks(datasets: Sequence[str]) -> dict[str, Look]:
+    """A benchmark has the paper's colours in every figure. Other datasets take those that are free."""
+    fixed = {name: slot for slot, name in enumerate(BENCHMARKS) if name in datasets}
+    free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
+    slots = {name: fixed[name] if name in fixed else next(free) for name in datasets}
+    return {
+        name: Look(*(_COLOURS[(2 * slot + i) % len(_COLOURS)] for i in (0, 1)), _MARKERS[slot % len(_MARKERS)], slot)
+        for name, slot in slots.items()
+    }
+
+
+def panels(rows: int, columns: int, width: float, panel_height: float, **sharing: Any) -> tuple[Figure, np.ndarray]:
+    """A grid of axes over layers, with room below for the legend."""
+    figure = Figure(figsize=(width, rows * panel_height + 0.45), layout="constrained")
+    FigureCanvasAgg(figure)
+    grid = figure.subplots(rows, columns, squeeze=False, **sharing)
+    for axes in grid.flat:
+        axes.set_xlabel("Layer")
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, steps=[1, 2, 5, 10]))
+    return figure, grid
+
+
+def draw_line(axes: Axes, rows: pd.DataFrame, columns: Sequence[str], look: Look, dashed: bool, colour: Any) -> Artist:
+    """`columns` name the value and, if it has one, the ends of its band. A missing value is a gap."""
+    layers, values = rows.layer.to_numpy(), rows[columns[0]].to_numpy(dtype=float)
+    present = np.pad(~np.isnan(values), 1)
+    alone = ~present[:-2] & ~present[2:]  # a point between two gaps shows only by its marker
+    (line,) = axes.plot(
+        layers,
+        values,
+        color=colour,
+        linestyle="--" if dashed else "-",
+        marker=look.marker,
+        markerfacecolor="white" if dashed else colour,
+        markevery=list(alone | ((layers - look.slot) % max(1, len(layers) // 7) == 0)),
+    )
+    if len(columns) == 3:
+        low, high = (rows[column].to_numpy(dtype=float) for column in columns[1:])
+        axes.fill_between(layers, low, high, color=colour, alpha=0.14, linewidth=0)
+    axes.set_xlim(-0.5, layers.max() + 0.5)
+    return line
+
+
+def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> None:
+    """A column per pair of entries, up to four, and fewer if their labels are long."""
+    handles, labels = zip(*entries.values(), strict=True)
+    for columns in range(min(4, len(entries) // 2), 0, -1):
+        legend = figure.legend(
+            handles, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=2.8, columnspacing=1.1
+        )
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
+    figure.set_figheight(figure.get_figheight() + 0.16 * (-(-len(entries) // columns) - 2))
+
+
+def save_figure(figure: Figure, numbers: pd.DataFrame, paths: Mapping[str, str], dpi: int) -> None:
+    for kind, metadata in [("pdf", {"CreationDate": None}), ("png", {})]:
+        with replacing(paths[kind]) as scratch:
+            figure.savefig(scratch, format=kind, dpi=dpi, metadata=metadata, bbox_inches="tight", pad_inches=0.04)
+    write_csv(paths["csv"], numbers)

@@ -1,0 +1,79 @@
+"""What each stage's result depends on, besides its input files.
+
+These are the rules' params, and all that a job is told of the study. So a changed option reruns exactly the
+stages that it can affect.
+"""
+
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from anchorprobe.checkpoints import fingerprint
+from anchorprobe.s1_questions.catalog import FACT_PACKAGES
+from anchorprobe.storage import file_digest
+from anchorprobe.study import Study
+from anchorprobe.versions import VERSIONS
+
+READER = "_reader"  # its folder under models/; no name in a study starts with an underscore
+
+
+def stage_settings(
+    study: Study, stage: str, model: str = "", dataset: str = "", figure: str = "", anchor: str = ""
+) -> dict[str, Any]:
+    """The arguments after `stage` are the job's wildcards."""
+    probed = {"sites": sorted(study.probe.sites), "tokens": sorted(study.probe.tokens)}
+    settings: dict[str, Any] = {}
+    match stage:
+        case "checkpoint":
+            settings = _checkpoint(study, model)
+        case "benchmark":
+            settings = {"revision": study.datasets[dataset].revision}
+        case "questions":
+            settings = study.datasets[dataset].model_dump(include={"columns", "separator"}) | {
+                "source": _source(study, dataset),
+                "samples": study.samples_for(dataset),
+                "splits": study.splits.model_dump(),
+                "seed": study.seed,
+            }
+        case "prompts":
+            settings = {"prompt": study.prompt_for(model).model_dump(mode="json")}
+        case "answers":
+            settings = {"dtype": study.models[model].dtype, "max_new_tokens": study.prompt_for(model).answer_budget}
+        case "spans":
+            settings = {"spans": study.spans.model_dump(exclude={"reader", "reader_revision"}), "seed": study.seed}
+        case "labels":
+            settings = {"labels": study.labels.model_dump()}
+        case "activations":
+            settings = probed | {"dtype": study.models[model].dtype}
+        case "probes":
+            settings = study.probe.model_dump() | probed | {"c": sorted(study.probe.c)}
+        case "knockout" | "curves":
+            settings = probed
+        case "tables":
+            settings = study.probe.model_dump(include={"sites", "tokens"})
+            settings |= {"models": list(study.models), "datasets": list(study.datasets)}
+        case "figures":
+            settings = {"figure": study.figure(figure)}
+    return {"stage": stage, "version": VERSIONS[stage], **settings}
+
+
+def _checkpoint(study: Study, model: str) -> dict[str, Any]:
+    if model == READER:
+        model_id, revision = study.spans.reader, study.spans.reader_revision
+    else:
+        model_id, revision = study.models[model].id, study.models[model].revision
+    return {"id": model_id, "revision": fingerprint(model_id) or revision}
+
+
+def _source(study: Study, dataset: str) -> str | None:
+    """Identifies local questions by their content, which a file's date does not. None for the hub."""
+    if file := study.data_file(dataset):
+        status = file.stat()
+        return f"{file.name} sha256:{_content(file, status.st_size, status.st_ctime_ns)[:16]}"
+    return None if study.on_hub(dataset) else ", ".join(f"{name} {version(name)}" for name in FACT_PACKAGES)
+
+
+@cache
+def _content(file: Path, *state: int) -> str:
+    return file_digest(file)

@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+import torch
+from hypothesis import settings
+from studies import ENV, ROOT, Project, tiny_study
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # the tests run in parallel already
+
+
+@pytest.fixture(scope="session")
+def warm():
+    # A socket's path must be short, which pytest's own folders are not.
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, ROOT / "tests" / "warm.py", "serve", f"{folder}/socket"]
+        env = os.environ | ENV | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
+            assert server.stdout.readline() == "ready\n"
+            yield f"{folder}/socket"
+            server.kill()
+
+
+@pytest.fixture
+def project(tmp_path, warm):
+    return Project(tmp_path, tiny_study(tmp_path), warm)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs copies of the benchmarks in ../shared/data")
+    return folder

@@ -1,0 +1,71 @@
+"""Runs studies in a temporary folder, as a user would."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from tiny import made_up_questions, save_model, write_jsonl
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = Path(sys.executable).parent
+ENV = {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def tiny_study(folder, samples=80):
+    """One model, one dataset. The paths hold spaces on purpose."""
+    return {
+        "results_dir": "my results",
+        "samples": samples,
+        "models": {"one": {"id": save_model(folder / "model one")}},
+        "datasets": {"mine": {"path": write_jsonl(folder / "my questions.jsonl", made_up_questions(samples + 20))}},
+        "prompt": {"max_new_tokens": 2},
+        "spans": {"answer": "whole"},
+        "compute": {"device": "cpu"},
+    }
+
+
+class Project:
+    """A working folder with a study file. With `warm`, the address of warm.py's server, jobs start at once."""
+
+    def __init__(self, folder, config, warm=None):
+        self.folder, self.config, self.warm = folder, config, warm
+
+    @property
+    def results(self):
+        return self.folder / self.config["results_dir"]
+
+    def command(self, *arguments):
+        (self.folder / "study.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+        if not self.warm:
+            return [SCRIPTS / "anchorprobe", "run", "--configfile", "study.yaml", *arguments]
+        start = [sys.executable, ROOT / "tests" / "warm.py", "snakemake", self.warm]
+        return [*start, "--configfile", "study.yaml", "--cores", "2", "--snakefile", ROOT / "Snakefile", *arguments]
+
+    def run(self, *arguments, succeeds=True, env=None):
+        """Return the jobs that ran, as in "generate/one/mine". What was printed is kept in `output`."""
+        before = self._logs()
+        done = subprocess.run(
+            self.command(*arguments),
+            cwd=self.folder,
+            env=os.environ | ENV | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=900,
+        )
+        self.output = done.stdout
+        assert (done.returncode == 0) == succeeds, self.output[-6000:]
+        return {job for job, stamp in self._logs().items() if before.get(job) != stamp}
+
+    def loaded_a_model(self, jobs):
+        return any("Loaded " in (self.results / "logs" / f"{job}.log").read_text() for job in jobs)
+
+    def _logs(self):
+        logs = self.results / "logs"
+        return {str(path.relative_to(logs))[:-4]: path.stat().st_mtime_ns for path in logs.rglob("*.log")}
+
+
+def rules_of(jobs):
+    return {job.split("/")[0] for job in jobs}

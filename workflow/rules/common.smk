@@ -1,0 +1,135 @@
+"""Loads the study, and holds the helpers that the rules share."""
+
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+import anchorprobe
+from anchorprobe.errors import AnchorprobeError, logged_causes
+from anchorprobe.settings import READER, stage_settings
+from anchorprobe.stamps import mark_origin, unnoticed_changes
+from anchorprobe.storage import read_csv
+from anchorprobe.study import parse_study, read_config
+
+
+def stop(error):
+    """End with the message alone. An exception here would bury it in a traceback."""
+    print(f"Error: {error}", file=sys.stderr, flush=True)
+    sys.exit(1)
+
+
+def load_study():
+    # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
+    default_file = Path(str(workflow.current_basedir)).parents[1] / "config" / "config.yaml"
+    try:
+        default = {} if workflow.config_settings.configfiles else read_config(default_file)
+        return parse_study(default | config)
+    except AnchorprobeError as error:
+        stop(error)
+
+
+STUDY = load_study()
+STARTED = time.time()
+RESULTS = Path(STUDY.results_dir)
+RUN = f"{RESULTS}/runs/{{model}}/{{dataset}}"
+PROBED = [f"{site}.{token}" for site in sorted(STUDY.probe.sites) for token in sorted(STUDY.probe.tokens)]
+
+# For workflow/scripts/job.py. None of it may be in a rule's params, where a change would cause a rerun.
+config = {
+    "results_dir": str(RESULTS),
+    "compute": STUDY.compute.model_dump(),
+    "snakemake_pid": os.getpid(),
+    "library": str(Path(anchorprobe.__file__).parents[1]),
+}
+
+
+def one_of(names):
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+wildcard_constraints:
+    model=one_of([*STUDY.models, READER]),
+    dataset=one_of(STUDY.datasets),
+    figure=one_of(STUDY.figures),
+    anchor="Q|A",
+
+
+def settings(stage):
+    return lambda wildcards: stage_settings(STUDY, stage, **wildcards)
+
+
+def log_file(job):
+    return f"{RESULTS}/logs/{job}.log"
+
+
+def benchmark_file(job):
+    return f"{RESULTS}/benchmarks/{job}.tsv"
+
+
+def per_probe(name):
+    """A file of the run for each site and token."""
+    return [f"{RUN}/{probed}/{name}" for probed in PROBED]
+
+
+def per_run(*names):
+    """Files of every run, for each site and token."""
+    patterns = [path for name in names for path in per_probe(name)]
+    return expand(patterns, model=STUDY.models, dataset=STUDY.datasets)
+
+
+def shown(*names):
+    """Files of the runs, site and token that a figure shows."""
+
+    def paths(wildcards):
+        figure = STUDY.figure(wildcards.figure)
+        patterns = [f"{RUN}/{figure['site']}.{figure['token']}/{name}" for name in names]
+        return expand(patterns, model=dict(figure["models"]), dataset=dict(figure["datasets"]))
+
+    return paths
+
+
+def question_source(wildcards):
+    if STUDY.on_hub(wildcards.dataset):
+        return {key: path.format(**wildcards) for key, path in rules.download_dataset.output.items()}
+    file = STUDY.data_file(wildcards.dataset)
+    # A local file's content is in the params, so its date does not matter.
+    return {"rows": ancient(str(file))} if file else {}
+
+
+def reader_files(wildcards):
+    if STUDY.spans.answer != "reader":
+        return {}
+    return {
+        "reader": rules.resolve_model.output.checkpoint.format(model=READER),
+        "weights": ancient(rules.download_weights.output.weights.format(model=READER)),
+    }
+
+
+def redo_unnoticed_changes():
+    if workflow.is_main_process and workflow.dag_settings:
+        try:
+            jobs = unnoticed_changes(STUDY)
+        except AnchorprobeError as error:
+            stop(error)
+        stale = {str(getattr(rules, rule).output[0]).format(**wildcards) for rule, wildcards in jobs}
+        workflow.dag_settings.forcerun = {*workflow.dag_settings.forcerun, *stale}
+
+
+def print_results():
+    if not workflow.dag_settings.targets or "all" in workflow.dag_settings.targets:
+        from anchorprobe.s7_tables.describe import describe
+
+        tables = rules.tables.output
+        if all(map(os.path.exists, tables)):  # not so after --until
+            print(f"\n{describe(*map(read_csv, [tables.summary, tables.exclusions, tables.probes]))}")
+            print(f"Tables: {RESULTS / 'tables'}")
+            for figure in STUDY.figures:
+                print(f"Figure: {RESULTS / 'figures' / figure}.pdf, and {figure}.companion.pdf (also .png and .csv)")
+
+
+def print_causes():
+    for cause in logged_causes(RESULTS / "logs", STARTED):
+        print(f"\nError: {cause}", file=sys.stderr)
+    print("Finished outputs are kept. Run the same command again to go on.", file=sys.stderr)

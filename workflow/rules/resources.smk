@@ -1,0 +1,86 @@
+"""Threads, memory, time and GPUs of the jobs, derived from each model's size."""
+
+import math
+
+import psutil
+
+from anchorprobe.hardware.gpus import require_gpus, visible_gpus
+from anchorprobe.hardware.needs import UNKNOWN_SIZE, estimate, known_size, uses_gpus
+
+CLUSTER_THREADS = 4
+
+
+def on_cluster():
+    return workflow.non_local_exec or workflow.remote_exec
+
+
+def user_limit(resource):
+    """What `--resources` allows, or None."""
+    given = workflow.global_resources.get(resource)
+    return None if given is None else given.value
+
+
+def memory_limit_mb():
+    return math.inf if on_cluster() else user_limit("mem_mb") or int(0.9 * psutil.virtual_memory().total / 1e6)
+
+
+def gpu_slots():
+    """How many one-GPU jobs can run on this machine at once; 0 if jobs run on the CPU."""
+    present = len(visible_gpus()) * STUDY.compute.jobs_per_gpu if uses_gpus(STUDY, cluster=False) else 0
+    return present if user_limit("gpu") is None else min(present, user_limit("gpu"))
+
+
+def needs(model):
+    return estimate(STUDY, model, known_size(STUDY, model) or UNKNOWN_SIZE, uses_gpus(STUDY, on_cluster()))
+
+
+def share_machine():
+    """Limit local jobs to the memory and GPUs that exist, and refuse at once a model that needs more GPUs."""
+    if on_cluster():
+        return
+    workflow.register_resource("mem_mb", memory_limit_mb())
+    if slots := gpu_slots():
+        workflow.register_resource("gpu", slots)
+        try:
+            for model in {job.wildcards.model for job in workflow.dag.needrun_jobs() if job.resources.get("gpu")}:
+                require_gpus(model, needs(model).gpus, min(slots, len(visible_gpus())))
+        except AnchorprobeError as error:
+            stop(error)
+
+
+def shared_threads(wildcards):
+    """Runs go side by side where memory allows: one job's start-up then overlaps another's arithmetic."""
+    if STUDY.compute.threads or on_cluster():
+        return STUDY.compute.threads or CLUSTER_THREADS
+    runs = len(STUDY.models) * len(STUDY.datasets)
+    fitting = int(memory_limit_mb() / 1000 / needs(wildcards.model).memory_gb)
+    return max(1, workflow.cores // max(1, min(runs, fitting, gpu_slots() or runs)))
+
+
+def memory(gb):
+    """Each retry gets as much again, since a job that a cluster kills has most often run out of memory."""
+    return lambda wildcards, attempt: min(attempt * 1000 * gb, memory_limit_mb())
+
+
+def minutes(count):
+    return lambda wildcards, attempt: attempt * count
+
+
+def model_memory(wildcards, attempt):
+    return memory(math.ceil(needs(wildcards.model).memory_gb))(wildcards, attempt)
+
+
+def model_minutes(wildcards, attempt):
+    return attempt * needs(wildcards.model).minutes
+
+
+def model_gpus(wildcards):
+    return needs(wildcards.model).gpus if STUDY.compute.device in ("auto", "cuda") else 0
+
+
+def gpus_to_lease(wildcards, resources):
+    """Snakemake lowers a job's `gpu` to the limit without a word, so the job is told the true need.
+
+    Snakemake leaves a param that takes `resources` out of its reasons to rerun.
+    """
+    return model_gpus(wildcards) if resources.get("gpu") else 0

@@ -1,0 +1,16 @@
+from itertools import product
+
+from job import Job, Settings, run
+
+
+def main(job: Job, settings: Settings) -> None:
+    from anchorprobe.s7_tables.curves import anchor_curve, labelled
+    from anchorprobe.storage import read_table, write_csv
+
+    run_keys = {"model": job.wildcards.model, "dataset": job.wildcards.dataset}
+    for slot, (site, token) in enumerate(product(settings["sites"], settings["tokens"])):
+        curve = anchor_curve(read_table(job.input.knockout[slot]), job.wildcards.anchor)
+        write_csv(job.output.curves[slot], labelled(curve, **run_keys, site=site, token=token))
+
+
+run(main, snakemake)

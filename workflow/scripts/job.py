@@ -1,0 +1,85 @@
+"""What every script shares: the log, errors, threads, the GPU lease, and ending when Snakemake does.
+
+Scripts import the library inside `main`, after this has set the environment that torch reads once.
+"""
+
+import gc
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+# Snakemake hands the job to the script that imports this. A conda environment holds only the dependencies.
+sys.path.append(sys.modules["__main__"].snakemake.config["library"])
+
+from anchorprobe.errors import CAUSE_MARK, explain
+from anchorprobe.hardware.gpus import lease, require_gpus, visible_gpus
+from anchorprobe.stamps import write_stamp
+
+Job = Any  # the `snakemake` object
+Settings = dict[str, Any]
+log = logging.getLogger("anchorprobe")
+
+
+def run(main: Callable[[Job, Settings], None], job: Job, online: bool = False) -> None:
+    gc.set_threshold(100_000)  # collections during the import of transformers cost seconds
+    os.environ |= {"RAYON_NUM_THREADS": str(job.threads), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    if not online:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    threading.Thread(target=_end_with_snakemake, args=[job.config["snakemake_pid"]], daemon=True).start()
+    name = " ".join([job.rule, "/".join(job.wildcards)]).strip()
+    status = 0
+    try:
+        _start_log(job.log[0], name)
+        with ExitStack() as held:
+            _lease_gpus(job, held)
+            main(job, job.params.settings)
+        write_stamp(Path(job.config["results_dir"]), job.rule, dict(job.wildcards.items()), job.params.settings)
+    except Exception as error:
+        status = 1
+        # At once, since Snakemake reports only after the other running jobs have ended.
+        print(f"Error in {name}: {explain(error)}", file=sys.stderr)
+        with suppress(OSError):
+            log.exception("The job failed.")
+            with Path(job.log[0]).open("a", encoding="utf-8") as file:
+                file.write(f"{CAUSE_MARK}{explain(error)}\n")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # everything is on disk, and tearing torch down takes a second
+
+
+def _start_log(path: str, name: str) -> None:
+    logging.raiseExceptions = False  # on a full disk
+    logging.basicConfig(filename=path, filemode="w", encoding="utf-8", format="%(asctime)s %(message)s", force=True)
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+    terminal = logging.StreamHandler()
+    terminal.setFormatter(logging.Formatter(f"[{name}] %(message)s"))
+    terminal.addFilter(lambda record: record.name == "anchorprobe.progress" or record.levelno == logging.WARNING)
+    log.addHandler(terminal)
+
+
+def _lease_gpus(job: Job, held: ExitStack) -> None:
+    needed = job.params.get("gpus", 0)
+    gpus = visible_gpus() if needed else []
+    if gpus:
+        require_gpus(job.wildcards.model, needed, min(len(gpus), job.resources.gpu))
+        gpus = held.enter_context(lease(gpus, needed, job.config["compute"]["jobs_per_gpu"]))
+        log.info("Leased GPUs: %s", ",".join(gpu.name for gpu in gpus))
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.name for gpu in gpus)
+
+
+def _end_with_snakemake(pid: int) -> None:
+    """A job that outlived a killed Snakemake would keep its GPU, and write into the next run."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    os._exit(1)

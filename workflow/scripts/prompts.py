@@ -1,0 +1,15 @@
+from job import Job, Settings, run
+
+
+def main(job: Job, settings: Settings) -> None:
+    from anchorprobe.checkpoints import Checkpoint
+    from anchorprobe.options import PromptOptions
+    from anchorprobe.s2_answers.prompts import load_tokenizer, tokenize_prompts
+    from anchorprobe.storage import read_table, write_table
+
+    model, options = Checkpoint.load(job.input.checkpoint), PromptOptions(**settings["prompt"])
+    prompts = tokenize_prompts(read_table(job.input.questions), load_tokenizer(model), options, model.max_positions)
+    write_table(job.output.prompts, prompts)
+
+
+run(main, snakemake)
