@@ -26,11 +26,7 @@ rule all:
     default_target: True
 
 
-redo_unnoticed_changes()
-
-
 onstart:
-    mark_origin()
     share_machine()
 
 

@@ -139,4 +139,6 @@ def _describe(model_id: str, revision: str, local: bool, folder: Path) -> Checkp
     embeddings = first("vocab_size", default=0) * (1 if config.get("tie_word_embeddings", True) else 2)
     experts = first("num_local_experts", "num_experts", "n_routed_experts", default=1)
     parameters = math.ceil(width * (layers * (attention + experts * mlp) + embeddings))
-    return Checkpoint(model_id, revision, local, layers, width, parameters, first("max_position_embeddings", "n_positions"))
+    return Checkpoint(
+        model_id, revision, local, layers, width, parameters, first("max_position_embeddings", "n_positions")
+    )

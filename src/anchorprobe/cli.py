@@ -27,7 +27,9 @@ def main(arguments: list[str] | None = None) -> None:
     )
     plan = commands.add_parser("plan", help="estimate each model's GPUs, memory and disk", allow_abbrev=False)
     for command in (run, plan):
-        command.add_argument("--configfile", type=Path, action="append", default=[], help="a study file (default: demo)")
+        command.add_argument(
+            "--configfile", type=Path, action="append", default=[], help="a study file (default: demo)"
+        )
     run.add_argument("--slurm", action="store_true", help="submit the jobs to SLURM")
     plan.add_argument("--cluster", action="store_true", help="plan for GPU nodes, not for this machine")
     options, others = parser.parse_known_args(arguments)

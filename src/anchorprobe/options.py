@@ -4,7 +4,7 @@ import datetime
 import difflib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
 Site = Literal["attn", "mlp", "resid"]
 Token = Literal["answer_last", "answer_before", "final"]
@@ -141,7 +141,13 @@ class FigureOptions(Options):
     width: Annotated[Positive, Field(ge=3, le=30)] = 7.0
     panel_height: Annotated[Positive, Field(ge=1.5, le=15)] = 2.6
     dpi: Annotated[Count, Field(ge=50, le=1200)] = 200
-    ylim: tuple[float, float] | None = None
+    ylim: tuple[FiniteFloat, FiniteFloat] | None = None
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.ylim and self.ylim[0] >= self.ylim[1]:
+            raise ValueError("ylim is [bottom, top], with the lower number first")
+        return self
 
 
 class ComputeOptions(Options):

@@ -47,9 +47,7 @@ def make_shards(
     return paths
 
 
-def map_in_shards(
-    rows: list[Row], compute: Callable[[list[Row]], list[Any]], folder: Path, settings: Any
-) -> list[Any]:
+def map_in_shards(rows: list[Row], compute: Callable[[list[Row]], list[Any]], folder: Path, settings: Any) -> list[Any]:
     """`compute(rows)`, for rows and results that JSON can hold."""
     paths = make_shards(rows, lambda block, path: write_json(path, {"rows": compute(block)}), folder, settings, ".json")
     return [result for path in paths for result in read_json(path)["rows"]]

@@ -52,7 +52,7 @@ class Study(Options):
     labels: LabelOptions = LabelOptions()
     spans: SpanOptions = SpanOptions()
     probe: ProbeOptions = ProbeOptions()
-    figures: dict[Name, FigureOptions] = {"main": FigureOptions()}
+    figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
     compute: ComputeOptions = ComputeOptions()
 
     @model_validator(mode="after")
@@ -139,8 +139,8 @@ def parse_study(config: Mapping[str, Any]) -> Study:
                 f"{f'datasets.{name}.path' if dataset.path else 'data_dir'}; a relative path starts at the "
                 "folder where you run the command."
             )
-    for model in study.models.values():
-        fingerprint(model.id)  # refuses a local folder that holds no model
+    for model_id in [study.spans.reader, *(model.id for model in study.models.values())]:
+        fingerprint(model_id)  # refuses a local folder that holds no model
     return study
 
 

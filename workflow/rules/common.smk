@@ -4,12 +4,15 @@ import os
 import re
 import sys
 import time
+from functools import cache
 from pathlib import Path
+
+from snakemake.settings.enums import RerunTrigger
 
 import anchorprobe
 from anchorprobe.errors import AnchorprobeError, logged_causes
 from anchorprobe.settings import READER, stage_settings
-from anchorprobe.stamps import mark_origin, unnoticed_changes
+from anchorprobe.stamps import stale_jobs
 from anchorprobe.storage import read_csv
 from anchorprobe.study import parse_study, read_config
 
@@ -107,14 +110,20 @@ def reader_files(wildcards):
     }
 
 
-def redo_unnoticed_changes():
-    if workflow.is_main_process and workflow.dag_settings:
-        try:
-            jobs = unnoticed_changes(STUDY)
-        except AnchorprobeError as error:
-            stop(error)
-        stale = {str(getattr(rules, rule).output[0]).format(**wildcards) for rule, wildcards in jobs}
-        workflow.dag_settings.forcerun = {*workflow.dag_settings.forcerun, *stale}
+@cache
+def stale_outputs():
+    try:
+        jobs = stale_jobs(STUDY)
+    except AnchorprobeError as error:
+        stop(error)
+    return {path.format(**wildcards) for rule, wildcards in jobs for path in map(str, getattr(rules, rule).output)}
+
+
+def redo_stale_jobs(wildcards):
+    """An input function without files: only these run after the DAG exists, and before reruns are decided."""
+    if workflow.is_main_process and RerunTrigger.PARAMS in workflow.rerun_triggers:
+        workflow.dag.forcefiles.update(stale_outputs())
+    return []
 
 
 def print_results():

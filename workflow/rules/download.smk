@@ -3,6 +3,8 @@
 
 rule resolve_model:
     """Pin the model's revision, and fetch its config and tokenizer."""
+    input:
+        redo_stale_jobs,
     output:
         checkpoint=f"{RESULTS}/models/{{model}}/model.json",
     params:

@@ -1,6 +1,7 @@
 rule questions:
     """Merge duplicates, draw the samples and split them."""
     input:
+        redo_stale_jobs,
         unpack(question_source),
     output:
         questions=f"{RESULTS}/datasets/{{dataset}}/questions.parquet",

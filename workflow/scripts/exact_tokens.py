@@ -12,7 +12,9 @@ def main(job: Job, settings: Settings) -> None:
 
     options, shards = SpanOptions(**settings["spans"]), Path(job.output.spans).with_suffix("")
     reader = Reader(Checkpoint.load(job.input.reader)) if options.answer == "reader" else None
-    write_table(job.output.spans, find_exact_tokens(read_table(job.input.answers), options, reader, settings["seed"], shards))
+    write_table(
+        job.output.spans, find_exact_tokens(read_table(job.input.answers), options, reader, settings["seed"], shards)
+    )
 
 
 run(main, snakemake)

@@ -13,7 +13,9 @@ def main(job: Job, settings: Settings) -> None:
     samples = usable(read_table(job.input.samples))
     for slot, (site, token) in enumerate(product(settings["sites"], settings["tokens"])):
         stored = Activations(job.input.activations, site, token, list(samples.id))
-        write_table(job.output.knockout[slot], knockout_table(Probes.load(job.input.probes[slot]), stored, samples, token))
+        write_table(
+            job.output.knockout[slot], knockout_table(Probes.load(job.input.probes[slot]), stored, samples, token)
+        )
 
 
 run(main, snakemake)

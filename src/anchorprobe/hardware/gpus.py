@@ -80,7 +80,9 @@ def lease(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int = 1) -> Iterator[li
                 for slot, gpu in ((slot, gpu) for slot in range(jobs_per_gpu) for gpu in gpus):
                     if len(taken) < count and gpu not in taken:
                         try:
-                            held.enter_context(FileLock(folder / f"{digest(scope, gpu.key, slot)[:16]}.lock", timeout=0))
+                            held.enter_context(
+                                FileLock(folder / f"{digest(scope, gpu.key, slot)[:16]}.lock", timeout=0)
+                            )
                             taken.append(gpu)
                         except Timeout:
                             continue

@@ -49,7 +49,9 @@ def describe_plan(study: Study, cluster: bool) -> str:
         f"{table['activations GB'].sum():.1f} GB in {study.results_dir}, where {free_gb:.0f} GB are free.",
     ]
     if table["activations GB"].sum() > free_gb:
-        notes.append("The activations will not fit. Lower `samples`, probe fewer sites and tokens, or move results_dir.")
+        notes.append(
+            "The activations will not fit. Lower `samples`, probe fewer sites and tokens, or move results_dir."
+        )
     if not cluster:
         gpus, memory_gb = len(visible_gpus()), psutil.virtual_memory().total / 1e9
         lines.append(f"This machine: {gpus} GPU(s) and {memory_gb:.0f} GB of memory.")

@@ -40,7 +40,7 @@ def cities() -> list[Record]:
         name, code = city["name"].strip(), city["countrycode"]
         if homes.pop(_plain(name), None) != {code} or code not in known or taken[code] == MOST_PER_ANSWER:
             continue
-        if not any(_plain(alias) in _plain(name) for alias in known[code]["names"]):
+        if city["population"] > 0 and not any(_plain(alias) in _plain(name) for alias in known[code]["names"]):
             taken[code] += 1
             question = f"In which country is the city of {name}?"
             records.append(_record(city["geonameid"], question, known[code]["names"], name, "country", city))

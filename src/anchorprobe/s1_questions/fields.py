@@ -96,7 +96,9 @@ def _number(value: Any) -> float:
 def _aliases(value: Any, separator: str | None) -> list[str]:
     if isinstance(value, dict):  # TriviaQA has value and aliases, SQuAD has text
         if not {"value", "aliases", "text"} & set(value):
-            raise ValueError(f"the answer has the fields {', '.join(value)}. Pick one, as in columns.answer: answer.NAME")
+            raise ValueError(
+                f"the answer has the fields {', '.join(value)}. Pick one, as in columns.answer: answer.NAME"
+            )
         return [alias for key in ("value", "aliases", "text") for alias in _aliases([value.get(key)], separator)]
     if isinstance(value, str) and value.strip().startswith("["):
         value = _list_in_cell(value.strip())

@@ -11,6 +11,12 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.options import PromptOptions
 
 _SLOT = "\ue000question\ue000"
+# Put before a chat template, this hides the strftime_now of transformers, which reads the clock.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{% set now = namespace(text=format) %}"
+    "{% for code, value in date_parts.items() %}{% set now.text = now.text.replace(code, value) %}{% endfor %}"
+    "{{ now.text }}{% endmacro %}"
+)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
@@ -58,9 +64,9 @@ def prompt_frame(tokenizer: Any, options: PromptOptions) -> tuple[str, str, str]
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=options.thinking,
-            # Templates ask for today's date in one of these two ways.
+            chat_template=_FIXED_CLOCK + "{{ '' }}" + tokenizer.get_chat_template(),  # keeps a leading line break
             date_string=options.date.strftime("%d %b %Y"),
-            strftime_now=options.date.strftime,
+            date_parts={f"%{code}": options.date.strftime(f"%{code}") for code in "aAbBdeFHIjmMpSyY"},
         )
     except TemplateError as error:
         raise AnchorprobeError(f"The chat template refuses the prompt ({error}). Change the prompt options.") from error

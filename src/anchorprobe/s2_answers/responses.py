@@ -1,7 +1,8 @@
 """Decides where an answer starts and ends among the generated tokens."""
 
-import os
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 THINK_START, THINK_END = "<think>", "</think>"
@@ -58,7 +59,8 @@ class ResponseFormat:
         offsets, settled = [], 0
         for count in range(1, len(ids) + 1):
             prefix = self._decode(ids[:count])
-            start, settled = settled, max(settled, len(os.path.commonprefix([prefix, text])))
+            agreeing = sum(1 for _ in takewhile(bool, map(eq, prefix, text)))
+            start, settled = settled, max(settled, agreeing)
             # A prefix that stops inside a multi-byte character decodes to a replacement mark.
             offsets.append((start, settled if text.startswith(prefix) else settled + 1))
         return offsets

@@ -23,7 +23,7 @@ def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
     """The first site and token of each run, with what a reader should know before trusting the figures."""
     runs = summary.drop_duplicates(["model", "dataset"])
     lines = [
-        f"Site {runs.site.iloc[0]}, token {runs.token.iloc[0]}. Echo and later columns: test rows, best validation layer.",
+        f"Site {runs.site.iloc[0]}, token {runs.token.iloc[0]}. From echo on: test rows, best validation layer.",
         runs[list(_HEADINGS)].rename(columns=_HEADINGS).to_string(index=False, float_format="{:.1f}".format),
     ]
     for run in runs.itertuples():

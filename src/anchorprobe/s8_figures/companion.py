@@ -7,7 +7,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchorprobe.s8_figures.style import STYLE, draw_line, legend_below, looks, panels, save_figure
+from anchorprobe.s8_figures.style import STYLE, draw_line, legend_below, looks, panels, save_figure, set_title
 
 _KEYS = ["model", "dataset", "site", "token", "layer"]
 
@@ -36,7 +36,7 @@ def draw_companion(numbers: pd.DataFrame, options: Mapping[str, Any]) -> Figure:
             draw_line(auroc_axes, run[run.condition == "question"], ["test_auroc"], look, False, look.solid)
         auroc_axes.axhline(50, color="0.5", linewidth=0.8, linestyle=":")
         for axes, label in [(share_axes, "Q-Anchored share (%)"), (auroc_axes, "Probe AUROC")]:
-            axes.set_title(title, wrap=True)
+            set_title(axes, title)
             axes.set_ylabel(label)
     grid[0, 0].set_ylim(bottom=0)
     grid[0, 1].set_ylim(top=100)

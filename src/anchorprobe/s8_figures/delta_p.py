@@ -7,7 +7,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchorprobe.s8_figures.style import STYLE, draw_line, legend_below, looks, panels, save_figure
+from anchorprobe.s8_figures.style import STYLE, draw_line, legend_below, looks, panels, save_figure, set_title
 
 
 def write_delta_p(curves: pd.DataFrame, options: Mapping[str, Any], paths: Mapping[str, str]) -> None:
@@ -29,7 +29,7 @@ def draw_delta_p(curves: pd.DataFrame, options: Mapping[str, Any]) -> Figure:
                 rows = curves[(curves.model == model) & (curves.dataset == dataset) & (curves.anchor == anchor)]
                 line = draw_line(axes, rows, ["delta_p", "ci_low", "ci_high"], look, anchor == "A", colour)
                 entries[dataset, anchor] = line, f"{anchor}-Anchored ({datasets[dataset]})"
-        axes.set_title(title + (", random control" if options["condition"] == "random" else ""), wrap=True)
+        set_title(axes, title + (", random control" if options["condition"] == "random" else ""))
         axes.set_ylabel("ΔP")
         axes.tick_params(labelleft=True)
     for axes in grid.flat[len(models) :]:

@@ -1,5 +1,6 @@
 """The look that all figures share: colours, markers, lines with bands, the legend, and the files."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,6 +69,12 @@ def panels(rows: int, columns: int, width: float, panel_height: float, **sharing
     return figure, grid
 
 
+def set_title(axes: Axes, title: str) -> None:
+    """Long titles are broken into lines here, since matplotlib's own wrapping reads $ as mathematics."""
+    inches = axes.figure.bbox.width / axes.figure.dpi * axes.get_position().width
+    axes.set_title(textwrap.fill(title, int(13 * inches)))
+
+
 def draw_line(axes: Axes, rows: pd.DataFrame, columns: Sequence[str], look: Look, dashed: bool, colour: Any) -> Artist:
     """`columns` name the value and, if it has one, the ends of its band. A missing value is a gap."""
     layers, values = rows.layer.to_numpy(), rows[columns[0]].to_numpy(dtype=float)
@@ -94,7 +101,13 @@ def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> N
     handles, labels = zip(*entries.values(), strict=True)
     for columns in range(min(4, len(entries) // 2), 0, -1):
         legend = figure.legend(
-            handles, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=2.8, columnspacing=1.1
+            handles,
+            labels,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            handlelength=2.8,
+            columnspacing=1.1,
         )
         if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
             break

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+# The release that envs/ pins and the tests are run with. For another build, set TORCH or install it in .venv first.
+TORCH ?= torch==2.13.0
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint benchmark slurm-test
+
+demo: .venv/with-dev
+	.venv/bin/anchorprobe run
+
+test: .venv/with-dev
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/with-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+benchmark: .venv/with-benchmark
+	.venv/bin/python -m benchmarks $(ARGS)
+
+slurm-test: .venv/with-dev .venv/with-slurm
+	bash tests/slurm/cluster.sh .venv/bin/pytest tests/slurm/on_cluster.py
+
+.venv/with-%: pyproject.toml
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip show --quiet torch 2> /dev/null || .venv/bin/pip install --quiet '$(TORCH)'
+	.venv/bin/pip install --quiet --editable '.[$*]'
+	touch $@
