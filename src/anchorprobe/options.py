@@ -127,7 +127,7 @@ class SpanOptions(Options):
 class ProbeOptions(Options):
     sites: Annotated[list[Site], Field(min_length=1), Distinct] = ["mlp"]
     tokens: Annotated[list[Token], Field(min_length=1), Distinct] = ["answer_last"]
-    c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3]
+    c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
     balanced: bool = True
     standardize: bool = True
 

@@ -1,7 +1,7 @@
 """A whole study file, checked as far as it can be without running anything."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -70,12 +70,13 @@ class Study(Options):
                     "give `path`"
                 )
         for name, figure in self.figures.items():
-            for key, asked, section, known in [
+            choices: list[tuple[str, Sequence[str | None], str, Sequence[str]]] = [
                 ("models", figure.models or [], "models", list(self.models)),
                 ("datasets", figure.datasets or [], "datasets", list(self.datasets)),
                 ("site", [figure.site], "probe.sites", list(self.probe.sites)),
                 ("token", [figure.token], "probe.tokens", list(self.probe.tokens)),
-            ]:
+            ]
+            for key, asked, section, known in choices:
                 for item in asked:
                     if item is not None and item not in known:
                         raise ValueError(f"figures.{name}.{key}: {item!r} is not in {section}. {suggest(item, known)}")

@@ -39,7 +39,7 @@ class Word(NamedTuple):
 
 
 def words(text: str) -> list[Word]:
-    return [Word(*match.span(), match[0], _plain(match[0])) for match in _WORD.finditer(text)]
+    return [Word(match.start(), match.end(), match[0], _plain(match[0])) for match in _WORD.finditer(text)]
 
 
 def _plain(word: str) -> str:

@@ -6,6 +6,7 @@ Scripts import the library inside `main`, after this has set the environment tha
 import gc
 import logging
 import os
+import resource
 import sys
 import threading
 import time
@@ -22,6 +23,7 @@ sys.path.append(sys.modules["__main__"].snakemake.config["library"])
 from anchorprobe.errors import CAUSE_MARK, explain
 from anchorprobe.hardware.gpus import lease, require_gpus, visible_gpus
 from anchorprobe.stamps import write_stamp
+from anchorprobe.timing import arithmetic_seconds
 
 Job = Any  # the `snakemake` object
 Settings = dict[str, Any]
@@ -42,6 +44,7 @@ def run(main: Callable[[Job, Settings], None], job: Job, online: bool = False) -
             _lease_gpus(job, held)
             main(job, job.params.settings)
         write_stamp(Path(job.config["results_dir"]), job.rule, dict(job.wildcards.items()), job.params.settings)
+        _log_usage(job.threads)
     except Exception as error:
         status = 1
         # At once, since Snakemake reports only after the other running jobs have ended.
@@ -64,6 +67,14 @@ def _start_log(path: str, name: str) -> None:
     terminal.setFormatter(logging.Formatter(f"[{name}] %(message)s"))
     terminal.addFilter(lambda record: record.name == "anchorprobe.progress" or record.levelno == logging.WARNING)
     log.addHandler(terminal)
+
+
+def _log_usage(threads: int) -> None:
+    """Snakemake's benchmark files sample memory too rarely to catch its peak."""
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    seconds = time.time() - psutil.Process().create_time()
+    usage = "Finished: seconds=%.1f model_seconds=%.1f threads=%d peak_mb=%.0f"
+    log.info(usage, seconds, arithmetic_seconds(), threads, peak_mb)
 
 
 def _lease_gpus(job: Job, held: ExitStack) -> None:

@@ -26,9 +26,10 @@ def pack_linear_layers(model: nn.Module) -> None:
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
         return
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
-        if name.rpartition(".")[2] not in ("gate", "router"):  # routers may read `.weight` directly
-            model.set_submodule(name, PackedLinear(model.get_submodule(name)))
+    for name in [name for name, _ in model.named_modules()]:  # by name, so that each old weight is freed at once
+        module = model.get_submodule(name)
+        if type(module) is nn.Linear and not name.endswith((".gate", ".router")):  # routers may read `.weight`
+            model.set_submodule(name, PackedLinear(module))
 
 
 def keep_freed_memory() -> None:

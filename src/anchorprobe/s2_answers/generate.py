@@ -7,26 +7,28 @@ from typing import Any
 
 import pandas as pd
 
+from anchorprobe.checkpoints import Checkpoint
 from anchorprobe.engine.session import Session
 from anchorprobe.s2_answers.prompts import load_tokenizer, special_ids
 from anchorprobe.s2_answers.responses import THINK_END, THINK_START, Response, ResponseFormat
 from anchorprobe.shards import map_in_shards
+from anchorprobe.timing import arithmetic
 from anchorprobe.versions import VERSIONS
 
 
 def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Path) -> pd.DataFrame:
     """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer."""
-    tokenizer = load_tokenizer(session.checkpoint)
-    form = ResponseFormat(
-        tokenizer,
-        _end_ids(tokenizer, session.checkpoint.folder),
-        chat=prompts.attrs["style"] == "chat",
-        starts_in_thought=prompts.attrs["prompt"].rstrip().endswith(THINK_START),
-    )
+    form = response_format(session.checkpoint, prompts)
+
+    def generate(block: list[list[int]]) -> list[list[int]]:
+        engine = session.engine
+        with arithmetic():
+            return engine.generate(block, max_new_tokens, form.finished)
+
     asked = prompts[prompts.excluded.isna()]
     generated = map_in_shards(
         [[int(token) for token in ids] for ids in asked.prompt_ids],
-        lambda block: session.engine.generate(block, max_new_tokens, form.finished),
+        generate,
         shards,
         [VERSIONS["answers"], session.identity, max_new_tokens, form.chat, form.starts_in_thought],
     )
@@ -43,6 +45,16 @@ def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: in
     )
     answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
     return answers
+
+
+def response_format(checkpoint: Checkpoint, prompts: pd.DataFrame) -> ResponseFormat:
+    tokenizer = load_tokenizer(checkpoint)
+    return ResponseFormat(
+        tokenizer,
+        _end_ids(tokenizer, checkpoint.folder),
+        chat=prompts.attrs["style"] == "chat",
+        starts_in_thought=prompts.attrs["prompt"].rstrip().endswith(THINK_START),
+    )
 
 
 def _end_ids(tokenizer: Any, folder: Path) -> frozenset[int]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from anchorprobe.checkpoints import Checkpoint
 from anchorprobe.text import Span, words
+from anchorprobe.timing import arithmetic
 
 BATCH_ROWS = 32
 LONGEST_SPAN = 30  # reader tokens
@@ -59,7 +60,7 @@ class Reader:
             return_tensors="pt",
         )
         offsets = batch.pop("offset_mapping")
-        with torch.no_grad():
+        with torch.no_grad(), arithmetic():
             output = model(**batch)
         inside = torch.tensor([[part == 1 for part in batch.sequence_ids(row)] for row in range(len(pairs))])
         allowed = (inside[:, :, None] & inside[:, None, :]).triu().tril(LONGEST_SPAN - 1)  # [rows, first, last]

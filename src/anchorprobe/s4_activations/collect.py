@@ -15,6 +15,7 @@ from anchorprobe.s3_spans.samples import probed_position, usable
 from anchorprobe.s4_activations.store import CLEAN, KNOCKOUTS, REPEAT, save_tensors
 from anchorprobe.shards import SHARD_ROWS, make_shards
 from anchorprobe.storage import write_json
+from anchorprobe.timing import arithmetic
 from anchorprobe.versions import VERSIONS
 
 SHARD_BYTES = 2**29  # of untouched activations; large models get fewer rows per shard
@@ -65,6 +66,7 @@ def collect_activations(
     )
 
 
+@arithmetic()
 def _run(engine: Engine, rows: list[dict[str, Any]], sites: Sequence[str]) -> dict[tuple[str, str], Tensor]:
     """[layers, rows, tokens, width] for each condition and site."""
     tested = [row for row in rows if row["cuts"]]

@@ -33,7 +33,8 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a title is a dollar sign
     "text.usetex": False,
 }
-_COLOURS = [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]]
+_PALETTE = [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]]
+_COLOURS = list(zip(_PALETTE[::2], _PALETTE[1::2], strict=True))
 _MARKERS = "os^DvPX<>*h"
 
 
@@ -53,7 +54,7 @@ def looks(datasets: Sequence[str]) -> dict[str, Look]:
     free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
     slots = {name: fixed[name] if name in fixed else next(free) for name in datasets}
     return {
-        name: Look(*(_COLOURS[(2 * slot + i) % len(_COLOURS)] for i in (0, 1)), _MARKERS[slot % len(_MARKERS)], slot)
+        name: Look(*_COLOURS[slot % len(_COLOURS)], _MARKERS[slot % len(_MARKERS)], slot)
         for name, slot in slots.items()
     }
 

@@ -1,0 +1,32 @@
+"""Runs the benchmarks on the CPU, and prints each as a Markdown table."""
+
+import argparse
+import importlib
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+PARTS = ["knockout", "generation", "probes", "memory", "overhead"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="a model with Llama's module names")
+    parser.add_argument("--questions", type=Path, help="a file of questions (default: the embedded cities)")
+    options = parser.parse_args()
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+    from benchmarks.workload import Workload
+
+    workload = Workload(options.model, options.questions or "cities")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "nnsight", "scikit-learn"))
+    print(f"{options.model} on {workload.source}; {os.cpu_count()} {platform.machine()} cores; {libraries}")
+    for part in options.only:
+        rows = importlib.import_module(f"benchmarks.{part}").measure(workload)
+        lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+        print(f"\n## {part}\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+
+
+main()

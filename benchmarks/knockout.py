@@ -1,0 +1,81 @@
+"""The sweep: the probed token at every layer, untouched, under the knockout, and under the random control."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from nnsight import NNsight
+from torch import Tensor, nn
+
+from anchorprobe.engine.cpu import pack_linear_layers
+from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.tree import TokenTree, Trace
+from anchorprobe.shards import SHARD_ROWS
+from benchmarks import peer
+from benchmarks.workload import Rows, Workload, timed, typical
+
+
+def measure(workload: Workload) -> Rows:
+    samples = list(workload.samples(SHARD_ROWS).itertuples())
+    conditions = [
+        [Trace(row.input_ids, row.answer_tokens[-1:], getattr(row, column, [])) for row in samples]
+        for column in ("untouched", "question_tokens", "control_tokens")
+    ]
+    traces = [trace for condition in conditions for trace in condition]
+    rate = _matmul_rate()
+    ours_seconds, found = timed(lambda: workload.session.engine.read(traces, ["mlp"]), repeats=2)
+    rate = max(rate, _matmul_rate())
+    ours = found["mlp"][:, :, 0].unflatten(1, (len(conditions), -1))  # [layers, conditions, samples, width]
+
+    def line(method: str, count: object, seconds: float, error: str = "") -> dict[str, object]:
+        return {
+            "method": method,
+            "samples run": count,
+            "ms per sample": f"{1000 * seconds / len(samples):.0f}",
+            "time over ours": f"{seconds / ours_seconds:.2f}",
+            "largest relative difference": error,
+        }
+
+    def rival(method: str, sweep: Callable[[Sequence[Trace]], Tensor], count: int) -> dict[str, object]:
+        rows, scale = typical([len(row.input_ids) for row in samples], count)
+        seconds, theirs = timed(lambda: [sweep([condition[row] for row in rows]) for condition in conditions])
+        error = ((torch.stack(theirs, dim=1) - ours[:, :, rows]).norm(dim=-1) / ours[:, :, rows].norm(dim=-1)).max()
+        if not error < 1e-3:
+            raise SystemExit(f"{method} disagrees with the engine: relative difference {error:.2g}.")
+        return line(method, count, seconds * scale, f"{error:.0e}")
+
+    def literal(some: Sequence[Trace]) -> Tensor:
+        return torch.cat([literal_read(workload.plain_model, trace, ["mlp"])["mlp"] for trace in some], dim=1)
+
+    rows = [rival("(a) literal: a pass per layer and sample", literal, 3)]
+    decoder = NNsight(workload.plain_model.model)
+    rows += [
+        rival("(b) nnsight, batched, a pass per layer", partial(peer.pass_per_layer, decoder), 12),
+        rival("(c) nnsight, batched, one pass", partial(peer.one_pass, decoder), 64),
+        line("(d) anchorprobe", len(samples), ours_seconds),
+        line(f"(e) floor, at {rate / 1e9:.0f} GFLOP/s", "", _necessary_flops(workload, traces) / rate),
+    ]
+    del workload.plain_model  # nnsight has changed it
+    return rows
+
+
+def _necessary_flops(workload: Workload, traces: Sequence[Trace]) -> float:
+    """The layers' matrix products, once for each token that differs from all others in what it can see."""
+    tree, model = TokenTree(), workload.plain_model
+    for trace in traces:
+        tree.add(trace)
+    keys: list[int] = []
+    for parent in tree.parents:
+        keys.append(1 + (keys[parent] if parent >= 0 else 0))
+    weights = sum(matrix.numel() for matrix in model.model.layers.parameters() if matrix.dim() == 2)
+    return 2 * weights * len(tree) + 4 * model.config.num_hidden_layers * model.config.hidden_size * sum(keys)
+
+
+@torch.no_grad()
+def _matmul_rate() -> float:
+    """The best FLOP/s that either kernel reaches on a large square product."""
+    size = 2048
+    layer, values = nn.Sequential(nn.Linear(size, size, bias=False)), torch.randn(size, size)
+    plain = timed(lambda: layer(values), repeats=10)[0]
+    pack_linear_layers(layer)
+    return 2 * size**3 / min(plain, timed(lambda: layer(values), repeats=10)[0])

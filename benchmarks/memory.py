@@ -1,0 +1,35 @@
+"""Each job's peak memory and time, at one full shard of samples and at ten times as many."""
+
+from pathlib import Path
+
+import yaml
+
+from anchorprobe.shards import SHARD_ROWS
+from benchmarks.studies import run_study
+from benchmarks.workload import Rows, Workload
+
+RULES = ["generate", "exact_tokens", "activations", "probes", "knockout", "tables"]
+
+
+def measure(workload: Workload) -> Rows:
+    base = len(workload.questions(10 * SHARD_ROWS)) // 10
+    own = isinstance(workload.source, Path)
+    usage = {}
+    for samples in (base, 10 * base):
+        folder = workload.folder / f"memory-{samples}"
+        folder.mkdir()
+        study = {
+            "samples": samples,
+            "models": {"model": {"id": str(workload.checkpoint.folder.absolute())}},
+            "datasets": {"own": {"path": str(Path(workload.source).absolute())}} if own else {workload.source: {}},
+            "compute": {"device": "cpu"},
+        }
+        (folder / "study.yaml").write_text(yaml.safe_dump(study))
+        usage[samples] = run_study(folder, "--configfile", "study.yaml")[1].groupby("rule").max()
+    return [
+        {"job": rule}
+        | {f"peak MB at {samples}": f"{jobs.peak_mb[rule]:.0f}" for samples, jobs in usage.items()}
+        | {"ratio": f"{usage[10 * base].peak_mb[rule] / usage[base].peak_mb[rule]:.2f}"}
+        | {f"seconds at {samples}": f"{jobs.seconds[rule]:.0f}" for samples, jobs in usage.items()}
+        for rule in RULES
+    ]

@@ -1,0 +1,67 @@
+"""The model, questions and answers that all benchmarks share, made by the product's own stages."""
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from anchorprobe.checkpoints import download_weights, resolve
+from anchorprobe.engine.session import Session
+from anchorprobe.options import Columns, ComputeOptions, LabelOptions, PromptOptions, SpanOptions, SplitOptions
+from anchorprobe.s1_questions.prepare import prepare_questions
+from anchorprobe.s2_answers.generate import generate_answers
+from anchorprobe.s2_answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.s3_spans.exact_tokens import find_exact_tokens
+from anchorprobe.s3_spans.samples import label_samples, usable
+
+T = TypeVar("T")
+Rows = list[dict[str, Any]]
+
+
+class Workload:
+    def __init__(self, model_id: str, source: Path | str) -> None:
+        self.source = source
+        self._scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(self._scratch.name)
+        self.checkpoint = resolve(model_id, None)
+        download_weights(self.checkpoint, self.folder / "weights.json")
+        self.session = Session(self.checkpoint, "float32", ComputeOptions(device="cpu"))
+
+    @cached_property
+    def plain_model(self) -> PreTrainedModel:
+        """The model as transformers loads it, for the rivals."""
+        return AutoModelForCausalLM.from_pretrained(self.checkpoint.folder, dtype="float32")
+
+    def questions(self, count: int) -> pd.DataFrame:
+        return prepare_questions(self.source, Columns(), None, count, SplitOptions(), seed=0)
+
+    def prompts(self, count: int) -> pd.DataFrame:
+        return tokenize_prompts(self.questions(count), load_tokenizer(self.checkpoint), PromptOptions(), None)
+
+    def samples(self, count: int) -> pd.DataFrame:
+        shards = self.folder / "answers"
+        answers = generate_answers(self.prompts(count), self.session, PromptOptions().answer_budget, shards)
+        spans = find_exact_tokens(answers, SpanOptions(answer="whole"), None, 0, shards)
+        return usable(label_samples(self.questions(count), spans, LabelOptions()))
+
+
+def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
+    """The shortest time of the repeats, in seconds, and the result."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - started)
+    return min(times), result
+
+
+def typical(costs: Sequence[float], count: int) -> tuple[list[int], float]:
+    """For a rival too slow to do all rows: rows at even quantiles of cost, and the factor from them to all."""
+    order = sorted(range(len(costs)), key=costs.__getitem__)
+    rows = sorted(order[(2 * step + 1) * len(order) // (2 * count)] for step in range(count))
+    return rows, sum(costs) / sum(costs[row] for row in rows)
