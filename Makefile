@@ -3,13 +3,19 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint benchmark slurm-test
+.PHONY: demo test test-oldest lint benchmark slurm-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
 
 test: .venv/with-dev
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The tests that touch transformers, again on the oldest release that pyproject.toml allows.
+test-oldest: .venv/with-dev
+	.venv/bin/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest \
+		"transformers==$$(sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)"
+	PYTHONPATH=.venv/oldest .venv/bin/pytest $(patsubst %,tests/test_%.py,engine prompts answers spans checkpoints)
 
 lint: .venv/with-dev
 	.venv/bin/ruff check .

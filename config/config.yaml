@@ -3,9 +3,10 @@
 results_dir: results
 samples: 1000
 
+# `size` is optional. It lets the larger model start first, before anything is downloaded.
 models:
-  smollm2-135m: {id: HuggingFaceTB/SmolLM2-135M}
-  smollm2-360m: {id: HuggingFaceTB/SmolLM2-360M}
+  smollm2-135m: {id: HuggingFaceTB/SmolLM2-135M, size: {billions: 0.135, layers: 30, width: 576}}
+  smollm2-360m: {id: HuggingFaceTB/SmolLM2-360M, size: {billions: 0.362, layers: 32, width: 960}}
 
 datasets:
   cities: {}

@@ -1,9 +1,12 @@
 """The engine against the literal procedure, on every architecture."""
 
+import logging
 import random
+import warnings
 
 import pytest
 import torch
+from accelerate import dispatch_model
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import ARCHITECTURES, tiny_model
@@ -15,7 +18,7 @@ from anchorprobe.engine.cpu import pack_linear_layers
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.sites import decoder_layers
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.tree import TokenTree, Trace
 from anchorprobe.errors import AnchorprobeError
 
 SITES = ["attn", "mlp", "resid"]
@@ -71,6 +74,17 @@ def test_generation_equals_one_sample_at_a_time(architecture):
     for prompt, answer in zip(prompts, Engine(model, batch_tokens=5).generate(prompts, 6, finished), strict=True):
         full = greedy(model, prompt, 6)
         assert answer == full[: next((n for n in range(1, 6) if finished(full[:n])), 6)]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_transformers_has_nothing_to_warn_of(architecture, caplog, monkeypatch):
+    engine = Engine(tiny_model(architecture))
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    logging.Logger.warning_once.cache_clear()
+    with warnings.catch_warnings(action="error"):
+        check_engine(engine)
+        engine.generate([[1, 5, 6]], 2, lambda _: False)
+    assert caplog.messages == []
 
 
 @st.composite
@@ -132,6 +146,26 @@ def test_packed_linear_layers_change_nothing(architecture):
     pack_linear_layers(model)
     assert_close(Engine(model).read(traces, ["resid"])["resid"], plain, **CLOSE)
     assert Engine(model).generate([traces[0].ids], 3, lambda _: False) == answers
+
+
+def test_a_model_that_accelerate_has_spread_gives_the_same(tmp_path):
+    """One layer lives on disk, which puts accelerate's hooks on the model as several GPUs would."""
+    model, traces = tiny_model(), study_like_traces(2)
+    whole = Engine(model).read(traces, SITES), Engine(model).generate([traces[0].ids], 3, lambda _: False)
+    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.layers.2", "model.norm", "lm_head"], "cpu")
+    spread = Engine(dispatch_model(model, places | {"model.layers.1": "disk"}, "cpu", offload_dir=tmp_path))
+    assert_close((spread.read(traces, SITES), spread.generate([traces[0].ids], 3, lambda _: False)), whole)
+
+
+def test_masks_and_keys_follow_each_layers_device():
+    tree = TokenTree()
+    tree.add(Trace(list(range(10)), [9]))
+    with attention.running(attention.Step(0, tree.tiles(0, 10, 4), attention.KeyValues(), None)):
+        for device in ("cpu", "meta", "cpu"):
+            query, key = torch.ones(1, 4, 10, 8, device=device), torch.ones(1, 2, 10, 8, device=device)
+            # Soft-capping adds the mask by hand, which fails if it is on another device.
+            mixed, _ = attention.tree_attention(torch.nn.Identity(), query, key, key, None, softcap=5.0)
+            assert (mixed.device.type, mixed.shape) == (device, (1, 10, 4, 8))
 
 
 def with_memory_for(tokens):

@@ -115,6 +115,14 @@ def test_a_mistake_in_the_study_file_is_the_only_message(project):
     assert "Did you mean 'probe'?" in project.output and len(project.output.splitlines()) <= 4
 
 
+def test_without_a_solver_the_greedy_scheduler_takes_over(project, finished):
+    assert "Falling back" not in finished.output
+    hide = "import pulp; pulp.apis.LpSolverDefault = None; pulp.COIN_CMD.available = lambda self: False"
+    (project.folder / "sitecustomize.py").write_text(hide)
+    jobs = project.run("my results/runs/one/mine/prompts.parquet", env={"PYTHONPATH": str(project.folder)})
+    assert "prompts/one/mine" in jobs and "Falling back to greedy" in project.output
+
+
 def test_jobs_lease_the_users_gpus(project):
     """The devices are pretend ones, so the arithmetic still runs on the CPU."""
     project.config["compute"] = {}

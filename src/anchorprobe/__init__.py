@@ -1,1 +1,25 @@
-"""x"""
+"""How a language model knows that its own answer is wrong.
+
+The names in `__all__` are the public Python API. Everything else in the package is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from anchorprobe.errors import AnchorprobeError
+
+if TYPE_CHECKING:
+    from anchorprobe.engine.core import Engine
+    from anchorprobe.engine.tree import Trace
+    from anchorprobe.s5_probes.probes import Probes
+
+__all__ = ["AnchorprobeError", "Engine", "Probes", "Trace"]
+
+# Imported on first use, since the command line and the figures do without torch.
+_HOMES = {"Engine": "engine.core", "Probes": "s5_probes.probes", "Trace": "engine.tree"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

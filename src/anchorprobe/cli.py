@@ -53,7 +53,10 @@ def _run(configfiles: list[Path], slurm: bool, others: list[str]) -> None:
     # Each of Snakemake's list options takes all that follows it, so one that takes a single value comes last.
     command = [sys.executable, "-m", "snakemake"]
     command += ["--configfile", *map(str, configfiles)] if configfiles else []
-    command += ["--profile", str(folder / "profiles" / "slurm")] if slurm else ["--cores", "all"]
+    if slurm:
+        command += ["--profile", str(folder / "profiles" / "slurm")]
+    elif not {"--profile", "--executor", "-e"} & {argument.split("=")[0] for argument in others}:
+        command += ["--cores", "all"]  # on a cluster, this would cap all jobs together at the submit node's cores
     command += ["--snakefile", str(folder / "Snakefile"), *others]
     # PuLP's solver and the cluster's jobs are looked up on the PATH, which may lack this environment.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])

@@ -1,5 +1,6 @@
 """Reads and writes results. A file appears whole or not at all, and carries the version of its format."""
 
+import glob
 import hashlib
 import json
 import os
@@ -33,6 +34,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` once it is complete and on disk."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):  # from a killed job
+        leftover.unlink(missing_ok=True)
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch

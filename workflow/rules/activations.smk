@@ -18,6 +18,7 @@ rule activations:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
+    priority: largest_first
     conda:
         "../../envs/model.yaml"
     script:

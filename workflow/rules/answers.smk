@@ -42,6 +42,7 @@ rule generate:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
+    priority: largest_first
     conda:
         "../../envs/model.yaml"
     script:

@@ -39,6 +39,7 @@ rule download_weights:
     resources:
         mem_mb=memory(1),
         runtime=minutes(240),
+    priority: 1
     localrule: True
     conda:
         "../../envs/data.yaml"

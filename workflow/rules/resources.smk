@@ -57,6 +57,12 @@ def shared_threads(wildcards):
     return max(1, workflow.cores // max(1, min(runs, fitting, gpu_slots() or runs)))
 
 
+def largest_first(wildcards):
+    """Long runs start early, so that no core waits at the end. Always below 1, the priority of the early checks."""
+    work = (known_size(STUDY, wildcards.model) or UNKNOWN_SIZE).billions * STUDY.samples_for(wildcards.dataset)
+    return 1 - 1 / math.log(10 + work)
+
+
 def memory(gb):
     """Each retry gets as much again, since a job that a cluster kills has most often run out of memory."""
     return lambda wildcards, attempt: min(attempt * 1000 * gb, memory_limit_mb())

@@ -15,6 +15,7 @@ rule exact_tokens:
     resources:
         mem_mb=memory(3),
         runtime=minutes(60),
+    priority: largest_first
     conda:
         "../../envs/model.yaml"
     script:
@@ -37,6 +38,7 @@ rule label:
     resources:
         mem_mb=memory(1),
         runtime=minutes(10),
+    priority: largest_first
     localrule: True
     conda:
         "../../envs/data.yaml"

@@ -32,9 +32,9 @@ log = logging.getLogger("anchorprobe")
 
 def run(main: Callable[[Job, Settings], None], job: Job, online: bool = False) -> None:
     gc.set_threshold(100_000)  # collections during the import of transformers cost seconds
-    os.environ |= {"RAYON_NUM_THREADS": str(job.threads), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    os.environ["RAYON_NUM_THREADS"] = str(job.threads)  # for the tokenizers; Snakemake sets OpenMP's
     if not online:
-        os.environ["HF_HUB_OFFLINE"] = "1"
+        os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     threading.Thread(target=_end_with_snakemake, args=[job.config["snakemake_pid"]], daemon=True).start()
     name = " ".join([job.rule, "/".join(job.wildcards)]).strip()
     status = 0

@@ -145,8 +145,11 @@ class Engine:
         logits = None
         with running(step):
             if logits_at:
-                # An index on the CPU is valid for whichever device holds the last layer.
-                logits = self.model(**inputs, logits_to_keep=torch.tensor(logits_at) - start).logits[0]
+                # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
+                rows = [node - start for node in logits_at]
+                head = self.model.get_output_embeddings()
+                with head.register_forward_pre_hook(lambda _, hidden: (hidden[0][:, rows],)):
+                    logits = self.model(**inputs).logits[0]
             else:
                 self.model.base_model(**inputs)
         if step.layers_seen != self._layers:

@@ -1,6 +1,7 @@
 """Loads a checkpoint from a local folder onto the best device that this process can see."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ log = logging.getLogger(__name__)
 def choose_device(name: str) -> str:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
+        if os.environ.get("CUDA_VISIBLE_DEVICES") and not present["cuda"]:
+            log.warning(
+                "This job has a GPU that torch cannot use, and runs without it. Check torch's build and the driver."
+            )
         return next(device for device, found in present.items() if found)
     if not present[name]:
         raise AnchorprobeError(f"compute.device is {name}, but torch finds no such device. Set it to auto.")

@@ -80,7 +80,7 @@ def _follow(value: Any, route: list[str]) -> Any:
 def _text(value: Any, role: str) -> str:
     if isinstance(value, list | dict):
         raise ValueError(f"the {role} is a list or object, not text. Point columns.{role} at a text field")
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).replace("\xa0", " ").strip()  # a no-break space would split tokens
     if re.search(r"[\ud800-\udfff]", text):
         raise ValueError(f"the {role} has half of a \\u surrogate pair. Remove it")
     return text
@@ -88,7 +88,7 @@ def _text(value: Any, role: str) -> str:
 
 def _number(value: Any) -> float:
     try:
-        return math.nan if value in (None, "", "NA", "N/A", "null", "None") else float(value)
+        return math.nan if str(value).casefold() in ("", "na", "n/a", "null", "none") else float(value)
     except (TypeError, ValueError):
         raise ValueError(f"the popularity {value!r} is not a number. Write it like 1234.5, or leave it empty") from None
 

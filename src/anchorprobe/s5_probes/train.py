@@ -1,6 +1,7 @@
 """Fits a run's probes on the training rows, picks their penalty on the validation rows, and scores them."""
 
 import math
+import time
 from collections.abc import Sequence
 
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from anchorprobe.s4_activations.store import CLEAN, Activations
 from anchorprobe.s5_probes.logistic import class_weights, fit_logistic
 from anchorprobe.s5_probes.probes import Probes
+from anchorprobe.shards import progress
 
 CHUNK_BYTES = 2**25  # layers are fitted together up to this size, so memory hardly grows with the samples
 
@@ -22,6 +24,7 @@ def train_probes(
     train, validation = (torch.tensor((samples.split == split).tolist()) for split in ("train", "validation"))
     chunk = max(1, CHUNK_BYTES // (4 * len(samples) * stored.width))
     weights, biases, loss = [], [], torch.zeros(len(cs))
+    reported = time.monotonic()
     for first in range(0, stored.layers, chunk):
         features = torch.cat(list(stored.blocks(CLEAN, slice(first, min(first + chunk, stored.layers)))), dim=1)
         weight, bias = fit_logistic(features[:, train], wrong[train], cs, balanced, standardize)
@@ -29,6 +32,9 @@ def train_probes(
         losses = torch.nn.functional.softplus(torch.where(wrong[validation], -logits, logits))
         loss += (losses * class_weights(wrong[validation], balanced)).sum((0, 2))
         weights.append(weight)
+        if time.monotonic() - reported > 10:
+            reported = time.monotonic()
+            progress.info("%d of %d layers fitted", first + len(weight), stored.layers)
         biases.append(bias)
     best = int(loss.argmin())
     return Probes(torch.cat(weights)[:, best], torch.cat(biases)[:, best], cs[best])

@@ -1,0 +1,32 @@
+"""What users have stored keeps opening. The folders under stored/ are never regenerated."""
+
+import pandas as pd
+import pytest
+from studies import ROOT
+
+from anchorprobe import Probes
+from anchorprobe.checkpoints import Checkpoint
+from anchorprobe.s3_spans.samples import usable
+from anchorprobe.s4_activations.store import Activations
+from anchorprobe.s6_interventions.knockout import knockout_table
+from anchorprobe.s7_tables.aggregate import study_tables
+from anchorprobe.storage import FORMAT, read_csv, read_table
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_run_gives_the_numbers_that_it_gave(version):
+    results = ROOT / "tests" / "stored" / f"format-{version}"
+    run = results / "runs/one/mine"
+    assert Checkpoint.load(results / "models/one/model.json").layers == 2
+    assert len({len(read_table(run / f"{name}.parquet")) for name in ("prompts", "answers", "spans", "samples")}) == 1
+
+    samples = usable(read_table(run / "samples.parquet"))
+    stored = Activations(run / "activations/index.json", "mlp", "answer_last", list(samples.id))
+    again = knockout_table(Probes.load(run / "mlp.answer_last/probes.safetensors"), stored, samples, "answer_last")
+    before = read_table(run / "mlp.answer_last/knockout.parquet")
+    pd.testing.assert_frame_equal(again[before.columns], before, atol=1e-3)
+
+    tables = study_tables(results / "runs", ["one"], ["mine"], ["mlp"], ["answer_last"])
+    for path in (results / "tables").iterdir():
+        before = read_csv(path)
+        pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False)
