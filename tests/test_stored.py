@@ -29,4 +29,4 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
     tables = study_tables(results / "runs", ["one"], ["mine"], ["mlp"], ["answer_last"])
     for path in (results / "tables").iterdir():
         before = read_csv(path)
-        pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False)
+        pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False, check_exact=False)

@@ -5,40 +5,49 @@ from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from anchorprobe.s8_figures.style import STYLE, draw_line, legend_below, looks, panels, save_figure, set_title
 
 _KEYS = ["model", "dataset", "site", "token", "layer"]
+_SHARE = ["share", "share_low", "share_high"]
 
 
 def write_companion(
     curves: pd.DataFrame, probes: pd.DataFrame, options: Mapping[str, Any], paths: Mapping[str, str]
 ) -> None:
-    shares = curves[curves.anchor == "Q"][[*_KEYS, "condition", "n", "total", "share", "share_low", "share_high"]]
+    shares = curves[curves.anchor == "Q"][[*_KEYS, "condition", "n", "total", *_SHARE]]
     shown = shares.merge(probes[[*_KEYS, "test_auroc"]], on=_KEYS, validate="many_to_one")
     with mpl.rc_context(STYLE):
         save_figure(draw_companion(shown, options), shown, paths, options["dpi"])
 
 
 def draw_companion(numbers: pd.DataFrame, options: Mapping[str, Any]) -> Figure:
-    """A row of two panels per model."""
+    """A column per model: a panel of shares for each dataset, then one of AUROC for all."""
     models, datasets = dict(options["models"]), dict(options["datasets"])
-    figure, grid = panels(len(models), 2, options["width"], options["panel_height"], sharey="col")
-    entries = {}
-    for (share_axes, auroc_axes), (model, title) in zip(grid, models.items(), strict=True):
-        for dataset, look in looks(list(datasets)).items():
+    width = options["width"] * max(1, len(models) / 3)
+    figure, grid = panels(len(datasets) + 1, len(models), width, 0.52 * options["panel_height"], sharey="row")
+    entries: dict[str, tuple[Artist, str]] = {
+        "question": (Line2D([], [], color="black"), "Exact tokens cut"),
+        "random": (Line2D([], [], color="black", linestyle="--"), "Random control"),
+    }
+    for (*share_panels, auroc_panel), (model, title) in zip(grid.T, models.items(), strict=True):
+        for axes, (dataset, look) in zip(share_panels, looks(list(datasets)).items(), strict=True):
             run = numbers[(numbers.model == model) & (numbers.dataset == dataset)]
-            for condition, label in [("question", "Exact tokens"), ("random", "Random control")]:
-                rows, dashed = run[run.condition == condition], condition == "random"
-                line = draw_line(share_axes, rows, ["share", "share_low", "share_high"], look, dashed, look.solid)
-                entries[dataset, condition] = line, f"{label} ({datasets[dataset]})"
-            draw_line(auroc_axes, run[run.condition == "question"], ["test_auroc"], look, False, look.solid)
-        auroc_axes.axhline(50, color="0.5", linewidth=0.8, linestyle=":")
-        for axes, label in [(share_axes, "Q-Anchored share (%)"), (auroc_axes, "Probe AUROC")]:
-            set_title(axes, title)
-            axes.set_ylabel(label)
-    grid[0, 0].set_ylim(bottom=0)
-    grid[0, 1].set_ylim(top=100)
+            exact, control = run[run.condition == "question"], run[run.condition == "random"]
+            draw_line(axes, exact, _SHARE, look, False, look.solid)
+            draw_line(axes, control, _SHARE, look, True, "0.3")
+            line = draw_line(auroc_panel, exact, ["test_auroc"], look, False, look.solid)
+            entries[f"dataset {dataset}"] = line, datasets[dataset]
+            set_title(axes, f"{title}, {datasets[dataset]}")
+            axes.set(xlabel="", ylabel="Q-Anchored (%)")
+        auroc_panel.axhline(50, color="0.5", linewidth=0.8, linestyle=":")
+        auroc_panel.set_ylabel("Probe AUROC")
+        set_title(auroc_panel, title)
+    for axes in grid[:-1, 0]:
+        axes.set_ylim(bottom=0)
+    grid[-1, 0].set_ylim(top=100)
     legend_below(figure, entries)
     return figure

@@ -31,7 +31,6 @@ def draw_delta_p(curves: pd.DataFrame, options: Mapping[str, Any]) -> Figure:
                 entries[dataset, anchor] = line, f"{anchor}-Anchored ({datasets[dataset]})"
         set_title(axes, title + (", random control" if options["condition"] == "random" else ""))
         axes.set_ylabel("ΔP")
-        axes.tick_params(labelleft=True)
     for axes in grid.flat[len(models) :]:
         axes.remove()
     if options["ylim"]:

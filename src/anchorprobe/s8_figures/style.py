@@ -24,6 +24,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "0.92",
     "grid.linewidth": 0.6,
     "lines.linewidth": 1.2,
@@ -66,6 +67,7 @@ def panels(rows: int, columns: int, width: float, panel_height: float, **sharing
     grid = figure.subplots(rows, columns, squeeze=False, **sharing)
     for axes in grid.flat:
         axes.set_xlabel("Layer")
+        axes.tick_params(labelleft=True)
         axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, steps=[1, 2, 5, 10]))
     return figure, grid
 
@@ -100,7 +102,7 @@ def draw_line(axes: Axes, rows: pd.DataFrame, columns: Sequence[str], look: Look
 def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> None:
     """A column per pair of entries, up to four, and fewer if their labels are long."""
     handles, labels = zip(*entries.values(), strict=True)
-    for columns in range(min(4, len(entries) // 2), 0, -1):
+    for columns in range(min(4, (len(entries) + 1) // 2), 0, -1):
         legend = figure.legend(
             handles,
             labels,
