@@ -13,7 +13,7 @@ from anchorprobe.options import ProbeOptions
 from anchorprobe.s5_probes.logistic import fit_logistic
 from benchmarks.workload import Rows, Workload, timed
 
-SAMPLES = 1000  # as in the default study
+SAMPLES = 1000  # the default for a study
 
 
 def measure(workload: Workload) -> Rows:

@@ -1,7 +1,6 @@
 # The default study: two ungated models on the embedded facts. It needs no token and no dataset hub.
 # docs/configuration.md has every option.
 results_dir: results
-samples: 1000
 
 # `size` is optional. It lets the larger model start first, before anything is downloaded.
 models:
@@ -9,7 +8,7 @@ models:
   smollm2-360m: {id: HuggingFaceTB/SmolLM2-360M, size: {billions: 0.362, layers: 32, width: 960}}
 
 datasets:
-  cities: {}
+  cities: {samples: 2000}
   countries: {}
 
 figures:

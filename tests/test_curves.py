@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from anchorprobe.s7_tables.curves import anchor_curve
+from anchorprobe.s7_tables.curves import anchor_curve, excess_over_control
 
 
 def knockout(*layers):
@@ -34,3 +34,28 @@ def test_an_empty_subset_has_no_share():
     table = knockout([("Q", -50.0), ("A", 0.0)])
     row = anchor_curve(table, "Q", among=table.delta_p > 5).iloc[0]
     assert row.total == 0 and row[["delta_p", "share", "share_low", "share_high"]].isna().all()
+
+
+def paired(question, control, matched=True):
+    """Each argument is [layers, samples] of whether the verdict flipped."""
+    rows = [
+        (condition, layer, sample, "AQ"[int(flip)], matched)
+        for condition, flips in [("question", question), ("random", control)]
+        for (layer, sample), flip in np.ndenumerate(flips)
+    ]
+    return pd.DataFrame(rows, columns=["condition", "layer", "id", "anchor", "matched"])
+
+
+def test_the_excess_interval_covers_the_truth():
+    """Each layer is one repeat of an experiment in which 20% flip, and 12% of the same samples under the control."""
+    draws = np.random.default_rng(0).random((400, 200))
+    found = excess_over_control(paired(draws < 0.2, (draws > 0.1) & (draws < 0.22)))
+    assert found.excess.mean() == pytest.approx(8, abs=0.3)
+    assert 0.92 < ((found.excess_low < 8) & (found.excess_high > 8)).mean() < 0.98
+
+
+def test_the_excess_counts_only_matched_rows():
+    flips = [[1, 1, 1, 0, 0]], [[1, 0, 0, 1, 0]]
+    assert list(excess_over_control(paired(*flips)).iloc[0, :5]) == [0, 5, 2, 1, 20]
+    none = excess_over_control(paired(*flips, matched=False)).iloc[0]
+    assert none.n == 0 and none[["excess", "excess_low", "excess_high"]].isna().all()

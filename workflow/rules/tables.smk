@@ -29,6 +29,7 @@ rule tables:
         delta_p=f"{RESULTS}/tables/delta_p.csv",
         delta_p_matched=f"{RESULTS}/tables/delta_p_matched.csv",
         anchoring=f"{RESULTS}/tables/anchoring.csv",
+        excess=f"{RESULTS}/tables/excess.csv",
         probes=f"{RESULTS}/tables/probes.csv",
         summary=f"{RESULTS}/tables/summary.csv",
         exclusions=f"{RESULTS}/tables/exclusions.csv",

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from anchorprobe.s3_spans.samples import usable
-from anchorprobe.s7_tables.curves import anchor_curve, anchoring, labelled
+from anchorprobe.s7_tables.curves import anchor_curve, anchoring, excess_over_control, labelled
 from anchorprobe.storage import read_csv, read_table
 
 
@@ -27,6 +27,7 @@ def study_tables(
             parts["delta_p"].append(read_csv(folder / "Q.csv", folder / "A.csv"))
             parts["delta_p_matched"] += [labelled(anchor_curve(knockout, a, knockout.matched), **keys) for a in "QA"]
             parts["anchoring"].append(labelled(anchoring(knockout), **keys))
+            parts["excess"].append(labelled(excess_over_control(knockout), **keys))
             parts["probes"].append(scores)
             parts["summary"].append(pd.DataFrame([keys | _summary(samples, scores, knockout)]))
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}

@@ -53,6 +53,27 @@ def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
     return shares[["condition", "subset", "layer", "n", "total", "share", "share_low", "share_high"]]
 
 
+def excess_over_control(knockout: pd.DataFrame) -> pd.DataFrame:
+    """By how many points more verdicts flip under the knockout than under the control, on the matched rows.
+
+    Both are measured on the same samples, so the interval is a paired one: Wald's, with half a sample added
+    to each of the four outcomes, so that it does not collapse where few verdicts flip.
+    """
+    layers = pd.Index(knockout.layer.unique(), name="layer")
+    flipped = knockout[knockout.matched].set_index(["condition", "layer", "id"]).anchor.eq("Q").astype(int)
+    signed = flipped.where(flipped.index.get_level_values("condition") == "question", -flipped)
+    change = signed.groupby(["layer", "id"]).sum()
+    pairs = pd.DataFrame({"n": 1, "only_question": change > 0, "only_control": change < 0})
+    counts = pairs.groupby("layer").sum().reindex(layers, fill_value=0)
+    difference, padded = counts.only_question - counts.only_control, counts.n.where(counts.n > 0) + 2
+    margin = special.ndtri(0.975) * np.sqrt(counts.only_question + counts.only_control + 1 - difference**2 / padded)
+    return counts.assign(
+        excess=100 * difference / counts.n,
+        excess_low=(100 * (difference - margin) / padded).clip(lower=-100),
+        excess_high=(100 * (difference + margin) / padded).clip(upper=100),
+    ).reset_index()
+
+
 def wilson_interval(hits: pd.Series, total: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Unlike the normal approximation, it holds near 0% and 100%, where these shares often lie."""
     z = special.ndtri(0.975)

@@ -28,7 +28,7 @@ def draw_companion(numbers: pd.DataFrame, options: Mapping[str, Any]) -> Figure:
     """A column per model: a panel of shares for each dataset, then one of AUROC for all."""
     models, datasets = dict(options["models"]), dict(options["datasets"])
     width = options["width"] * max(1, len(models) / 3)
-    figure, grid = panels(len(datasets) + 1, len(models), width, 0.52 * options["panel_height"], sharey="row")
+    figure, grid = panels(len(datasets) + 1, len(models), width, 0.6 * options["panel_height"], sharey="row")
     entries: dict[str, tuple[Artist, str]] = {
         "question": (Line2D([], [], color="black"), "Exact tokens cut"),
         "random": (Line2D([], [], color="black", linestyle="--"), "Random control"),
