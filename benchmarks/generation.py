@@ -7,7 +7,7 @@ import torch
 from anchorprobe.options import PromptOptions
 from anchorprobe.s2_answers.generate import response_format
 from anchorprobe.shards import SHARD_ROWS
-from benchmarks.workload import Rows, Workload, timed, typical
+from benchmarks.workload import Rows, Workload, in_turns, typical
 
 
 def measure(workload: Workload) -> Rows:
@@ -19,7 +19,7 @@ def measure(workload: Workload) -> Rows:
     )
     pieces = form.tokenizer.batch_decode([[token] for token in range(len(form.tokenizer))])
     ends = [*form.end_ids, *(token for token, piece in enumerate(pieces) if "\n" in piece)]
-    engine, model = workload.session.engine, workload.plain_model
+    engine, model = workload.decoding.engine, workload.plain_model
 
     def generate(rows: list[int], batch_rows: int) -> list[list[int]]:
         answers = []
@@ -32,12 +32,14 @@ def measure(workload: Workload) -> Rows:
             answers += model.generate(ids, attention_mask=mask, **options)[:, width:].tolist()
         return answers
 
-    generate([0], 1)  # the first call is slow
-    ours_seconds, ours = timed(lambda: engine.generate(prompts, budget, form.finished), repeats=2)
+    ours = engine.generate(prompts, budget, form.finished)
+    rivals = {"generate, one at a time": (32, 1), "generate, batches of 32": (64, 32)}
+    subsets = [typical([len(answer) for answer in ours], count)[0] for count, _ in rivals.values()]
+    works = [partial(generate, rows, size) for rows, (_, size) in zip(subsets, rivals.values(), strict=True)]
+    *timings, (ours_seconds, _) = in_turns([*works, partial(engine.generate, prompts, budget, form.finished)], rounds=3)
     results = []
-    for method, count, batch_rows in [("generate, one at a time", 48, 1), ("generate, batches of 32", 128, 32)]:
-        rows, _ = typical([len(answer) for answer in ours], count)
-        seconds, theirs = timed(partial(generate, rows, batch_rows))
+    for method, rows, (seconds, theirs) in zip(rivals, subsets, timings, strict=True):
+        count = len(rows)
         same = sum(
             form.parse(answer).ids == form.parse(ours[row]).ids for row, answer in zip(rows, theirs, strict=True)
         )

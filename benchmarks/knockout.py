@@ -12,7 +12,9 @@ from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.tree import TokenTree, Trace
 from anchorprobe.shards import SHARD_ROWS
 from benchmarks import peer
-from benchmarks.workload import Rows, Workload, timed, typical
+from benchmarks.workload import Rows, Workload, in_turns, timed, typical
+
+MATRIX_SIZE, PRODUCTS = 2048, 20
 
 
 def measure(workload: Workload) -> Rows:
@@ -22,9 +24,9 @@ def measure(workload: Workload) -> Rows:
         for column in ("untouched", "question_tokens", "control_tokens")
     ]
     traces = [trace for condition in conditions for trace in condition]
-    rate = _matmul_rate()
-    ours_seconds, found = timed(lambda: workload.session.engine.read(traces, ["mlp"]), repeats=2)
-    rate = max(rate, _matmul_rate())
+    engine, products = workload.reading.engine, _matrix_products()
+    (ours_seconds, found), *kernels = in_turns([lambda: engine.read(traces, ["mlp"]), *products], rounds=5)
+    rate = PRODUCTS * 2 * MATRIX_SIZE**3 / min(seconds for seconds, _ in kernels)
     ours = found["mlp"][:, :, 0].unflatten(1, (len(conditions), -1))  # [layers, conditions, samples, width]
 
     def line(method: str, count: object, seconds: float, error: str = "") -> dict[str, object]:
@@ -71,11 +73,14 @@ def _necessary_flops(workload: Workload, traces: Sequence[Trace]) -> float:
     return 2 * weights * len(tree) + 4 * model.config.num_hidden_layers * model.config.hidden_size * sum(keys)
 
 
-@torch.no_grad()
-def _matmul_rate() -> float:
-    """The best FLOP/s that either kernel reaches on a large square product."""
-    size = 2048
-    layer, values = nn.Sequential(nn.Linear(size, size, bias=False)), torch.randn(size, size)
-    plain = timed(lambda: layer(values), repeats=10)[0]
-    pack_linear_layers(layer)
-    return 2 * size**3 / min(plain, timed(lambda: layer(values), repeats=10)[0])
+def _matrix_products() -> list[Callable[[], object]]:
+    """Some seconds of large square products, with each of the two kernels. The faster one sets the floor."""
+    layers = [nn.Sequential(nn.Linear(MATRIX_SIZE, MATRIX_SIZE, bias=False)).requires_grad_(False) for _ in range(2)]
+    pack_linear_layers(layers[1])
+    values = torch.randn(MATRIX_SIZE, MATRIX_SIZE)
+
+    def repeat(layer: nn.Module) -> None:
+        for _ in range(PRODUCTS):
+            layer(values)
+
+    return [partial(repeat, layer) for layer in layers]

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from anchorprobe.engine.tree import Trace
 from anchorprobe.options import ProbeOptions
 from anchorprobe.s5_probes.logistic import fit_logistic
-from benchmarks.workload import Rows, Workload, timed
+from benchmarks.workload import Rows, Workload, in_turns
 
 SAMPLES = 1000  # the default for a study
 
@@ -19,7 +19,7 @@ SAMPLES = 1000  # the default for a study
 def measure(workload: Workload) -> Rows:
     samples = workload.samples(SAMPLES)
     traces = [Trace(row.input_ids, row.answer_tokens[-1:]) for row in samples.itertuples()]
-    features = workload.session.engine.read(traces, ["mlp"])["mlp"][:, :, 0]
+    features = workload.reading.engine.read(traces, ["mlp"])["mlp"][:, :, 0]
     wrong, train = torch.tensor((~samples.correct).tolist()), torch.tensor((samples.split == "train").tolist())
     seen, labels, held_out = features[:, train], wrong[train], features[:, ~train]
     cs = ProbeOptions().c
@@ -36,12 +36,11 @@ def measure(workload: Workload) -> Rows:
     def aurocs(logits: NDArray[np.float32]) -> NDArray[np.float64]:
         return 100 * np.array([[roc_auc_score(wrong[~train], row) for row in layer] for layer in logits])
 
-    ours_seconds, (weight, bias) = timed(lambda: fit_logistic(seen, labels, cs), repeats=3)
+    works = [loop, threadpool_limits.wrap(1)(loop), lambda: fit_logistic(seen, labels, cs)]
+    *timings, (ours_seconds, (weight, bias)) = in_turns(works, rounds=5)
     ours = aurocs((weight @ held_out.mT + bias[..., None]).numpy())
     results = []
-    for method, limit in [("scikit-learn loop, as installed", None), ("scikit-learn loop, held to one thread", 1)]:
-        with threadpool_limits(limit):
-            seconds, fitted = timed(loop, repeats=3)
+    for threads, (seconds, fitted) in zip(["as installed", "held to one thread"], timings, strict=True):
         logits = [
             [probe.decision_function(scaler.transform(layer)) for probe in probes]
             for (scaler, probes), layer in zip(fitted, held_out.numpy(), strict=True)
@@ -49,7 +48,7 @@ def measure(workload: Workload) -> Rows:
         theirs = aurocs(np.array(logits))
         if abs(theirs - ours).max() > 0.5:
             raise SystemExit(f"AUROC differs from scikit-learn's by up to {abs(theirs - ours).max():.2f} points.")
-        results.append((method, seconds, theirs))
+        results.append((f"scikit-learn loop, {threads}", seconds, theirs))
     return [
         {
             "method": method,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -30,7 +31,8 @@ class Workload:
         self.folder = Path(self._scratch.name)
         self.checkpoint = resolve(model_id, None)
         download_weights(self.checkpoint, self.folder / "weights.json")
-        self.session = Session(self.checkpoint, "float32", ComputeOptions(device="cpu"))
+        self.reading = Session(self.checkpoint, "float32", ComputeOptions(device="cpu"))
+        self.decoding = Session(self.checkpoint, "float32", ComputeOptions(device="cpu"), decoding=True)
 
     @cached_property
     def plain_model(self) -> PreTrainedModel:
@@ -45,19 +47,21 @@ class Workload:
 
     def samples(self, count: int) -> pd.DataFrame:
         shards = self.folder / "answers"
-        answers = generate_answers(self.prompts(count), self.session, PromptOptions().answer_budget, shards)
+        answers = generate_answers(self.prompts(count), self.decoding, PromptOptions().answer_budget, shards)
         spans = find_exact_tokens(answers, SpanOptions(answer="whole"), None, 0, shards)
         return usable(label_samples(self.questions(count), spans, LabelOptions()))
 
 
-def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
-    """The shortest time of the repeats, in seconds, and the result."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - started)
-    return min(times), result
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def in_turns(works: Sequence[Callable[[], Any]], rounds: int) -> list[tuple[float, Any]]:
+    """Each work's median seconds, and its result. They take turns, so that a slow spell of the machine hits all."""
+    turns = [[timed(work) for work in works] for _ in range(rounds)]
+    return [(median(seconds for seconds, _ in runs), runs[-1][1]) for runs in zip(*turns, strict=True)]
 
 
 def typical(costs: Sequence[float], count: int) -> tuple[list[int], float]:

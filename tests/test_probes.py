@@ -7,12 +7,14 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from studies import ROOT
 
 from anchorprobe.s4_activations.store import Activations, save_tensors
 from anchorprobe.s5_probes import train
 from anchorprobe.s5_probes.logistic import fit_logistic
 from anchorprobe.s5_probes.train import score_probes, train_probes
-from anchorprobe.storage import write_json
+from anchorprobe.s7_tables.describe import describe
+from anchorprobe.storage import read_csv, write_json
 
 
 def activations(rows, width, signal=0.5):
@@ -68,6 +70,21 @@ def test_the_penalty_follows_the_validation_loss(tmp_path):
         for signal in (0, 3)
     }
     assert chosen == {0: 1e-4, 3: 1.0}
+
+
+def test_validation_rows_of_one_kind_choose_nothing(tmp_path):
+    features, wrong = activations(300, 40)
+    wrong[1::3] = True
+    stored, samples = stored_run(tmp_path, features, wrong)
+    probes = train_probes(stored, samples, [1e-4, 0.01, 1.0], True, True)
+    scores = score_probes(probes, stored, samples)
+    assert probes.c == 0.01 and list(scores.best) == [False, True, False]
+
+    run = {"model": "m", "dataset": "d"}
+    summary = read_csv(ROOT / "tests/stored/format-1/tables/summary.csv").assign(**run)
+    exclusions = pd.DataFrame([run | {"stage": "sample", "reason": "refusal", "n": 3}])
+    printed = describe(summary, exclusions, scores.assign(**run))
+    assert "m/d: the validation rows lack" in printed and "m/d: excluded: 3 refusal" in printed
 
 
 def test_test_rows_shape_no_choice(tmp_path):

@@ -33,7 +33,7 @@ class Engine:
         if model.training:
             raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
         self.model = model
-        self.batch_tokens = batch_tokens or (1024 if model.device.type == "cpu" else 8192)
+        self.batch_tokens = batch_tokens or (2048 if model.device.type == "cpu" else 8192)
         self._layers = len(decoder_layers(model))
         config = model.config.get_text_config()
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]

@@ -21,8 +21,15 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(hidden, self.packed, self.bias, "none", [], "")
 
 
+def packing_pays(decoding: bool) -> bool:
+    """The default kernel lays a weight out anew in each call, which dominates the small batches of decoding.
+
+    On large batches it is as fast, except that it leaves AVX-512 unused on AMD processors.
+    """
+    return decoding or torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def pack_linear_layers(model: nn.Module) -> None:
-    """The default kernel lays a weight out anew in each call, which dominates the small batches of decoding."""
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
         return

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from anchorprobe.engine.cpu import keep_freed_memory, pack_linear_layers
+from anchorprobe.engine.cpu import keep_freed_memory, pack_linear_layers, packing_pays
 from anchorprobe.errors import AnchorprobeError
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,9 @@ def resolve_dtype(name: str, device: str) -> str:
     return "bfloat16" if device == "mps" and torch.backends.mps.is_macos_or_newer(14, 0) else "float32"
 
 
-def load_model(folder: Path, dtype: str, device: str, kind: Any = AutoModelForCausalLM) -> PreTrainedModel:
+def load_model(
+    folder: Path, dtype: str, device: str, kind: Any = AutoModelForCausalLM, decoding: bool = False
+) -> PreTrainedModel:
     """Load for inference. On CUDA the model is spread over all visible GPUs."""
     if not any(folder.glob("*.safetensors")):
         raise AnchorprobeError(f"The weights are no longer in {folder}. Run again with `--forcerun download_weights`.")
@@ -62,8 +64,9 @@ def load_model(folder: Path, dtype: str, device: str, kind: Any = AutoModelForCa
         )
     if spread and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
         raise AnchorprobeError(f"The model in {folder} does not fit its GPUs. Raise models.NAME.gpus.")
-    if device == "cpu" and dtype == "float32":
-        pack_linear_layers(model)
+    if device == "cpu":
+        if dtype == "float32" and packing_pays(decoding):
+            pack_linear_layers(model)
         keep_freed_memory()
     log.info("Loaded %s in %s on %s.", type(model).__name__, dtype, device)
     return model.eval()

@@ -10,11 +10,12 @@ from anchorprobe.options import ComputeOptions
 
 
 class Session:
-    def __init__(self, checkpoint: Checkpoint, dtype: str, compute: ComputeOptions) -> None:
+    def __init__(self, checkpoint: Checkpoint, dtype: str, compute: ComputeOptions, decoding: bool = False) -> None:
         self.checkpoint = checkpoint
         self.device = choose_device(compute.device)
         self.dtype = resolve_dtype(dtype, self.device)
         self._batch_tokens = compute.batch_tokens
+        self._decoding = decoding
 
     @property
     def identity(self) -> dict[str, str]:
@@ -23,6 +24,7 @@ class Session:
 
     @cached_property
     def engine(self) -> Engine:
-        engine = Engine(load_model(self.checkpoint.folder, self.dtype, self.device), self._batch_tokens)
+        model = load_model(self.checkpoint.folder, self.dtype, self.device, decoding=self._decoding)
+        engine = Engine(model, self._batch_tokens)
         check_engine(engine)
         return engine

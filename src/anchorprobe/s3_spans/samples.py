@@ -8,7 +8,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.options import LabelOptions
 from anchorprobe.s2_answers.labels import is_correct, is_refusal
 
-FEWEST_PER_CLASS = {"train": 5, "validation": 1}
+FEWEST_PER_CLASS = 5
 
 
 def label_samples(questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions) -> pd.DataFrame:
@@ -41,16 +41,15 @@ def echoes(sample: Any, token: str) -> bool:
 
 def require_both_classes(samples: pd.DataFrame, run: str) -> None:
     kept = usable(samples)
-    for split, fewest in FEWEST_PER_CLASS.items():
-        right = int(kept.correct[kept.split == split].sum())
-        wrong = int((kept.split == split).sum()) - right
-        if min(right, wrong) < fewest:
-            reasons = ", ".join(f"{count} {reason}" for reason, count in samples.excluded.value_counts().items())
-            raise AnchorprobeError(
-                f"{run} has too few {'right' if right < wrong else 'wrong'} answers to fit a probe: {right} right and "
-                f"{wrong} wrong in the {split} split, which needs {fewest} of each (excluded: {reasons or 'none'}). "
-                f"Raise `samples`, or use {'easier' if right < wrong else 'harder'} questions or another model. "
-                f"The answers are kept in runs/{run}/samples.parquet."
-            )
+    labels = kept.correct[kept.split == "train"]
+    right, wrong = labels.sum(), (~labels).sum()
+    if min(right, wrong) < FEWEST_PER_CLASS:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in samples.excluded.value_counts().items())
+        raise AnchorprobeError(
+            f"{run} has too few {'right' if right < wrong else 'wrong'} answers to fit a probe: {right} right and "
+            f"{wrong} wrong in the train split, which needs {FEWEST_PER_CLASS} of each (excluded: {reasons or 'none'}). "
+            f"Raise `samples`, or use {'easier' if right < wrong else 'harder'} questions or another model. "
+            f"The answers are kept in runs/{run}/samples.parquet."
+        )
     if not (kept.split == "test").any():
         raise AnchorprobeError(f"{run} has no usable row in the test split. Raise `samples` or splits.test.")

@@ -19,7 +19,10 @@ CHUNK_BYTES = 2**25  # layers are fitted together up to this size, so memory har
 def train_probes(
     stored: Activations, samples: pd.DataFrame, cs: Sequence[float], balanced: bool, standardize: bool
 ) -> Probes:
-    """One penalty serves all layers: ΔP's size follows the penalty, so a curve must not mix several."""
+    """One penalty serves all layers: ΔP's size follows the penalty, so a curve must not mix several.
+
+    Validation rows that are all right or all wrong cannot choose, and the middle penalty is taken.
+    """
     wrong = torch.tensor((~samples.correct).tolist())
     train, validation = (torch.tensor((samples.split == split).tolist()) for split in ("train", "validation"))
     chunk = max(1, CHUNK_BYTES // (4 * len(samples) * stored.width))
@@ -36,12 +39,12 @@ def train_probes(
             reported = time.monotonic()
             progress.info("%d of %d layers fitted", first + len(weight), stored.layers)
         biases.append(bias)
-    best = int(loss.argmin())
+    best = int(loss.argmin()) if len(wrong[validation].unique()) == 2 else len(cs) // 2
     return Probes(torch.cat(weights)[:, best], torch.cat(biases)[:, best], cs[best])
 
 
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
-    """A row per layer, with AUROC from 0 to 100. `best` marks the layer with the best validation AUROC."""
+    """A row per layer, with AUROC from 0 to 100. `best` marks the layer with the best validation AUROC, or the middle one."""
     p_wrong = probes.p_wrong(stored, CLEAN).numpy()
     scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
     for split in ("validation", "test"):
@@ -51,4 +54,5 @@ def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> 
             100 * roc_auc_score(wrong, layer[rows]) if wrong.nunique() == 2 else math.nan for layer in p_wrong
         ]
         scores[f"{split}_right"], scores[f"{split}_wrong"] = (~wrong).sum(), wrong.sum()
-    return scores.assign(best=scores.layer == scores.validation_auroc.idxmax())
+    best = scores.validation_auroc.idxmax() if scores.validation_auroc.notna().any() else stored.layers // 2
+    return scores.assign(best=scores.layer == best)

@@ -39,6 +39,11 @@ def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
                 f"Warning: {name}: {run.echo_share:.0f}% of answers repeat the question's key words, which carries "
                 "them past the cut. Ask for shorter answers, or read the no_echo rows of anchoring.csv."
             )
+        if scores.validation_auroc.isna().all():
+            lines.append(
+                f"Warning: {name}: the validation rows lack right or wrong answers, so the middle penalty and layer "
+                "stand in for the best ones. Raise `samples`."
+            )
         right, wrong = scores.test_right.iloc[0], scores.test_wrong.iloc[0]
         if min(right, wrong) < FEW_TEST_ROWS:
             lines.append(f"Warning: {name}: AUROC rests on {right} right and {wrong} wrong answers. Raise `samples`.")
