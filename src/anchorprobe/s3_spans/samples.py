@@ -47,8 +47,8 @@ def require_both_classes(samples: pd.DataFrame, run: str) -> None:
         reasons = ", ".join(f"{count} {reason}" for reason, count in samples.excluded.value_counts().items())
         raise AnchorprobeError(
             f"{run} has too few {'right' if right < wrong else 'wrong'} answers to fit a probe: {right} right and "
-            f"{wrong} wrong in the train split, which needs {FEWEST_PER_CLASS} of each (excluded: {reasons or 'none'}). "
-            f"Raise `samples`, or use {'easier' if right < wrong else 'harder'} questions or another model. "
+            f"{wrong} wrong in the train split, which needs {FEWEST_PER_CLASS} of each "
+            f"(excluded: {reasons or 'none'}). Raise `samples`, or use other questions or another model. "
             f"The answers are kept in runs/{run}/samples.parquet."
         )
     if not (kept.split == "test").any():

@@ -44,7 +44,7 @@ def train_probes(
 
 
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
-    """A row per layer, with AUROC from 0 to 100. `best` marks the layer with the best validation AUROC, or the middle one."""
+    """A row per layer, with AUROC from 0 to 100. `best` marks the best on validation, or else the middle one."""
     p_wrong = probes.p_wrong(stored, CLEAN).numpy()
     scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
     for split in ("validation", "test"):
