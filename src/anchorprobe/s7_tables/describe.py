@@ -22,6 +22,7 @@ _HEADINGS = {
 def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFrame) -> str:
     """The first site and token of each run, with what a reader should know before trusting the figures."""
     runs = summary.drop_duplicates(["model", "dataset"])
+    runs = runs.astype(dict.fromkeys(["accuracy", "echo_share", "test_auroc", "q_share", "control_share"], float))
     lines = [
         f"Site {runs.site.iloc[0]}, token {runs.token.iloc[0]}. From echo on: test rows, best validation layer.",
         runs[list(_HEADINGS)].rename(columns=_HEADINGS).to_string(index=False, float_format="{:.1f}".format),
