@@ -6,6 +6,7 @@ stages that it can affect.
 
 from functools import cache
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,11 @@ def stage_settings(
         case "figures":
             settings = {"figure": study.figure(figure)}
     return {"stage": stage, "version": VERSIONS[stage], **settings}
+
+
+def sites_and_tokens(settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each probed (site, token), in the one order in which rules list their files and scripts fill them."""
+    return list(product(settings["sites"], settings["tokens"]))
 
 
 def _checkpoint(study: Study, model: str) -> dict[str, Any]:

@@ -4,7 +4,6 @@ A shard's name is a hash of its rows and of all settings that shape its result, 
 settings is never found, and one that is found can be trusted.
 """
 
-import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,11 +11,11 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from anchorprobe.progress import progress
 from anchorprobe.storage import digest, read_json, write_json
 
 SHARD_ROWS = 256
 Row = TypeVar("Row")
-progress = logging.getLogger("anchorprobe.progress")
 
 
 def make_shards(

@@ -11,7 +11,7 @@ from snakemake.settings.enums import RerunTrigger
 
 import anchorprobe
 from anchorprobe.errors import AnchorprobeError, logged_causes
-from anchorprobe.settings import READER, stage_settings
+from anchorprobe.settings import READER, sites_and_tokens, stage_settings
 from anchorprobe.stamps import stale_jobs
 from anchorprobe.storage import read_csv
 from anchorprobe.study import parse_study, read_config
@@ -37,7 +37,7 @@ STUDY = load_study()
 STARTED = time.time()
 RESULTS = Path(STUDY.results_dir)
 RUN = f"{RESULTS}/runs/{{model}}/{{dataset}}"
-PROBED = [f"{site}.{token}" for site in sorted(STUDY.probe.sites) for token in sorted(STUDY.probe.tokens)]
+PROBED = [f"{site}.{token}" for site, token in sites_and_tokens(stage_settings(STUDY, "probes"))]
 
 # For workflow/scripts/job.py. None of it may be in a rule's params, where a change would cause a rerun.
 config = {

@@ -22,6 +22,7 @@ sys.path.append(sys.modules["__main__"].snakemake.config["library"])
 
 from anchorprobe.errors import CAUSE_MARK, explain
 from anchorprobe.hardware.gpus import lease, require_gpus, visible_gpus
+from anchorprobe.progress import progress
 from anchorprobe.stamps import write_stamp
 from anchorprobe.timing import arithmetic_seconds
 
@@ -65,7 +66,7 @@ def _start_log(path: str, name: str) -> None:
     log.setLevel(logging.INFO)
     terminal = logging.StreamHandler()
     terminal.setFormatter(logging.Formatter(f"[{name}] %(message)s"))
-    terminal.addFilter(lambda record: record.name == "anchorprobe.progress" or record.levelno == logging.WARNING)
+    terminal.addFilter(lambda record: record.name == progress.name or record.levelno == logging.WARNING)
     log.addHandler(terminal)
 
 

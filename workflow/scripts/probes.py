@@ -1,5 +1,3 @@
-from itertools import product
-
 from job import Job, Settings, run
 
 
@@ -8,10 +6,11 @@ def main(job: Job, settings: Settings) -> None:
     from anchorprobe.s4_activations.store import Activations
     from anchorprobe.s5_probes.train import score_probes, train_probes
     from anchorprobe.s7_tables.curves import labelled
+    from anchorprobe.settings import sites_and_tokens
     from anchorprobe.storage import read_table, write_csv
 
     samples = usable(read_table(job.input.samples))
-    for slot, (site, token) in enumerate(product(settings["sites"], settings["tokens"])):
+    for slot, (site, token) in enumerate(sites_and_tokens(settings)):
         stored = Activations(job.input.activations, site, token, list(samples.id))
         probes = train_probes(stored, samples, settings["c"], settings["balanced"], settings["standardize"])
         probes.save(job.output.probes[slot])

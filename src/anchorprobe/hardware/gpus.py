@@ -1,23 +1,22 @@
 """Gives each job GPUs of its own. Snakemake's `gpu` resource only counts them."""
 
-import logging
 import os
 import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.progress import progress
 from anchorprobe.storage import digest
-
-progress = logging.getLogger("anchorprobe.progress")
 
 
 @dataclass(frozen=True)
@@ -68,30 +67,29 @@ def lease(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int = 1) -> Iterator[li
     """Wait for `count` of the GPUs. The leases are file locks, which the system frees when a job is killed."""
     if count > len(gpus):
         raise ValueError(f"Cannot lease {count} of {len(gpus)} GPUs.")
+    with ExitStack() as held:
+        if (taken := _take(gpus, count, jobs_per_gpu, held)) is None:
+            progress.info("waiting for %d free GPU(s)", count)
+        while taken is None:
+            time.sleep(0.5)
+            taken = _take(gpus, count, jobs_per_gpu, held)
+        yield taken
+
+
+def _take(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int, held: ExitStack) -> list[Gpu] | None:
+    """Lock `count` GPUs into `held`, or none: two jobs that each kept a part would wait for one another forever."""
     folder = Path(tempfile.gettempdir(), f"anchorprobe-gpus-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     # SLURM has already kept jobs apart, and each of them may call its own GPU "0".
     scope = os.environ.get("SLURM_JOB_ID")
-    announced = False
-    while True:
-        with ExitStack() as held:
-            taken: list[Gpu] = []
-            with FileLock(folder / "choosing.lock"):
-                for slot, gpu in ((slot, gpu) for slot in range(jobs_per_gpu) for gpu in gpus):
-                    if len(taken) < count and gpu not in taken:
-                        try:
-                            held.enter_context(
-                                FileLock(folder / f"{digest(scope, gpu.key, slot)[:16]}.lock", timeout=0)
-                            )
-                            taken.append(gpu)
-                        except Timeout:
-                            continue
-                if len(taken) < count:
-                    held.close()  # two jobs that each kept a part would wait for one another forever
-            if len(taken) == count:
-                yield taken
-                return
-        if not announced:
-            progress.info("waiting for %d free GPU(s)", count)
-            announced = True
-        time.sleep(0.5)
+    taken: list[Gpu] = []
+    with FileLock(folder / "choosing.lock"):
+        for slot, gpu in product(range(jobs_per_gpu), gpus):
+            if len(taken) < count and gpu not in taken:
+                with suppress(Timeout):
+                    held.enter_context(FileLock(folder / f"{digest(scope, gpu.key, slot)[:16]}.lock", timeout=0))
+                    taken.append(gpu)
+        if len(taken) == count:
+            return taken
+        held.close()
+    return None

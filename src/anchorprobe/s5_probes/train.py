@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
 
+from anchorprobe.progress import progress
 from anchorprobe.s4_activations.store import CLEAN, Activations
 from anchorprobe.s5_probes.logistic import class_weights, fit_logistic
 from anchorprobe.s5_probes.probes import Probes
-from anchorprobe.shards import progress
 
 CHUNK_BYTES = 2**25  # layers are fitted together up to this size, so memory hardly grows with the samples
 
@@ -35,10 +35,10 @@ def train_probes(
         losses = torch.nn.functional.softplus(torch.where(wrong[validation], -logits, logits))
         loss += (losses * class_weights(wrong[validation], balanced)).sum((0, 2))
         weights.append(weight)
+        biases.append(bias)
         if time.monotonic() - reported > 10:
             reported = time.monotonic()
             progress.info("%d of %d layers fitted", first + len(weight), stored.layers)
-        biases.append(bias)
     best = int(loss.argmin()) if len(wrong[validation].unique()) == 2 else len(cs) // 2
     return Probes(torch.cat(weights)[:, best], torch.cat(biases)[:, best], cs[best])
 
