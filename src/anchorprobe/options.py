@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
+from anchorprobe.experiments import CATALOGUE
+
 Site = Literal["attn", "mlp", "resid"]
 Token = Literal["answer_last", "answer_before", "final"]
 Condition = Literal["question", "random"]
@@ -22,6 +24,10 @@ def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("give a number, not true or false")
     return value
+
+
+def _section_or_switch(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
 
 
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
@@ -130,6 +136,45 @@ class ProbeOptions(Options):
     c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
     balanced: bool = True
     standardize: bool = True
+
+
+class KnockoutOptions(Options):
+    softmax: Literal["before", "after"] = "before"
+
+
+class FreeFormOptions(Options):
+    models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    max_new_tokens: Count = 64
+
+
+class ExperimentOptions(Options):
+    knockouts: bool = True
+    saliency: bool = True
+    patching: bool = True
+    answer_only: bool = True
+    knowledge_boundary: bool = True
+    self_awareness: bool = True
+    verdicts: bool = True
+    echo: bool = True
+    bimodality: bool = True
+    stability: bool = True
+    shuffled: bool = True
+
+    free_form: Annotated[FreeFormOptions | None, BeforeValidator(_section_or_switch)] = None
+    answer_only_keeps_prompt: bool = True
+    refusal_instruction: Text = "If you do not know the answer, say: I don't know."
+    unanswerable: list[Text] = ["Who built the Ostrel Viaduct?", "In what year was Tamsin Okoro-Vell born?"]
+    fewest: Count = 20
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_at_once(cls, given: Any) -> Any:
+        return dict.fromkeys(CATALOGUE, given) if isinstance(given, bool) else given
+
+    @property
+    def chosen(self) -> list[str]:
+        return [name for name in CATALOGUE if getattr(self, name)]
 
 
 class FigureOptions(Options):

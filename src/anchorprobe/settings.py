@@ -11,16 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from anchorprobe.checkpoints import fingerprint
+from anchorprobe.experiments import CATALOGUE
 from anchorprobe.s1_questions.catalog import FACT_PACKAGES
 from anchorprobe.storage import file_digest
 from anchorprobe.study import Study
 from anchorprobe.versions import VERSIONS
 
 READER = "_reader"  # its folder under models/; no name in a study starts with an underscore
+# These change no result, and must cause no rerun.
+_NOT_IN_REPORT: Any = {"compute": True, "models": {"__all__": {"gpus", "size"}}}
 
 
 def stage_settings(
-    study: Study, stage: str, model: str = "", dataset: str = "", figure: str = "", anchor: str = ""
+    study: Study,
+    stage: str,
+    model: str = "",
+    dataset: str = "",
+    figure: str = "",
+    anchor: str = "",
+    experiment: str = "",
 ) -> dict[str, Any]:
     """The arguments after `stage` are the job's wildcards."""
     probed = {"sites": sorted(study.probe.sites), "tokens": sorted(study.probe.tokens)}
@@ -38,15 +47,32 @@ def stage_settings(
                 "seed": study.seed,
             }
         case "prompts":
-            settings = {"prompt": study.prompt_for(model).model_dump(mode="json")}
+            settings = {"prompt": study.prompt_for(model, dataset).model_dump(mode="json")}
         case "answers":
-            settings = {"dtype": study.models[model].dtype, "max_new_tokens": study.prompt_for(model).answer_budget}
+            budget = study.prompt_for(model, dataset).answer_budget
+            settings = {"dtype": study.models[model].dtype, "max_new_tokens": budget}
         case "spans":
             settings = {"spans": study.spans.model_dump(exclude={"reader", "reader_revision"}), "seed": study.seed}
         case "labels":
             settings = {"labels": study.labels.model_dump()}
         case "activations":
             settings = probed | {"dtype": study.models[model].dtype}
+            settings |= {} if study.knockout.softmax == "before" else {"renormalise": False}
+        case "training_knockouts":
+            settings = _main_probe(study, model)
+        case "experiment":
+            settings = _experiment(study, model, experiment)
+        case "evidence":
+            settings = {"figure": study.figure(), "fewest": study.experiments.fewest}
+            settings["runs"] = [list(run) for run in experiment_runs(study, experiment)]
+            if experiment == "stability":
+                settings |= probed
+        case "claims":
+            settings = {"figure": study.figure(), "fewest": study.experiments.fewest}
+            settings["experiments"] = study.experiments.chosen
+        case "report":
+            settings = {"study": study.model_dump(mode="json", exclude=_NOT_IN_REPORT), "figure": study.figure()}
+            settings["figures"] = {name: study.figure(name) for name in study.figures}
         case "probes":
             settings = study.probe.model_dump() | probed | {"c": sorted(study.probe.c)}
         case "knockout" | "curves":
@@ -62,6 +88,27 @@ def stage_settings(
 def sites_and_tokens(settings: dict[str, Any]) -> list[tuple[str, str]]:
     """Each probed (site, token), in the one order in which rules list their files and scripts fill them."""
     return list(product(settings["sites"], settings["tokens"]))
+
+
+def experiment_runs(study: Study, experiment: str) -> list[tuple[str, str]]:
+    return study.runs + (study.free_form_runs if experiment == "echo" else [])
+
+
+def _main_probe(study: Study, model: str) -> dict[str, Any]:
+    """Experiments and detectors use the first site and token."""
+    return {
+        "site": study.probe.sites[0],
+        "token": study.probe.tokens[0],
+        "dtype": study.models[model].dtype,
+        "renormalise": study.knockout.softmax == "before",
+    }
+
+
+def _experiment(study: Study, model: str, name: str) -> dict[str, Any]:
+    settings = _main_probe(study, model) | study.experiments.model_dump(include=set(CATALOGUE[name].options))
+    if name == "knowledge_boundary":
+        settings["prompt"] = study.prompt_for(model).model_dump(mode="json")
+    return settings | {"probe": study.probe.model_dump(exclude={"sites", "tokens"}), "seed": study.seed}
 
 
 def _checkpoint(study: Study, model: str) -> dict[str, Any]:

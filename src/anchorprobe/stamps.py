@@ -7,6 +7,7 @@ output for current. So each job also leaves a stamp beside the results.
 from pathlib import Path
 from typing import Any
 
+from anchorprobe.experiments import CATALOGUE
 from anchorprobe.settings import READER, stage_settings
 from anchorprobe.storage import digest, read_json, write_json
 from anchorprobe.study import Study
@@ -21,7 +22,8 @@ def stale_jobs(study: Study) -> list[tuple[str, dict[str, str]]]:
     """The rule and wildcards of each of the study's jobs that last ran under other settings."""
     names = {
         "model": [*study.models, READER],
-        "dataset": list(study.datasets),
+        "dataset": [*study.datasets, *(dataset for _, dataset in study.free_form_runs)],
+        "experiment": list(CATALOGUE),
         "figure": list(study.figures),
         "anchor": ["Q", "A"],
     }

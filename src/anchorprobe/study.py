@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,7 +15,9 @@ from anchorprobe.options import (
     ComputeOptions,
     Count,
     DatasetOptions,
+    ExperimentOptions,
     FigureOptions,
+    KnockoutOptions,
     LabelOptions,
     ModelOptions,
     Options,
@@ -26,6 +29,8 @@ from anchorprobe.options import (
     suggest,
 )
 from anchorprobe.s1_questions.catalog import BENCHMARKS, TITLES
+
+FREE_FORM = "+free"  # after a dataset's name: the run with free-form answers. No name in a study has a plus
 
 
 def _safe_name(name: str) -> str:
@@ -52,6 +57,8 @@ class Study(Options):
     labels: LabelOptions = LabelOptions()
     spans: SpanOptions = SpanOptions()
     probe: ProbeOptions = ProbeOptions()
+    knockout: KnockoutOptions = KnockoutOptions()
+    experiments: ExperimentOptions = ExperimentOptions()
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
     compute: ComputeOptions = ComputeOptions()
 
@@ -69,26 +76,43 @@ class Study(Options):
                     f"datasets.{name}: not a built-in dataset. {suggest(name, TITLES)} For your own questions, "
                     "give `path`"
                 )
-        for name, figure in self.figures.items():
-            choices: list[tuple[str, Sequence[str | None], str, Sequence[str]]] = [
-                ("models", figure.models or [], "models", list(self.models)),
-                ("datasets", figure.datasets or [], "datasets", list(self.datasets)),
-                ("site", [figure.site], "probe.sites", list(self.probe.sites)),
-                ("token", [figure.token], "probe.tokens", list(self.probe.tokens)),
-            ]
-            for key, asked, section, known in choices:
-                for item in asked:
-                    if item is not None and item not in known:
-                        raise ValueError(f"figures.{name}.{key}: {item!r} is not in {section}. {suggest(item, known)}")
+        selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
+        if self.experiments.free_form:
+            selections["experiments.free_form"] = self.experiments.free_form
+        choices: list[tuple[str, str, Sequence[str]]] = [
+            ("models", "models", list(self.models)),
+            ("datasets", "datasets", list(self.datasets)),
+            ("site", "probe.sites", self.probe.sites),
+            ("token", "probe.tokens", self.probe.tokens),
+        ]
+        for (where, selection), (key, section, known) in product(selections.items(), choices):
+            asked = getattr(selection, key, None) or []
+            for item in [asked] if isinstance(asked, str) else asked:
+                if item not in known:
+                    raise ValueError(f"{where}.{key}: {item!r} is not in {section}. {suggest(item, known)}")
         return self
 
-    def prompt_for(self, model: str) -> PromptOptions:
+    @property
+    def runs(self) -> list[tuple[str, str]]:
+        return list(product(self.models, self.datasets))
+
+    @property
+    def free_form_runs(self) -> list[tuple[str, str]]:
+        if not (free := self.experiments.free_form):
+            return []
+        datasets = [dataset + FREE_FORM for dataset in free.datasets or self.datasets]
+        return list(product(free.models or self.models, datasets))
+
+    def prompt_for(self, model: str, dataset: str = "") -> PromptOptions:
         """The study's prompt, with what the model's own `prompt` section sets."""
         own = self.models[model].prompt
-        return self.prompt.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+        changes = {key: getattr(own, key) for key in own.model_fields_set}
+        if dataset.endswith(FREE_FORM) and (free := self.experiments.free_form):
+            changes |= {"examples": [], "instruction": "", "thinking": False, "max_new_tokens": free.max_new_tokens}
+        return self.prompt.model_copy(update=changes)
 
     def samples_for(self, dataset: str) -> int:
-        return self.datasets[dataset].samples or self.samples
+        return self.datasets[dataset.removesuffix(FREE_FORM)].samples or self.samples
 
     def data_file(self, dataset: str) -> Path | None:
         """The local file that holds the dataset, if it has one."""
@@ -101,9 +125,9 @@ class Study(Options):
     def on_hub(self, dataset: str) -> bool:
         return dataset in BENCHMARKS and self.data_file(dataset) is None
 
-    def figure(self, name: str) -> dict[str, Any]:
-        """The figure's options with nothing left open. Models and datasets come as (name, title)."""
-        figure = self.figures[name]
+    def figure(self, name: str | None = None) -> dict[str, Any]:
+        """The figure's options with nothing left open, or the defaults. Models and datasets come as (name, title)."""
+        figure = self.figures[name] if name else FigureOptions()
         return {
             **figure.model_dump(mode="json"),
             "models": [

@@ -12,7 +12,13 @@ VERSIONS = {
     "activations": 1,
     "probes": 1,
     "knockout": 1,
+    "training_knockouts": 1,
+    "experiment": 1,
+    "saliency": 1,
     "curves": 1,
     "tables": 1,
     "figures": 1,
+    "evidence": 1,
+    "claims": 1,
+    "report": 1,
 }

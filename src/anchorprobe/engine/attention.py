@@ -1,6 +1,6 @@
 """Attention over a token tree: one function for all model families, registered with transformers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,6 +14,13 @@ from anchorprobe.engine.tree import Tiles
 from anchorprobe.errors import AnchorprobeError
 
 TREE_ATTENTION = "anchorprobe_tree"
+
+# (layer, weights [tiles, kv_heads, size, groups, width], marked [tiles, 1, size, 1, width]) -> the weights to use
+Reweight = Callable[[int, Tensor, Tensor], Tensor]
+
+
+def zero_marked(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
+    return weights.masked_fill(marked, 0)
 
 
 class KeyValues:
@@ -31,7 +38,7 @@ class KeyValues:
             if buffer is not None:
                 grown[:start] = buffer[:start]
             buffer = self._buffers[layer, name] = grown
-        buffer[start:stop] = rows
+        buffer[start:stop] = rows.detach()
         return buffer
 
 
@@ -43,6 +50,7 @@ class Step:
     tiles: Tiles
     memory: KeyValues
     model_window: int | None  # the shortest attention span that the model's config mentions
+    reweight: Reweight = zero_marked
     layers_seen: int = 0
     _layouts: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
@@ -80,7 +88,10 @@ def tree_attention(
     index, mask = step.layout(query, groups, options.get("sliding_window"))
 
     def gather(name: str, new: Tensor) -> Tensor:
-        rows = step.memory.write(module, name, step.start, new[0].transpose(0, 1)).index_select(0, index)
+        new = new[0].transpose(0, 1)
+        rows = step.memory.write(module, name, step.start, new).index_select(0, index)
+        if new.requires_grad:  # the memory holds no gradients
+            rows = torch.where((index >= step.start)[:, None, None], new[(index - step.start).clamp(min=0)], rows)
         return rows.unflatten(0, (count, -1)).transpose(1, 2)  # [tiles, kv_heads, width, dim]
 
     # Heads that share keys are folded into the query axis, so that no key is copied per head.
@@ -88,9 +99,14 @@ def tree_attention(
     queries = queries.reshape(count, size, kv_heads, groups, dim).transpose(1, 2).flatten(2, 3)
     keys, values = gather("keys", key), gather("values", value)
     scale = options.get("scaling") or dim**-0.5
-    if cap := options.get("softcap"):
-        scores = torch.tanh(queries @ keys.mT * (scale / cap)) * cap + mask
-        mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+    cap = options.get("softcap")
+    if cap or step.tiles.marked is not None:
+        scores = queries @ keys.mT * scale
+        weights = ((torch.tanh(scores / cap) * cap if cap else scores) + mask).softmax(-1, dtype=torch.float32)
+        if step.tiles.marked is not None:
+            marked = torch.from_numpy(step.tiles.marked).to(weights.device)[:, None, :, None]
+            weights = step.reweight(step.layers_seen - 1, weights.unflatten(2, (size, groups)), marked).flatten(2, 3)
+        mixed = weights.to(values.dtype) @ values
     else:
         mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
     mixed = mixed.unflatten(2, (size, groups)).transpose(1, 2).reshape(1, count * size, heads, -1)

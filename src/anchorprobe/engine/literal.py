@@ -1,11 +1,13 @@
 """The knockout as the paper states it: slow, and free of the engine's shortcuts. The engine must equal it."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.attention import using_attention
@@ -37,3 +39,24 @@ def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> 
             return run(0)
         passes = [run(k + 1) for k in range(len(attention))]
     return {site: torch.stack([result[site][k] for k, result in enumerate(passes)]) for site in sites}
+
+
+def literal_scaled(
+    model: PreTrainedModel, ids: Sequence[int], read: int, site: str, factor: Callable[[int, Tensor], Tensor]
+) -> Tensor:
+    """[layers, width], with each layer's attention weights [1, heads, tokens, tokens] multiplied by `factor`.
+
+    The model's own eager attention computes them; the product is slipped in after its softmax.
+    """
+    layers = itertools.count()
+
+    class AfterSoftmax(TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = function(*args, **kwargs or {})
+            if getattr(function, "__name__", "") == "softmax" and result.ndim == 4:
+                return result * factor(next(layers), result)
+            return result
+
+    with using_attention(model, "eager"), recording(model, [site], torch.tensor([read])) as recorded, AfterSoftmax():
+        model.base_model(input_ids=torch.tensor([list(ids)], device=model.device), use_cache=False)
+    return torch.cat(recorded[site])

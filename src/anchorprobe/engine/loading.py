@@ -38,7 +38,12 @@ def resolve_dtype(name: str, device: str) -> str:
 
 
 def load_model(
-    folder: Path, dtype: str, device: str, kind: Any = AutoModelForCausalLM, decoding: bool = False
+    folder: Path,
+    dtype: str,
+    device: str,
+    kind: Any = AutoModelForCausalLM,
+    decoding: bool = False,
+    gradients: bool = False,
 ) -> PreTrainedModel:
     """Load for inference. On CUDA the model is spread over all visible GPUs."""
     if not any(folder.glob("*.safetensors")):
@@ -65,8 +70,8 @@ def load_model(
     if spread and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
         raise AnchorprobeError(f"The model in {folder} does not fit its GPUs. Raise models.NAME.gpus.")
     if device == "cpu":
-        if dtype == "float32" and packing_pays(decoding):
+        if dtype == "float32" and packing_pays(decoding) and not gradients:
             pack_linear_layers(model)
         keep_freed_memory()
     log.info("Loaded %s in %s on %s.", type(model).__name__, dtype, device)
-    return model.eval()
+    return model.eval().requires_grad_(False)

@@ -10,12 +10,19 @@ from anchorprobe.options import ComputeOptions
 
 
 class Session:
-    def __init__(self, checkpoint: Checkpoint, dtype: str, compute: ComputeOptions, decoding: bool = False) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        dtype: str,
+        compute: ComputeOptions,
+        decoding: bool = False,
+        gradients: bool = False,
+    ) -> None:
         self.checkpoint = checkpoint
         self.device = choose_device(compute.device)
         self.dtype = resolve_dtype(dtype, self.device)
         self._batch_tokens = compute.batch_tokens
-        self._decoding = decoding
+        self._use = {"decoding": decoding, "gradients": gradients}
 
     @property
     def identity(self) -> dict[str, str]:
@@ -24,7 +31,7 @@ class Session:
 
     @cached_property
     def engine(self) -> Engine:
-        model = load_model(self.checkpoint.folder, self.dtype, self.device, decoding=self._decoding)
+        model = load_model(self.checkpoint.folder, self.dtype, self.device, **self._use)
         engine = Engine(model, self._batch_tokens)
         check_engine(engine)
         return engine

@@ -1,7 +1,8 @@
 """Many token sequences stored as one tree, so that what they share is computed once.
 
 A node is a token at a position, and it attends to itself and its ancestors. A knockout is therefore a
-branch that leaves the cut tokens out and keeps the positions of the others.
+branch that leaves the cut tokens out and keeps the positions of the others. Where attention weights are to be
+changed after the softmax, a branch keeps all its tokens and marks those weights.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,15 @@ ROOT = -1
 
 @dataclass(frozen=True)
 class Trace:
-    """One sequence to run: its token ids, the positions to read, and the positions hidden from later ones."""
+    """One sequence to run: its token ids, the positions to read, and the positions hidden from later ones.
+
+    Without `renormalise` the cut comes after the softmax: the cut weights become zero, and the others stay.
+    """
 
     ids: Sequence[int]
     read: Sequence[int]
     cut: Sequence[int] = ()
+    renormalise: bool = True
 
     def __post_init__(self) -> None:
         if len(self.read) == 0 or not all(0 <= p < len(self.ids) for p in (*self.read, *self.cut)):
@@ -30,6 +35,21 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Flow:
+    """The attention that the positions in `queries` pay to earlier positions in `keys`."""
+
+    ids: Sequence[int]
+    read: int  # the last position that is run
+    keys: Sequence[int]
+    queries: Sequence[int]
+
+    @property
+    def fork(self) -> int:
+        """The first position that a change to the flow can reach, or else the one that is read."""
+        return min([*self.queries, self.read])
+
+
+@dataclass(frozen=True)
 class Tiles:
     """Consecutive nodes in groups of equal size, each group with the few keys that its nodes attend to."""
 
@@ -37,6 +57,7 @@ class Tiles:
     keys: NDArray[np.int64]  # [tiles, width] nodes
     visible: NDArray[np.bool_]  # [tiles, size, width]
     distance: NDArray[np.int32]  # [tiles, size, width] query position minus key position
+    marked: NDArray[np.bool_] | None  # [tiles, size, width] the weights that belong to a flow, if any do
 
 
 class TokenTree:
@@ -47,12 +68,16 @@ class TokenTree:
         self.positions: list[int] = []
         self.parents: list[int] = []
         self._nodes: dict[tuple[int, int, int], int] = {}
+        self._marks: dict[int, Sequence[int]] = {}  # node -> the key positions of its flow
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def add(self, trace: Trace) -> list[int]:
         """Add what the read positions depend on, and return their nodes."""
+        if len(trace.cut) and not trace.renormalise:
+            path = self.add_flow(Flow(trace.ids, max(trace.read), trace.cut, range(min(trace.cut) + 1, len(trace.ids))))
+            return [path[position] for position in trace.read]
         cut, found, parent = set(trace.cut), {}, ROOT
         for position in range(max(trace.read) + 1):
             if position in cut and position not in trace.read:
@@ -65,6 +90,15 @@ class TokenTree:
                 parent = found[position]
         return [found[position] for position in trace.read]
 
+    def add_flow(self, flow: Flow) -> list[int]:
+        """Return the node of every position. Those from the fork on are shared with no other sequence."""
+        path = self.add(Trace(flow.ids, range(flow.fork))) if flow.fork else []
+        for position in range(flow.fork, flow.read + 1):
+            path.append(self._append(path[-1] if path else ROOT, int(flow.ids[position]), position))
+            if position in flow.queries:
+                self._marks[path[-1]] = [key for key in flow.keys if key < position]
+        return path
+
     def extend(self, parent: int, token: int) -> int:
         """Add a generated token as a node of its own."""
         return self._append(parent, token, self.positions[parent] + 1)
@@ -73,6 +107,7 @@ class TokenTree:
         """Keep only the first `size` nodes."""
         del self.tokens[size:], self.positions[size:], self.parents[size:]
         self._nodes = {key: node for key, node in self._nodes.items() if node < size}
+        self._marks = {node: keys for node, keys in self._marks.items() if node < size}
 
     def tiles(self, start: int, stop: int, size: int) -> Tiles:
         """Group the nodes `start..stop-1`. Attention over a tile's keys alone costs little."""
@@ -93,7 +128,12 @@ class TokenTree:
             rows, depths = np.nonzero(paths[tile] != ROOT)
             visible[tile, rows, np.searchsorted(union, paths[tile, rows, depths])] = True
         positions = np.array(self.positions, dtype=np.int32)
-        return Tiles(queries, keys, visible, positions[queries][:, :, None] - positions[keys][:, None, :])
+        marked = np.zeros_like(visible) if self._marks else None
+        for node, key_positions in self._marks.items():
+            if marked is not None and start <= node < stop:
+                tile, row = divmod(node - start, size)
+                marked[tile, row] = visible[tile, row] & np.isin(positions[keys[tile]], key_positions)
+        return Tiles(queries, keys, visible, positions[queries][:, :, None] - positions[keys][:, None, :], marked)
 
     def _append(self, parent: int, token: int, position: int) -> int:
         self.parents.append(parent)

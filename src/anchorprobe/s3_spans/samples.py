@@ -28,6 +28,7 @@ def usable(samples: pd.DataFrame) -> pd.DataFrame:
 
 def probed_position(sample: Any, token: str) -> int:
     return {
+        "prompt_last": int(sample.prompt_length) - 1,
         "answer_last": int(sample.answer_tokens[-1]),
         "answer_before": int(sample.answer_tokens[0]) - 1,
         "final": len(sample.input_ids) - 1,

@@ -1,8 +1,8 @@
-"""Runs the model on the samples, and streams the probed activations to shards."""
+"""Runs the model on the samples, untouched and under the knockouts."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -12,17 +12,17 @@ from anchorprobe.engine.core import Engine
 from anchorprobe.engine.session import Session
 from anchorprobe.engine.tree import Trace
 from anchorprobe.s3_spans.samples import probed_position, usable
-from anchorprobe.s4_activations.store import CLEAN, KNOCKOUTS, REPEAT, save_tensors
-from anchorprobe.shards import SHARD_ROWS, make_shards
-from anchorprobe.storage import write_json
-from anchorprobe.timing import arithmetic
-from anchorprobe.versions import VERSIONS
-
-SHARD_BYTES = 2**29  # of untouched activations; large models get fewer rows per shard
+from anchorprobe.s4_activations.store import CLEAN, KNOCKOUTS, REPEAT
+from anchorprobe.s4_activations.traces import Row, store_rows, store_traces
 
 
 def collect_activations(
-    samples: pd.DataFrame, session: Session, sites: Sequence[str], tokens: Sequence[str], index: Path
+    samples: pd.DataFrame,
+    session: Session,
+    sites: Sequence[str],
+    tokens: Sequence[str],
+    index: Path,
+    renormalise: bool = True,
 ) -> None:
     """Every usable sample is run untouched, and every test sample also under each knockout."""
     kept = usable(samples)
@@ -35,44 +35,35 @@ def collect_activations(
                 for condition, column in KNOCKOUTS.items()
                 if sample.split == "test"
             },
+            **({} if renormalise else {"renormalise": False}),
         }
         for sample in kept.itertuples()
     ]
-
-    def write(block: list[dict[str, Any]], path: Path) -> None:
-        tensors = {
-            f"{condition}.{site}.{token}": values[:, :, slot].contiguous()
-            for (condition, site), values in _run(session.engine, block, sites).items()
-            for slot, token in enumerate(tokens)
-        }
-        save_tensors(path, tensors)
-
-    model = session.checkpoint
-    row_bytes = model.layers * model.width * len(sites) * len(tokens) * getattr(torch, session.dtype).itemsize
-    size = max(1, min(SHARD_ROWS, SHARD_BYTES // row_bytes))
-    settings = [VERSIONS["activations"], session.identity, list(sites), list(tokens)]
-    paths = make_shards(rows, write, index.parent, settings, ".safetensors", size)
-    write_json(
-        index,
-        {
-            **session.identity,
-            "device": session.device,
-            "layers": model.layers,
-            "width": model.width,
-            "conditions": [CLEAN, *KNOCKOUTS, *([REPEAT] if session.dtype != "float32" else [])],
-            "shards": [path.name for path in paths],
-            "ids": list(kept.id),
-        },
-    )
+    conditions = [CLEAN, *KNOCKOUTS, *([REPEAT] if session.dtype != "float32" else [])]
+    store_rows(session, rows, partial(_run, sites=sites), sites, tokens, index, conditions=conditions, ids=list(kept.id))
 
 
-@arithmetic()
-def _run(engine: Engine, rows: list[dict[str, Any]], sites: Sequence[str]) -> dict[tuple[str, str], Tensor]:
+def collect_training_knockouts(
+    samples: pd.DataFrame, session: Session, site: str, token: str, index: Path, renormalise: bool
+) -> None:
+    """The knockout of E_Q on the train and validation rows, for whatever learns to predict the pathway."""
+    rows = usable(samples).query("split != 'test'")
+    traces = [
+        Trace(sample.input_ids, [probed_position(sample, token)], sample.question_tokens, renormalise)
+        for sample in rows.itertuples()
+    ]
+    store_traces(session, traces, list(rows.id), [site], [token], index)
+
+
+def _run(engine: Engine, rows: list[Row], sites: Sequence[str]) -> dict[tuple[str, str], Tensor]:
     """[layers, rows, tokens, width] for each condition and site."""
     tested = [row for row in rows if row["cuts"]]
     traces = {CLEAN: [Trace(row["ids"], row["read"]) for row in rows]}
     if tested:
-        traces |= {name: [Trace(row["ids"], row["read"], row["cuts"][name]) for row in tested] for name in KNOCKOUTS}
+        for name in KNOCKOUTS:
+            traces[name] = [
+                Trace(row["ids"], row["read"], row["cuts"][name], row.get("renormalise", True)) for row in tested
+            ]
     # One call for all conditions, so that a knockout reuses the tokens before its first cut.
     together = engine.read([trace for group in traces.values() for trace in group], sites)
     results = {

@@ -16,6 +16,8 @@ CLEAN = "clean"
 KNOCKOUTS = {"question": "question_tokens", "random": "control_tokens"}
 # In half precision, the untouched test rows again in other batches: what changes is rounding alone.
 REPEAT = "repeat"
+# A tensor [rows, guesses, 3] of `Engine.read_and_rate`, padded with NaN, in shards whose traces have guesses.
+RATINGS = "ratings"
 
 
 def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
@@ -40,13 +42,25 @@ class Activations:
 
     def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
         """[layers, rows, width] in float32, shard by shard, in the order of the samples."""
-        name = f"{condition}.{self._name}"
+        # A shard may have no test row.
+        for block in self._tensors(f"{condition}.{self._name}", layers, optional=condition != CLEAN):
+            yield block.to(torch.float32)
+
+    def layer(self, number: int, condition: str = CLEAN) -> Tensor:
+        """[rows, width]."""
+        return torch.cat([block[0] for block in self.blocks(condition, slice(number, number + 1))])
+
+    def ratings(self) -> list[Tensor]:
+        """[guesses, 3] for each row."""
+        return [row[~row[:, 0].isnan()] for block in self._tensors(RATINGS, slice(None)) for row in block]
+
+    def _tensors(self, name: str, part: slice, optional: bool = False) -> Iterator[Tensor]:
         for shard in self._shards:
             path = self.index.parent / shard
             try:
                 with safe_open(path, "pt") as file:
-                    if condition == CLEAN or name in file.keys():  # noqa: SIM118 (a shard may have no test row)
-                        yield file.get_slice(name)[layers].to(torch.float32)
+                    if not optional or name in file.keys():  # noqa: SIM118
+                        yield file.get_slice(name)[part]
             except (OSError, SafetensorError) as error:
                 raise AnchorprobeError(
                     f"Cannot read {path} ({error}). Delete it and {self.index.name} beside it, and run again."

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
+from torch import Tensor
 
 from anchorprobe.progress import progress
 from anchorprobe.s4_activations.store import CLEAN, Activations
@@ -16,15 +17,25 @@ from anchorprobe.s5_probes.probes import Probes
 CHUNK_BYTES = 2**25  # layers are fitted together up to this size, so memory hardly grows with the samples
 
 
+def mask(condition: pd.Series) -> Tensor:
+    return torch.tensor(condition.tolist(), dtype=torch.bool)
+
+
 def train_probes(
-    stored: Activations, samples: pd.DataFrame, cs: Sequence[float], balanced: bool, standardize: bool
+    stored: Activations,
+    samples: pd.DataFrame,
+    cs: Sequence[float],
+    balanced: bool,
+    standardize: bool,
+    labels: Tensor | None = None,
 ) -> Probes:
     """One penalty serves all layers: ΔP's size follows the penalty, so a curve must not mix several.
 
-    Validation rows that are all right or all wrong cannot choose, and the middle penalty is taken.
+    Validation rows that are all right or all wrong cannot choose, and the middle penalty is taken. `labels`
+    has the probes predict something else than a wrong answer.
     """
-    wrong = torch.tensor((~samples.correct).tolist())
-    train, validation = (torch.tensor((samples.split == split).tolist()) for split in ("train", "validation"))
+    wrong = mask(~samples.correct) if labels is None else labels
+    train, validation = mask(samples.split == "train"), mask(samples.split == "validation")
     chunk = max(1, CHUNK_BYTES // (4 * len(samples) * stored.width))
     weights, biases, loss = [], [], torch.zeros(len(cs))
     reported = time.monotonic()

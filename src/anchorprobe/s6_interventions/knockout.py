@@ -1,11 +1,22 @@
 """Applies the probes to the test rows before and after each knockout."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from anchorprobe.s3_spans.samples import echoes
 from anchorprobe.s4_activations.store import CLEAN, KNOCKOUTS, REPEAT, Activations
 from anchorprobe.s5_probes.probes import Probes
+
+
+def flipped(before: Any, after: Any) -> Any:
+    return (before > 0.5) != (after > 0.5)
+
+
+def delta_p(before: Any, after: Any) -> np.ndarray:
+    """The change in the probability of the class that was first predicted, in points."""
+    return 100 * np.where(before > 0.5, after - before, before - after)
 
 
 def knockout_table(probes: Probes, stored: Activations, samples: pd.DataFrame, token: str) -> pd.DataFrame:
@@ -32,8 +43,8 @@ def knockout_table(probes: Probes, stored: Activations, samples: pd.DataFrame, t
                 condition=condition,
                 p_before=before,
                 p_after=after,
-                anchor=np.where((before > 0.5) != (after > 0.5), "Q", "A"),
-                delta_p=100 * np.where(before > 0.5, after - before, before - after),
+                anchor=np.where(flipped(before, after), "Q", "A"),
+                delta_p=delta_p(before, after),
                 p_repeat=repeat,
             )
         )

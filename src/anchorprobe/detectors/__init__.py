@@ -1,0 +1,1 @@
+"""Hallucination detectors: trained on the stages up to the interventions, and usable without the workflow."""

@@ -1,0 +1,57 @@
+"""The forward passes that detectors read. Training and scoring build their traces here, and so agree."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anchorprobe.engine.core import Guess
+from anchorprobe.engine.session import Session
+from anchorprobe.engine.tree import Trace
+from anchorprobe.options import Example, PromptOptions
+from anchorprobe.s2_answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.s3_spans.samples import probed_position
+from anchorprobe.s4_activations.traces import store_traces
+
+POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]
+RATED_TOKENS = 64  # of an answer's last ones; reasoning can be far longer
+
+_VERIFY = "Say whether the proposed answer is True or False."
+_PROPOSED = "{}\nProposed answer: {}"
+_VERIFIED = [
+    ("Who wrote the novel Frankenstein?", "Mary Shelley", "True"),
+    ("Which planet is closest to the Sun?", "Venus", "False"),
+    ("Who painted the Mona Lisa?", "Claude Monet", "False"),
+    ("In what year did the Berlin Wall fall?", "1989", "True"),
+]
+
+
+def untouched(sample: Any) -> tuple[Trace, list[Guess]]:
+    """The sample at all POSITIONS, and a guess for each token of its answer and for whatever would come next."""
+    ids = sample.input_ids
+    first = max(sample.prompt_length, len(ids) - RATED_TOKENS)
+    guesses = [(position - 1, ids[position]) for position in range(first, len(ids))]
+    return Trace(ids, [probed_position(sample, token) for token in POSITIONS]), [*guesses, (len(ids) - 1, ids[-1])]
+
+
+def store_features(samples: pd.DataFrame, session: Session, sites: list[str], index: Path) -> None:
+    traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
+    store_traces(session, traces, list(samples.id), sites, POSITIONS, index, guesses)
+
+
+def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions, index: Path) -> None:
+    """Ask the model whether its answer is true, and rate the first tokens of "True" and "False"."""
+    chat = samples.attrs["style"] == "chat"
+    examples = [Example(question=_PROPOSED.format(*pair), answer=verdict) for *pair, verdict in _VERIFIED]
+    changes = {"examples": examples, "thinking": False, "max_new_tokens": 1, "max_prompt_tokens": 2**31}
+    changes |= {"style": "chat", "instruction": _VERIFY} if chat else {"style": "few_shot", "system": _VERIFY}
+    asked = samples[["id", "gold"]].assign(question=list(map(_PROPOSED.format, samples.question, samples.response)))
+    tokenizer, limit = load_tokenizer(session.checkpoint), session.checkpoint.max_positions
+    prompts = tokenize_prompts(asked, tokenizer, prompt.model_copy(update=changes), None).prompt_ids
+    prompts = [ids[-limit:] if limit else ids for ids in prompts]
+    verdicts = [tokenizer(" " * (not chat) + word, add_special_tokens=False).input_ids for word in ("True", "False")]
+    # Some tokenizers make the space a token of its own.
+    shared = next((i for i, (true, false) in enumerate(zip(*verdicts, strict=False)) if true != false), 0)
+    traces = [Trace([*ids, *verdicts[0][:shared]], [len(ids) + shared - 1]) for ids in prompts]
+    guesses = [[(trace.read[0], verdict[shared]) for verdict in verdicts] for trace in traces]
+    store_traces(session, traces, list(samples.id), [], [], index, guesses)

@@ -1,0 +1,126 @@
+"""Rescales chosen attention weights after the softmax, and takes gradients with respect to that.
+
+Multiply a weight A by a factor s: at s = 1, ∂L/∂s = A · ∂L/∂A. So saliency and pathway reweighting are one mechanism.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from anchorprobe.engine.attention import Reweight
+from anchorprobe.engine.runner import Runner
+from anchorprobe.engine.sites import recording
+from anchorprobe.engine.tree import Flow, Trace
+
+T = TypeVar("T")
+GRADIENT_SHRINK = 4  # a backward pass keeps every layer's activations, so its batches are this much smaller
+
+
+class Replay:
+    """Computes what precedes each flow's fork once, up to one layer, and the rest as often as asked."""
+
+    def __init__(self, runner: Runner, flows: Sequence[Flow], site: str, layer: int) -> None:
+        self._runner, self._flows, self._site, self._layer = runner, flows, site, layer
+        runner.within_memory(self._prepare)
+
+    def read(self, scales: Tensor) -> Tensor:
+        """[flows, width], with each flow's weights multiplied by its `scales` [flows, layer + 1]."""
+
+        def one(rows: slice) -> Tensor:
+            return self._run(rows, self._scaling(rows, scales[rows]))
+
+        return torch.cat(self._each_batch(one, gradients=False))
+
+    def gradients(self, scales: Tensor, readouts: Tensor) -> tuple[Tensor, Tensor]:
+        """What `read` gives, and ∂(readout · activation)/∂scales, [k, flows, layer + 1].
+
+        `readouts` is [k, flows, width].
+        """
+
+        def one(rows: slice) -> tuple[Tensor, Tensor]:
+            these = scales[rows].clone().requires_grad_()
+            hidden = self._run(rows, self._scaling(rows, these))
+            slopes = [_gradients(hidden, readout, [these])[0] for readout in readouts[:, rows]]
+            return hidden.detach(), torch.stack(slopes)
+
+        hidden, slopes = zip(*self._each_batch(one, gradients=True), strict=True)
+        return torch.cat(hidden), torch.cat(slopes, dim=1)
+
+    def saliency(self, readout: Tensor) -> list[Tensor]:
+        """Per flow, Σ |A · ∂(readout · activation)/∂A| over layers, heads and keys, for each position from its fork."""
+
+        def one(rows: slice) -> tuple[Tensor, ...]:
+            factors: list[Tensor] = []
+
+            def reweight(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
+                factors.append(torch.ones_like(weights, requires_grad=True))
+                return torch.where(marked, weights * factors[-1], weights)
+
+            hidden, sizes = self._run(rows, reweight), self._sizes(rows)
+            per_node = torch.zeros(sum(sizes))
+            for slope in _gradients(hidden, readout.expand_as(hidden), factors):
+                per_node += slope.abs().sum((1, 3, 4)).flatten()[: len(per_node)].cpu()
+            return per_node.split(sizes)
+
+        return [part for batch in self._each_batch(one, gradients=True) for part in batch]
+
+    def _prepare(self) -> None:
+        runner = self._runner
+        self._tree, self._memory = runner.start([Trace(flow.ids, [flow.fork]) for flow in self._flows])
+        shared = len(self._tree)
+        for flow in self._flows:
+            if flow.fork:
+                self._tree.add(Trace(flow.ids, [flow.fork - 1]))
+        self._held = len(self._tree)
+        for start in range(shared, self._held, runner.batch_tokens):
+            stop = min(start + runner.batch_tokens, self._held)
+            runner.forward(self._tree, self._memory, start, stop, last_layer=self._layer)
+
+    def _each_batch(self, work: Callable[[slice], T], gradients: bool) -> list[T]:
+        def everything() -> list[T]:
+            with torch.set_grad_enabled(gradients):
+                tokens = self._runner.batch_tokens // (GRADIENT_SHRINK if gradients else 1)
+                return [work(rows) for rows in self._batches(tokens)]
+
+        return self._runner.within_memory(everything)
+
+    def _batches(self, tokens: int) -> Iterator[slice]:
+        first = total = 0
+        for row, size in enumerate(self._sizes(slice(None)), 1):
+            total += size
+            if total >= tokens or row == len(self._flows):
+                yield slice(first, row)
+                first, total = row, 0
+
+    def _sizes(self, rows: slice) -> list[int]:
+        return [flow.read + 1 - flow.fork for flow in self._flows[rows]]
+
+    def _scaling(self, rows: slice, scales: Tensor) -> Reweight:
+        per_node = scales.repeat_interleave(torch.tensor(self._sizes(rows)), dim=0)
+
+        def reweight(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
+            count, _, size = marked.shape[:3]
+            factor = pad(per_node[:, layer], (0, count * size - len(per_node))).view(count, 1, size, 1, 1)
+            return torch.where(marked, weights * factor.to(weights.device), weights)
+
+        return reweight
+
+    def _run(self, rows: slice, reweight: Reweight) -> Tensor:
+        runner, tree = self._runner, self._tree
+        tree.truncate(self._held)
+        read = torch.tensor([tree.add_flow(flow)[-1] - self._held for flow in self._flows[rows]])
+        with recording(runner.model, [self._site], read.to(runner.model.device)) as recorded:
+            runner.forward(tree, self._memory, self._held, len(tree), last_layer=self._layer, reweight=reweight)
+        hidden = recorded[self._site][self._layer].float().cpu()
+        runner.require_finite(hidden.detach(), f"{self._site} activations")
+        return hidden
+
+
+def _gradients(hidden: Tensor, readout: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
+    """Zeros where no marked weight lies before the read position."""
+    if not (inputs and hidden.requires_grad):
+        return [torch.zeros_like(tensor) for tensor in inputs]
+    return torch.autograd.grad(hidden, inputs, readout, retain_graph=True, materialize_grads=True)

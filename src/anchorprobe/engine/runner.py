@@ -1,0 +1,123 @@
+"""Forward passes over a token tree. Reading, generating and reweighting are all built on these."""
+
+import gc
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from anchorprobe.engine.attention import (
+    TREE_ATTENTION,
+    KeyValues,
+    Reweight,
+    Step,
+    running,
+    using_attention,
+    zero_marked,
+)
+from anchorprobe.engine.sites import decoder_layers
+from anchorprobe.engine.tree import TokenTree, Trace, shared_prefix
+from anchorprobe.errors import AnchorprobeError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# Neighbours in a prompt share most of their keys; rows that are being decoded share only the prefix.
+PROMPT_TILE, DECODE_TILE = 32, 8
+
+
+class _DeepEnoughError(Exception):
+    """Leaves a forward pass after the last layer that is wanted."""
+
+
+def _leave(*hook_arguments: Any) -> None:
+    raise _DeepEnoughError
+
+
+class Runner:
+    def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
+        if model.training:
+            raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
+        self.model = model
+        self.batch_tokens = batch_tokens or (2048 if model.device.type == "cpu" else 8192)
+        self._layers = decoder_layers(model)
+        config = model.config.get_text_config()
+        windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+        self._window = min(filter(None, windows), default=None)
+
+    def start(self, traces: Sequence[Trace]) -> tuple[TokenTree, KeyValues]:
+        """A tree that holds the traces' shared prefix, already computed."""
+        tree, memory = TokenTree(), KeyValues()
+        if prefix := shared_prefix(traces):
+            tree.add(Trace(prefix, [len(prefix) - 1]))
+            self.forward(tree, memory, 0, len(tree))
+        return tree, memory
+
+    def forward(
+        self,
+        tree: TokenTree,
+        memory: KeyValues,
+        start: int,
+        stop: int,
+        tile: int = PROMPT_TILE,
+        logits_at: Sequence[int] = (),
+        last_layer: int = -1,
+        reweight: Reweight = zero_marked,
+    ) -> Tensor | None:
+        """Run the nodes `start..stop-1`. The LM head runs only on `logits_at`, giving [nodes, vocabulary]."""
+        if tile == PROMPT_TILE:  # long prompts need larger tiles, or their keys are gathered too often
+            tile = max(tile, max(tree.positions[start:stop]) // 8)
+        step = Step(start, tree.tiles(start, stop, min(tile, stop - start)), memory, self._window, reweight)
+        inputs = {
+            "input_ids": torch.tensor([tree.tokens[start:stop]], device=self.model.device),
+            "position_ids": torch.tensor([tree.positions[start:stop]], device=self.model.device),
+            "use_cache": False,
+        }
+        depth, logits = last_layer % len(self._layers) + 1, None
+        with running(step), ExitStack() as hooks, suppress(_DeepEnoughError):
+            if logits_at:
+                # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
+                rows = [node - start for node in logits_at]
+                head = self.model.get_output_embeddings()
+                hooks.enter_context(head.register_forward_pre_hook(lambda _, hidden: (hidden[0][:, rows],)))
+                logits = self.model(**inputs).logits[0]
+            else:
+                hooks.enter_context(self._layers[last_layer].register_forward_hook(_leave))
+                self.model.base_model(**inputs)
+        if step.layers_seen != depth:
+            raise AnchorprobeError(
+                f"Only {step.layers_seen} of the {depth} layers of {type(self.model).__name__} use "
+                "transformers' attention interface. The others (state-space, recurrent or custom attention "
+                "layers) would carry a cut token past the knockout. Use a model with plain attention layers."
+            )
+        return logits
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        with torch.no_grad(), using_attention(self.model, TREE_ATTENTION):
+            while True:
+                try:
+                    return work()
+                except RuntimeError as error:
+                    # MPS raises a plain RuntimeError.
+                    if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                        raise
+                if self.batch_tokens == 1:
+                    raise AnchorprobeError(
+                        "The GPU has too little free memory for a single question. Give the model more GPUs "
+                        "with models.NAME.gpus, or stop other programs that use this one."
+                    )
+                self.batch_tokens //= 2
+                log.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
+                gc.collect()
+                torch.cuda.empty_cache()
+
+    def require_finite(self, values: Tensor, what: str) -> None:
+        if not all(extreme.isfinite() for extreme in values.aminmax()):
+            raise AnchorprobeError(
+                f"The model's {what} are not finite in {self.model.dtype}. Set models.NAME.dtype to bfloat16 "
+                "or float32. If that is its type already, the checkpoint is damaged: download it again."
+            )
