@@ -1,4 +1,4 @@
-"""From questions to the ΔP-by-layer figures. Each rules file is one stage, in the order that data flows."""
+"""From questions to the report. Each rules file is one stage, in the order that data flows."""
 
 from snakemake.utils import min_version
 
@@ -16,13 +16,14 @@ include: "workflow/rules/probes.smk"
 include: "workflow/rules/interventions.smk"
 include: "workflow/rules/tables.smk"
 include: "workflow/rules/figures.smk"
+include: "workflow/rules/experiments.smk"
+include: "workflow/rules/report.smk"
 
 
 rule all:
     input:
-        rules.tables.output,
-        expand(rules.figure.output, figure=STUDY.figures),
-        expand(rules.companion.output, figure=STUDY.figures),
+        rules.report.input,
+        rules.report.output,
     default_target: True
 
 

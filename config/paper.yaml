@@ -54,6 +54,10 @@ probe:
   sites: [mlp, attn, resid]
   tokens: [answer_last, answer_before, final]
 
+# Every experiment is on by default. This adds a second run with free-form answers, for the echo control.
+experiments:
+  free_form: {datasets: [popqa]}
+
 # Each pair of models, then its variants: another site, another token, or the random control.
 figures:
   llama-3.2: &llama-3-2 {models: [llama-3.2-1b, llama-3.2-3b]}

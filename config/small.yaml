@@ -14,5 +14,9 @@ datasets:
 
 probe: {sites: [mlp, attn, resid], tokens: [answer_last]}
 
+# Every experiment is on by default. This adds a second run with free-form answers, for the echo control.
+experiments:
+  free_form: {datasets: [popqa]}
+
 figures:
   smollm2: {}

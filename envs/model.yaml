@@ -17,10 +17,12 @@ dependencies:
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - regex==2026.12.23
+      - requests==2.34.2
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - torch==2.13.0
       - tqdm==4.70.2
       - transformers==5.27.1
+      - urllib3==2.8.1
       - wordfreq==3.1.1

@@ -22,6 +22,7 @@ def tiny_study(folder, samples=80):
         "datasets": {"mine": {"path": write_jsonl(folder / "my questions.jsonl", made_up_questions(samples + 20))}},
         "prompt": {"max_new_tokens": 2},
         "spans": {"answer": "whole"},
+        "experiments": False,
         "compute": {"device": "cpu"},
     }
 

@@ -32,7 +32,9 @@ def scaled(model, flow, site, scales):
 def answer_flows(count=4):
     """The last three tokens attend to two near ones, which a window of 4 still shows, and to a far one."""
     sequences = [trace.ids for trace in study_like_traces(count)[::3]]
-    return [Flow(ids, len(ids) - 1, [6, len(ids) - 5, len(ids) - 4], range(len(ids) - 3, len(ids))) for ids in sequences]
+    return [
+        Flow(ids, len(ids) - 1, [6, len(ids) - 5, len(ids) - 4], range(len(ids) - 3, len(ids))) for ids in sequences
+    ]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

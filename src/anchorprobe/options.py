@@ -2,7 +2,9 @@
 
 import datetime
 import difflib
+import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
@@ -118,16 +120,47 @@ class SplitOptions(Options):
         return self
 
 
+def _plain_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
+        raise ValueError("give an address like http://localhost:8000/v1, and put any key in the environment")
+    return url.rstrip("/")
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("give the name of an environment variable, in capitals, and not the key itself")
+    return name
+
+
+class Endpoint(Options):
+    """A server that speaks OpenAI's chat protocol."""
+
+    url: Annotated[str, AfterValidator(_plain_url)]
+    model: Text
+    key_variable: Annotated[str, AfterValidator(_variable_name)] = "OPENAI_API_KEY"
+    parallel: Annotated[Count, Field(le=64)] = 4
+
+
 class LabelOptions(Options):
     refusals: Literal["exclude", "wrong"] = "exclude"
+    matching: Literal["loose", "strict"] = "loose"
+    judge: Endpoint | None = None
 
 
 class SpanOptions(Options):
-    question: Literal["auto", "key_words"] = "auto"
+    question: Literal["auto", "key_words", "llm"] = "auto"
     key_word_share: Share = 0.5
-    answer: Literal["reader", "whole"] = "reader"
+    answer: Literal["reader", "whole", "llm"] = "reader"
     reader: Text = "distilbert/distilbert-base-cased-distilled-squad"
     reader_revision: Text | None = None
+    extractor: Endpoint | None = None
+
+    @model_validator(mode="after")
+    def _has_extractor(self) -> Self:
+        if ("llm" in (self.question, self.answer)) != bool(self.extractor):
+            raise ValueError("`extractor: {url, model}` and the value llm for `question` or `answer` go together")
+        return self
 
 
 class ProbeOptions(Options):

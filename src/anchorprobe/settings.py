@@ -52,7 +52,8 @@ def stage_settings(
             budget = study.prompt_for(model, dataset).answer_budget
             settings = {"dtype": study.models[model].dtype, "max_new_tokens": budget}
         case "spans":
-            settings = {"spans": study.spans.model_dump(exclude={"reader", "reader_revision"}), "seed": study.seed}
+            spans = study.spans.model_dump(exclude={"reader", "reader_revision"}, exclude_none=True)
+            settings = {"spans": spans, "seed": study.seed}
         case "labels":
             settings = {"labels": study.labels.model_dump()}
         case "activations":
@@ -69,7 +70,7 @@ def stage_settings(
                 settings |= probed
         case "claims":
             settings = {"figure": study.figure(), "fewest": study.experiments.fewest}
-            settings["experiments"] = study.experiments.chosen
+            settings |= {"runs": [list(run) for run in study.runs], "experiments": study.experiments.chosen}
         case "report":
             settings = {"study": study.model_dump(mode="json", exclude=_NOT_IN_REPORT), "figure": study.figure()}
             settings["figures"] = {name: study.figure(name) for name in study.figures}

@@ -1,5 +1,6 @@
 """Words: where they lie in a text, and the form in which they are compared."""
 
+import math
 import unicodedata
 from typing import NamedTuple
 
@@ -40,6 +41,13 @@ class Word(NamedTuple):
 
 def words(text: str) -> list[Word]:
     return [Word(match.start(), match.end(), match[0], _plain(match[0])) for match in _WORD.finditer(text)]
+
+
+def zipf(plain: str) -> float:
+    """How common an English word is: about 7 for "the", 3 for once in a million words, and 2 for anything rarer."""
+    from wordfreq import get_frequency_dict  # takes a moment, and the Snakefile does without it
+
+    return math.log10(get_frequency_dict("en", "small").get(plain, 1e-7)) + 9
 
 
 def _plain(word: str) -> str:

@@ -8,7 +8,7 @@ VERSIONS = {
     "prompts": 1,
     "answers": 1,
     "spans": 1,
-    "labels": 1,
+    "labels": 2,
     "activations": 1,
     "probes": 1,
     "knockout": 1,

@@ -1,7 +1,7 @@
 rule prompts:
     """Put the questions into the prompt, and tokenize them."""
     input:
-        questions=rules.questions.output.questions,
+        questions=questions_of_run,
         checkpoint=rules.resolve_model.output.checkpoint,
     output:
         prompts=f"{RUN}/prompts.parquet",

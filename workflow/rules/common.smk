@@ -11,10 +11,11 @@ from snakemake.settings.enums import RerunTrigger
 
 import anchorprobe
 from anchorprobe.errors import AnchorprobeError, logged_causes
-from anchorprobe.settings import READER, sites_and_tokens, stage_settings
+from anchorprobe.experiments import CATALOGUE
+from anchorprobe.settings import READER, experiment_runs, sites_and_tokens, stage_settings
 from anchorprobe.stamps import stale_jobs
 from anchorprobe.storage import read_csv
-from anchorprobe.study import parse_study, read_config
+from anchorprobe.study import FREE_FORM, parse_study, read_config
 
 
 def stop(error):
@@ -37,6 +38,7 @@ STUDY = load_study()
 STARTED = time.time()
 RESULTS = Path(STUDY.results_dir)
 RUN = f"{RESULTS}/runs/{{model}}/{{dataset}}"
+EXPERIMENT_RESULTS = f"{RUN}/experiments/{{experiment}}.parquet"
 PROBED = [f"{site}.{token}" for site, token in sites_and_tokens(stage_settings(STUDY, "probes"))]
 
 # For workflow/scripts/job.py. None of it may be in a rule's params, where a change would cause a rerun.
@@ -54,7 +56,8 @@ def one_of(names):
 
 wildcard_constraints:
     model=one_of([*STUDY.models, READER]),
-    dataset=one_of(STUDY.datasets),
+    dataset=one_of([*STUDY.datasets, *(dataset for _, dataset in STUDY.free_form_runs)]),
+    experiment=one_of(CATALOGUE),
     figure=one_of(STUDY.figures),
     anchor="Q|A",
 
@@ -101,6 +104,25 @@ def question_source(wildcards):
     return {"rows": ancient(str(file))} if file else {}
 
 
+def questions_of_run(wildcards):
+    return rules.questions.output.questions.format(dataset=wildcards.dataset.removesuffix(FREE_FORM))
+
+
+def knockouts_for_training(wildcards):
+    return expand(rules.training_knockouts.output, **wildcards) if wildcards.experiment == "self_awareness" else []
+
+
+def experiment_inputs(wildcards):
+    name = wildcards.experiment
+    patterns = [rules.label.output.samples, *per_probe("probes.csv"), *per_probe("knockout.parquet")]
+    patterns += [EXPERIMENT_RESULTS] if CATALOGUE[name].measure else []
+    return [
+        str(pattern).format(model=model, dataset=dataset, experiment=name)
+        for model, dataset in experiment_runs(STUDY, name)
+        for pattern in patterns
+    ]
+
+
 def reader_files(wildcards):
     if STUDY.spans.answer != "reader":
         return {}
@@ -136,6 +158,8 @@ def print_results():
             print(f"Tables: {RESULTS / 'tables'}")
             for figure in STUDY.figures:
                 print(f"Figure: {RESULTS / 'figures' / figure}.pdf, and {figure}.companion.pdf (also .png and .csv)")
+            if os.path.exists(rules.report.output.page):
+                print(f"Report: {rules.report.output.page}")
 
 
 def print_causes():

@@ -4,7 +4,7 @@ rule figure:
         curves=shown("Q.csv", "A.csv"),
     output:
         pdf=f"{RESULTS}/figures/{{figure}}.pdf",
-        png=f"{RESULTS}/figures/{{figure}}.png",
+        png=report(f"{RESULTS}/figures/{{figure}}.png", category="Knockout"),
         csv=f"{RESULTS}/figures/{{figure}}.csv",
     params:
         settings=settings("figures"),
@@ -29,7 +29,7 @@ rule companion:
         scores=shown("probes.csv"),
     output:
         pdf=f"{RESULTS}/figures/{{figure}}.companion.pdf",
-        png=f"{RESULTS}/figures/{{figure}}.companion.png",
+        png=report(f"{RESULTS}/figures/{{figure}}.companion.png", category="Knockout"),
         csv=f"{RESULTS}/figures/{{figure}}.companion.csv",
     params:
         settings=settings("figures"),

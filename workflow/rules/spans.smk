@@ -16,6 +16,7 @@ rule exact_tokens:
         mem_mb=memory(3),
         runtime=minutes(60),
     priority: largest_first
+    localrule: STUDY.spans.extractor is not None  # compute nodes may have no network
     conda:
         "../../envs/model.yaml"
     script:
@@ -25,7 +26,7 @@ rule exact_tokens:
 rule label:
     """Grade the answers."""
     input:
-        questions=rules.questions.output.questions,
+        questions=questions_of_run,
         spans=rules.exact_tokens.output.spans,
     output:
         samples=f"{RUN}/samples.parquet",

@@ -1,20 +1,17 @@
 from pathlib import Path
 
-from job import Job, Settings, run
+from job import Job, Settings, open_session, run
 
 
 def main(job: Job, settings: Settings) -> None:
-    from anchorprobe.checkpoints import Checkpoint
-    from anchorprobe.engine.session import Session
-    from anchorprobe.options import ComputeOptions
     from anchorprobe.s3_spans.samples import require_both_classes
     from anchorprobe.s4_activations.collect import collect_activations
     from anchorprobe.storage import read_table
 
-    samples = read_table(job.input.samples)
+    samples, index = read_table(job.input.samples), Path(job.output.activations)
     require_both_classes(samples, "/".join(job.wildcards))
-    session = Session(Checkpoint.load(job.input.checkpoint), settings["dtype"], ComputeOptions(**job.config["compute"]))
-    collect_activations(samples, session, settings["sites"], settings["tokens"], Path(job.output.activations))
+    renormalise = settings.get("renormalise", True)
+    collect_activations(samples, open_session(job), settings["sites"], settings["tokens"], index, renormalise)
 
 
 run(main, snakemake)

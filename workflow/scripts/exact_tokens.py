@@ -12,9 +12,8 @@ def main(job: Job, settings: Settings) -> None:
 
     options, shards = SpanOptions(**settings["spans"]), Path(job.output.spans).with_suffix("")
     reader = Reader(Checkpoint.load(job.input.reader)) if options.answer == "reader" else None
-    write_table(
-        job.output.spans, find_exact_tokens(read_table(job.input.answers), options, reader, settings["seed"], shards)
-    )
+    answers, replies = read_table(job.input.answers), Path(job.config["results_dir"], "replies")
+    write_table(job.output.spans, find_exact_tokens(answers, options, reader, settings["seed"], shards, replies))
 
 
 run(main, snakemake)

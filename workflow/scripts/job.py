@@ -59,6 +59,16 @@ def run(main: Callable[[Job, Settings], None], job: Job, online: bool = False) -
     os._exit(status)  # everything is on disk, and tearing torch down takes a second
 
 
+def open_session(job: Job, **use: bool) -> Any:
+    """The job's model, which is loaded once it is needed. `use` is as for `Session`."""
+    from anchorprobe.checkpoints import Checkpoint
+    from anchorprobe.engine.session import Session
+    from anchorprobe.options import ComputeOptions
+
+    compute = ComputeOptions(**job.config["compute"])
+    return Session(Checkpoint.load(job.input.checkpoint), job.params.settings["dtype"], compute, **use)
+
+
 def _start_log(path: str, name: str) -> None:
     logging.raiseExceptions = False  # on a full disk
     logging.basicConfig(filename=path, filemode="w", encoding="utf-8", format="%(asctime)s %(message)s", force=True)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from job import Job, Settings, run
 
 
@@ -7,7 +9,8 @@ def main(job: Job, settings: Settings) -> None:
     from anchorprobe.storage import read_table, write_table
 
     questions, spans = read_table(job.input.questions), read_table(job.input.spans)
-    write_table(job.output.samples, label_samples(questions, spans, LabelOptions(**settings["labels"])))
+    options, replies = LabelOptions(**settings["labels"]), Path(job.config["results_dir"], "replies")
+    write_table(job.output.samples, label_samples(questions, spans, options, replies))
 
 
 run(main, snakemake)

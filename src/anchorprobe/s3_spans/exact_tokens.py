@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from anchorprobe.chat import Chat
 from anchorprobe.options import SpanOptions
+from anchorprobe.s3_spans import extractor
 from anchorprobe.s3_spans.answer import Reader, whole_answer
-from anchorprobe.s3_spans.question import from_fields, from_key_words
+from anchorprobe.s3_spans.question import QuestionSpans, from_fields, from_key_words
 from anchorprobe.shards import map_in_shards
 from anchorprobe.storage import digest
 from anchorprobe.text import FUNCTION_WORDS, Span, words
@@ -16,16 +18,33 @@ from anchorprobe.versions import VERSIONS
 
 
 def find_exact_tokens(
-    answers: pd.DataFrame, options: SpanOptions, reader: Reader | None, seed: int, shards: Path
+    answers: pd.DataFrame,
+    options: SpanOptions,
+    reader: Reader | None,
+    seed: int,
+    shards: Path | None,
+    replies: Path | None = None,
 ) -> pd.DataFrame:
-    """`answers` has no gold answers and no labels, so that no span can leak them into a probe."""
+    """`answers` has no gold answers and no labels, so that no span can leak them into a probe.
+
+    The reader's work is kept in `shards`, and the extractor's in `replies`.
+    """
     pairs = list(zip(answers.question, answers.response, strict=True))
-    if reader:
+    chat = options.extractor and Chat(options.extractor, replies)
+    if chat and options.answer == "llm":
+        spans = extractor.answer_spans(chat, pairs)
+    elif reader:
         settings = [VERSIONS["spans"], reader.checkpoint.id, reader.checkpoint.revision]
-        spans = map_in_shards(pairs, reader.spans, shards, settings)
+        spans = map_in_shards(pairs, reader.spans, shards, settings) if shards else reader.spans(pairs)
     else:
         spans = [whole_answer(response) for _, response in pairs]
-    rows = [_exact_tokens(row, span, options, seed) for row, span in zip(answers.itertuples(), spans, strict=True)]
+    if chat and options.question == "llm":
+        stated = extractor.question_spans(chat, list(answers.question))
+    elif options.question == "auto":
+        stated = list(map(from_fields, answers.question, answers.subject, answers.property))
+    else:
+        stated = [None] * len(answers)
+    rows = [_exact_tokens(*row, options, seed) for row in zip(answers.itertuples(), stated, spans, strict=True)]
     found = answers[["id", "response", "truncated", "excluded"]].join(pd.DataFrame(rows))
     found.loc[found.excluded.isna() & (found.question_tokens.map(len) == 0), "excluded"] = "no_key_words"
     found.attrs = answers.attrs
@@ -41,7 +60,9 @@ def overlapping(offsets: Iterable[Any], spans: list[Span], first_position: int =
     ]
 
 
-def _exact_tokens(row: Any, answer: Span, options: SpanOptions, seed: int) -> dict[str, Any]:
+def _exact_tokens(
+    row: Any, stated: QuestionSpans | None, answer: Span, options: SpanOptions, seed: int
+) -> dict[str, Any]:
     prompt_length = len(row.prompt_ids)
     offsets = [tuple(pair) for pair in row.prompt_offsets]
     whole_question = overlapping(offsets, [(0, len(row.question))])
@@ -49,8 +70,7 @@ def _exact_tokens(row: Any, answer: Span, options: SpanOptions, seed: int) -> di
     def fits(spans: list[Span]) -> bool:
         return len(overlapping(offsets, spans)) <= options.key_word_share * len(whole_question)
 
-    found = from_fields(row.question, row.subject, row.property) if options.question == "auto" else None
-    found = found or from_key_words(row.question, fits)
+    found = stated or from_key_words(row.question, fits)
     spans = sorted(found.subject + found.property)
     exact = overlapping(offsets, spans)
     others = [position for position in whole_question if position not in exact]

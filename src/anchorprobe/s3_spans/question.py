@@ -1,13 +1,10 @@
 """E_Q: the subject and property words of a question."""
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from wordfreq import get_frequency_dict
-
-from anchorprobe.text import FUNCTION_WORDS, QUESTION_WORDS, Span, Word, words
+from anchorprobe.text import FUNCTION_WORDS, QUESTION_WORDS, Span, Word, words, zipf
 
 RARE_ZIPF = 4.5  # about 30 uses in a million words of English
 # In "what kind of tree" the property is "tree".
@@ -18,12 +15,12 @@ _VAGUE = frozenset(["kind", "kinds", "type", "types", "sort", "name", "named", "
 class QuestionSpans:
     subject: list[Span]
     property: list[Span]
-    source: str  # "fields" or "key_words"
+    source: str  # "fields", "key_words" or "llm"
 
 
-def from_fields(question: str, subject: str, asked: str) -> QuestionSpans | None:
+def from_fields(question: str, subject: str, asked: str, source: str = "fields") -> QuestionSpans | None:
     """None if the question does not contain the subject."""
-    span = _find(subject, question)
+    span = find(subject, question)
     if span is None:
         return None
     others = [word for word in _content(words(question)) if word.end <= span[0] or word.start >= span[1]]
@@ -32,7 +29,7 @@ def from_fields(question: str, subject: str, asked: str) -> QuestionSpans | None
     if not chosen and others:  # "place of birth" is asked as "In what city was X born?"
         first = _asked_word(words(question), others) or others[0]
         chosen = [first, *sorted((word for word in others if word != first), key=_zipf)[:1]]
-    return QuestionSpans([span], [(word.start, word.end) for word in sorted(chosen)], "fields")
+    return QuestionSpans([span], [(word.start, word.end) for word in sorted(chosen)], source)
 
 
 def from_key_words(question: str, fits: Callable[[list[Span]], bool]) -> QuestionSpans:
@@ -62,7 +59,7 @@ def from_key_words(question: str, fits: Callable[[list[Span]], bool]) -> Questio
     return QuestionSpans(subject, [(word.start, word.end) for word in taken if word == asked], "key_words")
 
 
-def _find(subject: str, question: str) -> Span | None:
+def find(subject: str, question: str) -> Span | None:
     """The last occurrence on word boundaries: templates put their own words first, as in "Who directed Who?"."""
     if not subject:
         return None
@@ -95,4 +92,4 @@ def _is_name(word: Word) -> bool:
 def _zipf(word: Word) -> float:
     if word.text[0].isdigit():  # the word list holds no numbers
         return RARE_ZIPF
-    return math.log10(get_frequency_dict("en", "small").get(word.plain, 1e-7)) + 9
+    return zipf(word.plain)

@@ -1,25 +1,43 @@
 """Joins questions, answers and exact tokens into labelled samples, which all later stages read."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from anchorprobe.chat import Chat
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.options import LabelOptions
+from anchorprobe.s2_answers.judge import judge
 from anchorprobe.s2_answers.labels import is_correct, is_refusal
 
 FEWEST_PER_CLASS = 5
 
 
-def label_samples(questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions) -> pd.DataFrame:
+def label_samples(
+    questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions, replies: Path | None = None
+) -> pd.DataFrame:
+    """A judge's replies are kept in the folder `replies`."""
     samples = questions.merge(spans, on="id", validate="one_to_one")
-    samples["correct"] = list(map(is_correct, samples.response, samples.gold))
+    match = partial(is_correct, loose=options.matching == "loose")
+    samples["correct"] = list(map(match, samples.response, samples.gold, samples.question))
+    if options.judge:
+        _apply_judge(samples, Chat(options.judge, replies))
     samples["refused"] = samples.response.map(is_refusal) & ~samples.correct
     if options.refusals == "exclude":
         samples.loc[samples.refused & samples.excluded.isna(), "excluded"] = "refusal"
     samples["echo"] = [len(row.answer_tokens) > 0 and echoes(row, "answer_last") for row in samples.itertuples()]
     samples.attrs = {**spans.attrs, **questions.attrs}
     return samples
+
+
+def _apply_judge(samples: pd.DataFrame, chat: Chat) -> None:
+    asked = samples[samples.excluded.isna()]
+    verdicts = judge(chat, zip(asked.question, asked.gold, asked.response, strict=True))
+    samples["matched_alias"] = samples.correct
+    samples.loc[asked.index, "correct"] = [bool(verdict) for verdict in verdicts]
+    samples.loc[asked.index[[verdict is None for verdict in verdicts]], "excluded"] = "judge_unclear"
 
 
 def usable(samples: pd.DataFrame) -> pd.DataFrame:

@@ -40,7 +40,9 @@ def collect_activations(
         for sample in kept.itertuples()
     ]
     conditions = [CLEAN, *KNOCKOUTS, *([REPEAT] if session.dtype != "float32" else [])]
-    store_rows(session, rows, partial(_run, sites=sites), sites, tokens, index, conditions=conditions, ids=list(kept.id))
+    store_rows(
+        session, rows, partial(_run, sites=sites), sites, tokens, index, conditions=conditions, ids=list(kept.id)
+    )
 
 
 def collect_training_knockouts(

@@ -1,8 +1,9 @@
 """From per-sample knockout results to statistics by layer, with 95% intervals."""
 
-import numpy as np
 import pandas as pd
 from scipy import special
+
+from anchorprobe.s7_tables.estimates import paired_interval, wilson_interval
 
 BY_LAYER = ["condition", "layer"]
 # The predicted class starts with at least half of the probability, so it can lose all of it or gain half.
@@ -54,32 +55,16 @@ def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
 
 
 def excess_over_control(knockout: pd.DataFrame) -> pd.DataFrame:
-    """By how many points more verdicts flip under the knockout than under the control, on the matched rows.
-
-    Both are measured on the same samples, so the interval is a paired one: Wald's, with half a sample added
-    to each of the four outcomes, so that it does not collapse where few verdicts flip.
-    """
+    """By how many points more verdicts flip under the knockout than under the control, on the matched rows."""
     layers = pd.Index(knockout.layer.unique(), name="layer")
     flipped = knockout[knockout.matched].set_index(["condition", "layer", "id"]).anchor.eq("Q").astype(int)
     signed = flipped.where(flipped.index.get_level_values("condition") == "question", -flipped)
     change = signed.groupby(["layer", "id"]).sum()
     pairs = pd.DataFrame({"n": 1, "only_question": change > 0, "only_control": change < 0})
     counts = pairs.groupby("layer").sum().reindex(layers, fill_value=0)
-    difference, padded = counts.only_question - counts.only_control, counts.n.where(counts.n > 0) + 2
-    margin = special.ndtri(0.975) * np.sqrt(counts.only_question + counts.only_control + 1 - difference**2 / padded)
-    return counts.assign(
-        excess=100 * difference / counts.n,
-        excess_low=(100 * (difference - margin) / padded).clip(lower=-100),
-        excess_high=(100 * (difference + margin) / padded).clip(upper=100),
-    ).reset_index()
-
-
-def wilson_interval(hits: pd.Series, total: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Unlike the normal approximation, it holds near 0% and 100%, where these shares often lie."""
-    z = special.ndtri(0.975)
-    centre = (hits + z**2 / 2) / (total + z**2)
-    margin = z * np.sqrt(hits * (total - hits) / total + z**2 / 4) / (total + z**2)
-    return (centre - margin).clip(0, 1), (centre + margin).clip(0, 1)
+    low, high = paired_interval(counts.only_question, counts.only_control, counts.n.where(counts.n > 0))
+    excess = 100 * (counts.only_question - counts.only_control) / counts.n
+    return counts.assign(excess=excess, excess_low=low, excess_high=high).reset_index()
 
 
 def labelled(table: pd.DataFrame, **keys: str) -> pd.DataFrame:

@@ -27,7 +27,12 @@ def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
         f"Site {runs.site.iloc[0]}, token {runs.token.iloc[0]}. From echo on: test rows, best validation layer.",
         runs[list(_HEADINGS)].rename(columns=_HEADINGS).to_string(index=False, float_format="{:.1f}".format),
     ]
-    for run in runs.itertuples():
+    return "\n".join(lines + cautions(summary, exclusions, probes))
+
+
+def cautions(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFrame) -> list[str]:
+    lines = []
+    for run in summary.drop_duplicates(["model", "dataset"]).itertuples():
         name = f"{run.model}/{run.dataset}"
         left_out, scores = (t[(t.model == run.model) & (t.dataset == run.dataset)] for t in (exclusions, probes))
         for stage, rows in left_out.groupby("stage"):
@@ -48,4 +53,4 @@ def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
         right, wrong = scores.test_right.iloc[0], scores.test_wrong.iloc[0]
         if min(right, wrong) < FEW_TEST_ROWS:
             lines.append(f"Warning: {name}: AUROC rests on {right} right and {wrong} wrong answers. Raise `samples`.")
-    return "\n".join(lines)
+    return lines

@@ -36,6 +36,7 @@ STYLE: dict[Any, Any] = {
 }
 _PALETTE = [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]]
 _COLOURS = list(zip(_PALETTE[::2], _PALETTE[1::2], strict=True))
+FAINT = 0.25  # the opacity of what rests on too few samples
 _MARKERS = "os^DvPX<>*h"
 
 
@@ -78,9 +79,17 @@ def set_title(axes: Axes, title: str) -> None:
     axes.set_title(textwrap.fill(title, int(13 * inches)))
 
 
-def draw_line(axes: Axes, rows: pd.DataFrame, columns: Sequence[str], look: Look, dashed: bool, colour: Any) -> Artist:
+def draw_line(
+    axes: Axes,
+    rows: pd.DataFrame,
+    columns: Sequence[str],
+    look: Look,
+    dashed: bool,
+    colour: Any,
+    x: np.ndarray | None = None,
+) -> Artist:
     """`columns` name the value and, if it has one, the ends of its band. A missing value is a gap."""
-    layers, values = rows.layer.to_numpy(), rows[columns[0]].to_numpy(dtype=float)
+    layers, values = rows.layer.to_numpy() if x is None else x, rows[columns[0]].to_numpy(dtype=float)
     present = np.pad(~np.isnan(values), 1)
     alone = ~present[:-2] & ~present[2:]  # a point between two gaps shows only by its marker
     (line,) = axes.plot(
@@ -90,13 +99,22 @@ def draw_line(axes: Axes, rows: pd.DataFrame, columns: Sequence[str], look: Look
         linestyle="--" if dashed else "-",
         marker=look.marker,
         markerfacecolor="white" if dashed else colour,
-        markevery=list(alone | ((layers - look.slot) % max(1, len(layers) // 7) == 0)),
+        markevery=list(alone | ((np.arange(len(layers)) - look.slot) % max(1, len(layers) // 7) == 0)),
     )
     if len(columns) == 3:
         low, high = (rows[column].to_numpy(dtype=float) for column in columns[1:])
         axes.fill_between(layers, low, high, color=colour, alpha=0.14, linewidth=0)
     axes.set_xlim(-0.5, layers.max() + 0.5)
     return line
+
+
+def draw_points(axes: Axes, x: np.ndarray, rows: pd.DataFrame, look: Look, hollow: bool, colour: Any) -> None:
+    """A marker for each row's `value`, on a bar from `ci_low` to `ci_high`. Too few samples make both faint."""
+    for at, row in zip(x, rows.itertuples(), strict=True):
+        alpha = FAINT if row.too_few else 1
+        axes.plot([at, at], [row.ci_low, row.ci_high], color=colour, linewidth=0.9, alpha=alpha)
+        face = "white" if hollow else colour
+        axes.plot(at, row.value, marker=look.marker, color=colour, markerfacecolor=face, alpha=alpha)
 
 
 def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> None:

@@ -1,0 +1,111 @@
+"""Draws a table of estimates by its layout, in the style of the main figure."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from anchorprobe.s8_figures.layouts import Layout, Pair, Panel, Select
+from anchorprobe.s8_figures.style import (
+    FAINT,
+    STYLE,
+    Look,
+    draw_line,
+    draw_points,
+    legend_below,
+    looks,
+    panels,
+    save_figure,
+    set_title,
+)
+
+_BAND = ["value", "ci_low", "ci_high"]
+
+
+def write_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any], paths: Mapping[str, str]) -> None:
+    with mpl.rc_context(STYLE):
+        save_figure(*draw_evidence(table, layout, options), paths, options["dpi"])
+
+
+def draw_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any]) -> tuple[Figure, pd.DataFrame]:
+    """A row of panels per model, and the rows of the table that were drawn. A panel that none has is left out."""
+    models, datasets = dict(options["models"]), dict(options["datasets"])
+    chosen = [(panel, _shown(table, panel, layout.pair)) for panel in layout.panels]
+    chosen = [(panel, rows) for panel, rows in chosen if len(rows)] or chosen[:1]
+    width = options["width"] * max(1, len(chosen) / 2.4)
+    figure, grid = panels(len(models), len(chosen), width, 0.9 * options["panel_height"])
+    for row, (model, title) in zip(grid, models.items(), strict=True):
+        for axes, (panel, rows) in zip(row, chosen, strict=True):
+            _draw_panel(axes, rows[rows.model == model], panel, layout.pair, looks(list(datasets)))
+            set_title(axes, f"{title}, {panel.title}")
+
+    entries: dict[Any, tuple[Artist, str]] = {}
+    for dataset, look in looks(list(datasets)).items():
+        for dashed, name in enumerate(layout.pair):
+            colour = look.dashed if dashed else look.solid
+            face = "white" if dashed else colour
+            line = Line2D([], [], color=colour, linestyle="--" if dashed else "-", marker=look.marker, mfc=face)
+            entries[dataset, name] = line, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
+    shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
+    if (shown.too_few & shown.value.notna()).any():
+        grid[-1, -1].annotate(
+            "Faint: too few samples", (1, 0), (-2, 2), "axes fraction", "offset points", ha="right", size=7, color="0.4"
+        )
+    legend_below(figure, entries)
+    return figure, shown
+
+
+def _select(table: pd.DataFrame, wanted: Select) -> pd.DataFrame:
+    return table[(table[list(wanted)] == pd.Series(wanted)).all(axis=1)] if wanted else table
+
+
+def _shown(table: pd.DataFrame, panel: Panel, pair: Pair) -> pd.DataFrame:
+    rows = _select(table, panel.rows)
+    if panel.x not in ("layer", "bins"):
+        rows = rows[rows.best & (rows.condition != "layer")]
+    return pd.concat(_select(rows, wanted) for wanted in pair.values()) if panel.paired else rows
+
+
+def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, pair: Pair, datasets: Mapping[str, Look]) -> None:
+    series = list(pair.values()) if panel.paired else [{}]
+    categories = [] if panel.x in ("layer", "bins") else list(rows[panel.x].unique())
+    slots = [(dataset, dashed) for dataset in datasets for dashed in range(len(series))]
+    for slot, (dataset, dashed) in enumerate(slots):
+        look, these = datasets[dataset], _select(rows, series[dashed] | {"dataset": dataset})
+        colour = look.dashed if dashed else look.solid
+        if categories:
+            x = np.array([categories.index(name) for name in these[panel.x]]) + 0.7 * ((slot + 0.5) / len(slots) - 0.5)
+            draw_points(axes, x, these, look, bool(dashed), colour)
+        elif len(these):
+            _draw_curve(axes, these, panel.x == "bins", look, bool(dashed), colour)
+    if categories:
+        names = [
+            textwrap.fill(name.replace("_", " ").replace(".", " "), 10, break_long_words=False) for name in categories
+        ]
+        axes.set_xticks(range(len(names)), names, size=7 if len(names) < 7 else 5.5)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        axes.grid(False, axis="x")
+    elif panel.x == "bins" and len(rows):
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=6))
+        axes.set(xlim=(rows.bin_low.min(), rows.bin_high.max()), ylim=(0, None))
+    if panel.reference is not None:
+        axes.axhline(panel.reference, color="0.6", linewidth=0.6)
+    if rows.value.isna().all():
+        axes.text(0.5, 0.5, "No samples", transform=axes.transAxes, ha="center", color="0.4")
+    axes.set(xlabel="Layer" if panel.x == "layer" else panel.x_label, ylabel=panel.y)
+
+
+def _draw_curve(axes: Axes, rows: pd.DataFrame, bins: bool, look: Look, dashed: bool, colour: Any) -> None:
+    """What rests on too few samples is a faint line without a band."""
+    x = ((rows.bin_low + rows.bin_high) / 2 if bins else rows.layer).to_numpy()
+    if rows.too_few.any():
+        axes.plot(x, rows.value, color=colour, linestyle="--" if dashed else "-", marker=".", alpha=FAINT)
+    draw_line(axes, rows[_BAND].mask(rows.too_few, axis=0), _BAND, look, dashed, colour, x)
