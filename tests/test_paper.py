@@ -1,9 +1,12 @@
 """config/paper.yaml, with tiny random models in place of the paper's. The figures mean nothing."""
 
+import re
+
 import pandas as pd
 from studies import ROOT, Project
 from tiny import benchmark_rows, save_model, save_reader, write_jsonl
 
+from anchorprobe.experiments import CATALOGUE
 from anchorprobe.study import read_config
 
 
@@ -11,6 +14,7 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
     project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"), warm)
     project.run("--dry-run")  # as it ships, and offline
     assert len(project.config["models"]) == 12
+    assert re.search(rf"evidence +{len(CATALOGUE)}\n", project.output) and "dataset=popqa+free" in project.output
 
     for name, model in project.config["models"].items():
         architecture = name.split("-")[0]
@@ -23,6 +27,7 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         figure["dpi"] = 50
     project.config["probe"]["c"] = [0.01]
     project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}}
+    project.config["experiments"] = {name: not entry.measure for name, entry in CATALOGUE.items()}  # the rest take long
     project.config["spans"] = {"reader": save_reader(tmp_path / "reader")}
     project.run("--scheduler", "greedy", "--resources", "gpu=4")
 

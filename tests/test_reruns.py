@@ -8,8 +8,9 @@ import pandas as pd
 from studies import rules_of
 from tiny import made_up_questions, save_model, write_jsonl
 
-FIGURES = {"figure", "companion"}
-FROM_PROBES = {"probes", "knockout", "curves", "tables"} | FIGURES
+FIGURES = {"figure", "companion", "report"}
+GATHERED = {"tables", "figure/main", "companion/main", "claims", "report"}
+FROM_PROBES = {"probes", "knockout", "curves", "tables", "claims"} | FIGURES
 FROM_PROMPTS = {"prompts", "generate", "exact_tokens", "label", "activations"} | FROM_PROBES
 
 
@@ -18,7 +19,7 @@ def test_figures_and_compute_options_leave_the_models_alone(project):
     assert project.run() == set()
 
     (project.results / "figures/main.pdf").unlink()
-    assert project.run() == {"figure/main"}
+    assert project.run() == {"figure/main", "report"}
 
     project.config["figures"] = {"main": {"dpi": 90}, "other": {"condition": "random"}}
     assert project.run("my results/figures/main.pdf") == {"figure/main"}
@@ -33,13 +34,13 @@ def test_figures_and_compute_options_leave_the_models_alone(project):
 def test_a_new_model_or_dataset_reruns_nothing_of_the_others(project):
     project.run()
     project.config["models"]["two"] = {"id": save_model(project.folder / "two", "qwen3", chat=True)}
-    assert {job for job in project.run() if "/two" not in job} == {"tables", "figure/main", "companion/main"}
+    assert {job for job in project.run() if "/two" not in job} == GATHERED
 
     project.config["datasets"]["more"] = {"path": write_jsonl(project.folder / "more.jsonl", made_up_questions(80, 1))}
-    assert {job for job in project.run() if "/more" not in job} == {"tables", "figure/main", "companion/main"}
+    assert {job for job in project.run() if "/more" not in job} == GATHERED
 
     del project.config["models"]["two"]
-    assert project.run() == {"tables", "figure/main", "companion/main"}
+    assert project.run() == GATHERED
     assert set(pd.read_csv(project.results / "tables/delta_p.csv").model) == {"one"}
 
 
@@ -53,7 +54,7 @@ def test_probe_options_never_regenerate_answers(project):
     assert rules_of(project.run()) == FROM_PROBES | {"activations"}
 
     project.config["probe"]["sites"] = ["resid", "mlp"]
-    assert rules_of(project.run()) == FIGURES | {"tables"}
+    assert rules_of(project.run()) == FIGURES | {"tables", "claims"}
     assert set(pd.read_csv(project.results / "figures/main.csv").site) == {"resid"}
 
 
