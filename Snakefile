@@ -17,6 +17,7 @@ include: "workflow/rules/interventions.smk"
 include: "workflow/rules/tables.smk"
 include: "workflow/rules/figures.smk"
 include: "workflow/rules/experiments.smk"
+include: "workflow/rules/detectors.smk"
 include: "workflow/rules/report.smk"
 
 

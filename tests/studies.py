@@ -23,6 +23,7 @@ def tiny_study(folder, samples=80):
         "prompt": {"max_new_tokens": 2},
         "spans": {"answer": "whole"},
         "experiments": False,
+        "detectors": False,
         "compute": {"device": "cpu"},
     }
 

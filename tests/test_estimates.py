@@ -74,7 +74,9 @@ def test_a_density_holds_every_sample_in_its_range():
 )
 def test_the_rule_for_claims(measure, intervals, verdict):
     table = pd.DataFrame(intervals, columns=["ci_low", "ci_high", "too_few"]).eval("value = (ci_low + ci_high) / 2")
-    table = table.assign(model="m", measure=measure, answers="study", subset="all", group="Q-A", best=True, n=50)
+    table = table.assign(
+        model="m", condition="question", measure=measure, answers="study", subset="all", group="Q-A", best=True, n=50
+    )
     claims = judge_claims({"knowledge_boundary": table}, ["m"]).query("test == 'paper'").set_index("claim").verdict
     assert claims[{"accuracy": "accuracy", "refusal_rate": "refusals"}[measure]] == verdict
     assert (claims.popularity, claims.saliency) == ("too few samples", "not run")

@@ -27,6 +27,7 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         figure["dpi"] = 50
     project.config["probe"]["c"] = [0.01]
     project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}}
+    project.config["detectors"] = False
     project.config["experiments"] = {name: not entry.measure for name, entry in CATALOGUE.items()}  # the rest take long
     project.config["spans"] = {"reader": save_reader(tmp_path / "reader")}
     project.run("--scheduler", "greedy", "--resources", "gpu=4")

@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, Any
 from anchorprobe.errors import AnchorprobeError
 
 if TYPE_CHECKING:
+    from anchorprobe.detectors.detector import Detector
     from anchorprobe.engine.core import Engine
     from anchorprobe.engine.tree import Trace
     from anchorprobe.s5_probes.probes import Probes
 
-__all__ = ["AnchorprobeError", "Engine", "Probes", "Trace"]
+__all__ = ["AnchorprobeError", "Detector", "Engine", "Probes", "Trace"]
 
 # Imported on first use, since the command line and the figures do without torch.
-_HOMES = {"Engine": "engine.core", "Probes": "s5_probes.probes", "Trace": "engine.tree"}
+_HOMES = {
+    "Detector": "detectors.detector",
+    "Engine": "engine.core",
+    "Probes": "s5_probes.probes",
+    "Trace": "engine.tree",
+}
 
 
 def __getattr__(name: str) -> Any:

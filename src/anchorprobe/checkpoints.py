@@ -40,6 +40,14 @@ class Checkpoint:
             )
         return Path(cached).parent
 
+    @property
+    def is_here(self) -> bool:
+        """Whether its weights are on this machine."""
+        try:
+            return any(self.folder.glob("*.safetensors"))
+        except AnchorprobeError:
+            return False
+
     def save(self, path: StrPath) -> None:
         write_json(path, asdict(self))
 
@@ -77,17 +85,20 @@ def resolve(model_id: str, revision: str | None) -> Checkpoint:
     return _describe(model_id, folder.name, False, folder)
 
 
-def download_weights(checkpoint: Checkpoint, output: StrPath) -> None:
-    if not checkpoint.local:
-        from huggingface_hub import snapshot_download
+def fetch(checkpoint: Checkpoint) -> Checkpoint:
+    """For use outside the workflow, where no rule has downloaded the model."""
+    if checkpoint.local and not checkpoint.is_here:
+        raise AnchorprobeError(f"There is no model at {checkpoint.id}. Put it there, or say where it is now.")
+    try:
+        _download(checkpoint)  # also completes a download that was interrupted
+    except AnchorprobeError:
+        if not checkpoint.is_here:
+            raise
+    return checkpoint
 
-        with hub_errors(checkpoint.id):
-            snapshot_download(
-                checkpoint.id,
-                revision=checkpoint.revision,
-                allow_patterns=[*_SMALL_FILES, "*.safetensors"],
-                ignore_patterns=_OTHER_LAYOUTS,
-            )
+
+def download_weights(checkpoint: Checkpoint, output: StrPath) -> None:
+    _download(checkpoint)
     files = {file.name: file.stat().st_size for file in sorted(checkpoint.folder.glob("*.safetensors"))}
     if not files:
         raise AnchorprobeError(
@@ -117,6 +128,19 @@ def hub_errors(repository: str) -> Iterator[None]:
             f"Cannot get {repository} from the Hugging Face hub ({reason}). Check the id and the network, or "
             f"{local}. If it is gated or private, {access}."
         ) from error
+
+
+def _download(checkpoint: Checkpoint) -> None:
+    if not checkpoint.local:
+        from huggingface_hub import snapshot_download
+
+        with hub_errors(checkpoint.id):
+            snapshot_download(
+                checkpoint.id,
+                revision=checkpoint.revision,
+                allow_patterns=[*_SMALL_FILES, "*.safetensors"],
+                ignore_patterns=_OTHER_LAYOUTS,
+            )
 
 
 def _describe(model_id: str, revision: str, local: bool, folder: Path) -> Checkpoint:

@@ -12,6 +12,7 @@ from anchorprobe.experiments import CATALOGUE
 
 Site = Literal["attn", "mlp", "resid"]
 Token = Literal["answer_last", "answer_before", "final"]
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Condition = Literal["question", "random"]
 
 
@@ -28,7 +29,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def _section_or_switch(value: Any) -> Any:
+def section_or_switch(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
@@ -37,6 +38,18 @@ Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf
 Share = Annotated[Positive, Field(lt=1)]
 Text = Annotated[str, Field(min_length=1)]
 Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+
+
+def _safe_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) or name.endswith(".companion"):
+        raise ValueError(
+            "a name becomes a file name: use up to 100 letters, digits, '.', '_' and '-', start with a letter "
+            "or digit, and do not end in .companion. Put any other text in `title`"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_safe_name)]
 
 
 class Options(BaseModel):
@@ -85,7 +98,7 @@ class ModelOptions(Options):
     id: Text
     revision: Text | None = None
     title: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Dtype = "auto"
     gpus: Count | None = None
     size: Size | None = None
     prompt: PromptOptions = PromptOptions()
@@ -194,7 +207,7 @@ class ExperimentOptions(Options):
     stability: bool = True
     shuffled: bool = True
 
-    free_form: Annotated[FreeFormOptions | None, BeforeValidator(_section_or_switch)] = None
+    free_form: Annotated[FreeFormOptions | None, BeforeValidator(section_or_switch)] = None
     answer_only_keeps_prompt: bool = True
     refusal_instruction: Text = "If you do not know the answer, say: I don't know."
     unanswerable: list[Text] = ["Who built the Ostrel Viaduct?", "In what year was Tamsin Okoro-Vell born?"]
@@ -208,6 +221,13 @@ class ExperimentOptions(Options):
     @property
     def chosen(self) -> list[str]:
         return [name for name in CATALOGUE if getattr(self, name)]
+
+
+class DetectorOptions(Options):
+    seeds: Annotated[Count, Field(le=20)] = 3
+    pr: bool = True
+    p_true: bool = True
+    pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
 
 
 class FigureOptions(Options):

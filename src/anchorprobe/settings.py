@@ -12,6 +12,7 @@ from typing import Any
 
 from anchorprobe.checkpoints import fingerprint
 from anchorprobe.experiments import CATALOGUE
+from anchorprobe.options import DetectorOptions
 from anchorprobe.s1_questions.catalog import FACT_PACKAGES
 from anchorprobe.storage import file_digest
 from anchorprobe.study import Study
@@ -63,14 +64,26 @@ def stage_settings(
             settings = _main_probe(study, model)
         case "experiment":
             settings = _experiment(study, model, experiment)
+        case "features":
+            settings = {"sites": probed["sites"], "dtype": study.models[model].dtype}
+        case "p_true":
+            settings = {"prompt": study.prompt_for(model).model_dump(mode="json"), "dtype": study.models[model].dtype}
+        case "detector":
+            settings = _detector(study, model) | {"datasets": study.training_sets[dataset]}
+        case "transfer":
+            settings = _main_probe(study, model) | {"detectors": list(study.training_sets)}
+            settings["datasets"] = list(study.datasets)
+        case "detection":
+            settings = _gathering(study) | {"runs": [list(run) for run in study.runs], "pools": list(study.pools)}
         case "evidence":
-            settings = {"figure": study.figure(), "fewest": study.experiments.fewest}
+            settings = _gathering(study)
             settings["runs"] = [list(run) for run in experiment_runs(study, experiment)]
             if experiment == "stability":
                 settings |= probed
         case "claims":
-            settings = {"figure": study.figure(), "fewest": study.experiments.fewest}
+            settings = _gathering(study)
             settings |= {"runs": [list(run) for run in study.runs], "experiments": study.experiments.chosen}
+            settings["detectors"] = bool(study.detectors)
         case "report":
             settings = {"study": study.model_dump(mode="json", exclude=_NOT_IN_REPORT), "figure": study.figure()}
             settings["figures"] = {name: study.figure(name) for name in study.figures}
@@ -105,11 +118,30 @@ def _main_probe(study: Study, model: str) -> dict[str, Any]:
     }
 
 
+def _refitting(study: Study, model: str) -> dict[str, Any]:
+    probe = study.probe.model_dump(exclude={"sites", "tokens"}) | {"c": sorted(study.probe.c)}
+    return _main_probe(study, model) | {"probe": probe, "seed": study.seed}
+
+
 def _experiment(study: Study, model: str, name: str) -> dict[str, Any]:
-    settings = _main_probe(study, model) | study.experiments.model_dump(include=set(CATALOGUE[name].options))
+    settings = _refitting(study, model) | study.experiments.model_dump(include=set(CATALOGUE[name].options))
     if name == "knowledge_boundary":
         settings["prompt"] = study.prompt_for(model).model_dump(mode="json")
-    return settings | {"probe": study.probe.model_dump(exclude={"sites", "tokens"}), "seed": study.seed}
+    return settings
+
+
+def _detector(study: Study, model: str) -> dict[str, Any]:
+    return {
+        **_refitting(study, model),
+        **(study.detectors or DetectorOptions()).model_dump(exclude={"pooled"}),
+        "sites": sorted(study.probe.sites),
+        "prompt": study.prompt_for(model).model_dump(mode="json"),
+        "spans": study.spans.model_dump(),
+    }
+
+
+def _gathering(study: Study) -> dict[str, Any]:
+    return {"figure": study.figure(), "fewest": study.experiments.fewest}
 
 
 def _checkpoint(study: Study, model: str) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def stale_jobs(study: Study) -> list[tuple[str, dict[str, str]]]:
     """The rule and wildcards of each of the study's jobs that last ran under other settings."""
     names = {
         "model": [*study.models, READER],
-        "dataset": [*study.datasets, *(dataset for _, dataset in study.free_form_runs)],
+        "dataset": [*study.training_sets, *(dataset for _, dataset in study.free_form_runs)],
         "experiment": list(CATALOGUE),
         "figure": list(study.figures),
         "anchor": ["Q", "A"],

@@ -109,6 +109,6 @@ def read_csv(*paths: StrPath) -> "pd.DataFrame":
     tables = []
     for path in paths:
         with reading(path):
-            names = dict.fromkeys(["model", "dataset", "revision"], str)
+            names = dict.fromkeys(["model", "dataset", "trained_on", "revision"], str)
             tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
     return pd.concat(tables, ignore_index=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from anchorprobe.checkpoints import fingerprint
 from anchorprobe.errors import AnchorprobeError
@@ -15,34 +15,25 @@ from anchorprobe.options import (
     ComputeOptions,
     Count,
     DatasetOptions,
+    DetectorOptions,
     ExperimentOptions,
     FigureOptions,
     KnockoutOptions,
     LabelOptions,
     ModelOptions,
+    Name,
     Options,
     ProbeOptions,
     PromptOptions,
     SpanOptions,
     SplitOptions,
     Text,
+    section_or_switch,
     suggest,
 )
 from anchorprobe.s1_questions.catalog import BENCHMARKS, TITLES
 
 FREE_FORM = "+free"  # after a dataset's name: the run with free-form answers. No name in a study has a plus
-
-
-def _safe_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) or name.endswith(".companion"):
-        raise ValueError(
-            "a name becomes a file name: use up to 100 letters, digits, '.', '_' and '-', start with a letter "
-            "or digit, and do not end in .companion. Put any other text in `title`"
-        )
-    return name
-
-
-Name = Annotated[str, AfterValidator(_safe_name)]
 
 
 class Study(Options):
@@ -59,6 +50,7 @@ class Study(Options):
     probe: ProbeOptions = ProbeOptions()
     knockout: KnockoutOptions = KnockoutOptions()
     experiments: ExperimentOptions = ExperimentOptions()
+    detectors: Annotated[DetectorOptions | None, BeforeValidator(section_or_switch)] = DetectorOptions()
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
     compute: ComputeOptions = ComputeOptions()
 
@@ -75,6 +67,13 @@ class Study(Options):
                 raise ValueError(
                     f"datasets.{name}: not a built-in dataset. {suggest(name, TITLES)} For your own questions, "
                     "give `path`"
+                )
+        for name, members in self.pools.items():
+            if name.lower() in map(str.lower, [*self.datasets, *(other for other in self.pools if other != name)]):
+                raise ValueError(f"detectors.pooled.{name}: a dataset or another pool has this name. Rename it")
+            for member in set(members) - set(self.datasets):
+                raise ValueError(
+                    f"detectors.pooled.{name}: {member!r} is not in datasets. {suggest(member, self.datasets)}"
                 )
         selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
         if self.experiments.free_form:
@@ -97,6 +96,15 @@ class Study(Options):
         return list(product(self.models, self.datasets))
 
     @property
+    def pools(self) -> dict[str, list[str]]:
+        return self.detectors.pooled if self.detectors else {}
+
+    @property
+    def training_sets(self) -> dict[str, list[str]]:
+        """The datasets of each detector: every one alone, and then the pools."""
+        return {dataset: [dataset] for dataset in self.datasets} | self.pools
+
+    @property
     def free_form_runs(self) -> list[tuple[str, str]]:
         if not (free := self.experiments.free_form):
             return []
@@ -112,7 +120,8 @@ class Study(Options):
         return self.prompt.model_copy(update=changes)
 
     def samples_for(self, dataset: str) -> int:
-        return self.datasets[dataset.removesuffix(FREE_FORM)].samples or self.samples
+        members = self.training_sets[dataset.removesuffix(FREE_FORM)]
+        return sum(self.datasets[member].samples or self.samples for member in members)
 
     def data_file(self, dataset: str) -> Path | None:
         """The local file that holds the dataset, if it has one."""

@@ -12,6 +12,7 @@ from snakemake.settings.enums import RerunTrigger
 import anchorprobe
 from anchorprobe.errors import AnchorprobeError, logged_causes
 from anchorprobe.experiments import CATALOGUE
+from anchorprobe.s8_figures.layouts import DETECTOR_LAYOUTS
 from anchorprobe.settings import READER, experiment_runs, sites_and_tokens, stage_settings
 from anchorprobe.stamps import stale_jobs
 from anchorprobe.storage import read_csv
@@ -39,6 +40,7 @@ STARTED = time.time()
 RESULTS = Path(STUDY.results_dir)
 RUN = f"{RESULTS}/runs/{{model}}/{{dataset}}"
 EXPERIMENT_RESULTS = f"{RUN}/experiments/{{experiment}}.parquet"
+DETECTOR = f"{RESULTS}/detectors/{{model}}/{{dataset}}"
 PROBED = [f"{site}.{token}" for site, token in sites_and_tokens(stage_settings(STUDY, "probes"))]
 
 # For workflow/scripts/job.py. None of it may be in a rule's params, where a change would cause a rerun.
@@ -123,12 +125,24 @@ def experiment_inputs(wildcards):
     ]
 
 
+def training_inputs(wildcards):
+    datasets = STUDY.training_sets[wildcards.dataset]
+    needed = [rules.label, rules.activations, rules.probes, rules.training_knockouts, rules.features]
+    if len(datasets) == 1 and stage_settings(STUDY, "detector", **wildcards)["p_true"]:
+        needed.append(rules.p_true)
+    return expand([path for rule in needed for path in rule.output], model=wildcards.model, dataset=datasets)
+
+
+def detector_figures(*kinds):
+    return expand(f"{RESULTS}/figures/detectors/{{name}}.{{kind}}", name=DETECTOR_LAYOUTS, kind=kinds)
+
+
 def reader_files(wildcards):
     if STUDY.spans.answer != "reader":
         return {}
     return {
         "reader": rules.resolve_model.output.checkpoint.format(model=READER),
-        "weights": ancient(rules.download_weights.output.weights.format(model=READER)),
+        "reader_weights": ancient(rules.download_weights.output.weights.format(model=READER)),
     }
 
 

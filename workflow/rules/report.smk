@@ -2,6 +2,7 @@ rule claims:
     """Judge each claim of the paper on each model."""
     input:
         main=per_run("probes.csv", "knockout.parquet"),
+        detectors=[rules.detection.output.pathways] if STUDY.detectors else [],
         tables=expand(rules.evidence.output.table, experiment=STUDY.experiments.chosen),
     output:
         claims=report(f"{RESULTS}/tables/claims.csv", category="Claims"),
@@ -25,6 +26,7 @@ rule report:
     input:
         rules.tables.output,
         rules.claims.output,
+        rules.detection.output if STUDY.detectors else [],
         expand(rules.figure.output, figure=STUDY.figures),
         expand(rules.companion.output, figure=STUDY.figures),
         expand(rules.evidence.output, experiment=STUDY.experiments.chosen),

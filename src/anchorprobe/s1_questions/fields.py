@@ -37,7 +37,7 @@ def standard_records(records: list[Record], columns: Columns, separator: str | N
     for number, record in enumerate(records, 1):
         found = {role: _follow(record, route) for role, route in routes.items()}
         try:
-            row = {role: _text(found[role], role) for role in ("id", "question", "subject", "property")}
+            row = {role: clean_text(found[role], role) for role in ("id", "question", "subject", "property")}
             gold = list(dict.fromkeys(_aliases(found["answer"], separator)))
             standard.append({**row, "gold": gold, "popularity": _number(found["popularity"])})
         except ValueError as error:
@@ -77,7 +77,7 @@ def _follow(value: Any, route: list[str]) -> Any:
     return value if route else None
 
 
-def _text(value: Any, role: str) -> str:
+def clean_text(value: Any, role: str) -> str:
     if isinstance(value, list | dict):
         raise ValueError(f"the {role} is a list or object, not text. Point columns.{role} at a text field")
     text = "" if value is None else str(value).replace("\xa0", " ").strip()  # a no-break space would split tokens
@@ -107,7 +107,7 @@ def _aliases(value: Any, separator: str | None) -> list[str]:
         if isinstance(item, list | dict):
             aliases += _aliases(item, separator)
         else:
-            text = _text(item, "answer")
+            text = clean_text(item, "answer")
             aliases += [part.strip() for part in text.split(separator)] if separator else [text]
     return [alias for alias in aliases if alias]
 

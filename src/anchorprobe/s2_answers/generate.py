@@ -1,6 +1,8 @@
 """Generates an answer to each prompt."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,6 @@ from anchorprobe.versions import VERSIONS
 
 
 def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Path) -> pd.DataFrame:
-    """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer."""
     form = response_format(session.checkpoint, prompts)
 
     def generate(block: list[list[int]]) -> list[list[int]]:
@@ -25,36 +26,41 @@ def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: in
         with arithmetic():
             return engine.generate(block, max_new_tokens, form.finished)
 
-    asked = prompts[prompts.excluded.isna()]
-    generated = map_in_shards(
-        [[int(token) for token in ids] for ids in asked.prompt_ids],
-        generate,
-        shards,
-        [VERSIONS["answers"], session.identity, max_new_tokens, form.chat, form.starts_in_thought],
-    )
-    parsed = dict(zip(asked.index, map(form.parse, generated), strict=True))
-    responses = pd.DataFrame(
-        asdict(parsed.get(row) or Response([], "", [], False, reason)) for row, reason in prompts.excluded.items()
-    )
-    answers = prompts.assign(
+    settings = [VERSIONS["answers"], session.identity, max_new_tokens, form.chat, form.starts_in_thought]
+    answers = with_answers(prompts, form, lambda rows: map_in_shards(rows, generate, shards, settings))
+    answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
+    return answers
+
+
+def with_answers(
+    prompts: pd.DataFrame, form: ResponseFormat, generate: Callable[[list[list[int]]], list[list[int]]]
+) -> pd.DataFrame:
+    """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer.
+
+    A row with text in the column `given` has that for its response.
+    """
+    given = prompts.given if "given" in prompts else pd.Series("", prompts.index)
+    parsed = {row: Response([], given[row], [], False, reason) for row, reason in prompts.excluded.dropna().items()}
+    asked = prompts[prompts.excluded.isna() & (given == "")]
+    generated = generate([[int(token) for token in ids] for ids in asked.prompt_ids])
+    parsed |= zip(asked.index, map(form.parse, generated), strict=True)
+    for row in prompts.index.difference(list(parsed)):
+        parsed[row] = form.given(given[row])
+        if len(prompts.prompt_ids[row]) + len(parsed[row].ids) > (prompts.attrs["max_positions"] or math.inf):
+            parsed[row] = Response([], given[row], [], False, "response_too_long")
+    responses = pd.DataFrame(asdict(parsed[row]) for row in prompts.index)
+    return prompts.assign(
         answer_ids=responses.ids,
         response=responses.text,
         answer_offsets=responses.offsets,
         truncated=responses.truncated,
         excluded=responses.excluded.astype("str"),
     )
-    answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
-    return answers
 
 
 def response_format(checkpoint: Checkpoint, prompts: pd.DataFrame) -> ResponseFormat:
     tokenizer = load_tokenizer(checkpoint)
-    return ResponseFormat(
-        tokenizer,
-        _end_ids(tokenizer, checkpoint.folder),
-        chat=prompts.attrs["style"] == "chat",
-        starts_in_thought=prompts.attrs["prompt"].rstrip().endswith(THINK_START),
-    )
+    return ResponseFormat.of(prompts, tokenizer, _end_ids(tokenizer, checkpoint.folder))
 
 
 def _end_ids(tokenizer: Any, folder: Path) -> frozenset[int]:

@@ -76,10 +76,18 @@ def prompt_frame(tokenizer: Any, options: PromptOptions) -> tuple[str, str, str]
     return style, before, after
 
 
+def empty_prompt_ids(tokenizer: Any, options: PromptOptions) -> list[int]:
+    rows = tokenize_prompts(pd.DataFrame({"question": [""]}), tokenizer, options, None, scoring=True)
+    return list(rows.prompt_ids[0])
+
+
 def tokenize_prompts(
-    questions: pd.DataFrame, tokenizer: Any, options: PromptOptions, max_positions: int | None
+    questions: pd.DataFrame, tokenizer: Any, options: PromptOptions, max_positions: int | None, scoring: bool = False
 ) -> pd.DataFrame:
-    """Add `prompt_ids`, `excluded`, and `prompt_offsets`: each token's characters, counted from the question."""
+    """Add `prompt_ids`, `excluded`, and `prompt_offsets`: each token's characters, counted from the question.
+
+    `scoring` is for a detector's new questions, which may be examples, and may all be too long.
+    """
     style, before, after = prompt_frame(tokenizer, options)
     bos = [tokenizer.bos_token_id]
     uses_bos = tokenizer("a").input_ids[:1] == bos
@@ -87,7 +95,7 @@ def tokenize_prompts(
     limit = options.max_prompt_tokens
     if max_positions:
         limit = min(limit, max_positions - options.answer_budget)
-    shown = {example.question.casefold() for example in options.examples if style != "bare"}
+    shown = {example.question.casefold() for example in options.examples if style != "bare" and not scoring}
 
     rows = []
     for question in questions.question:
@@ -104,13 +112,14 @@ def tokenize_prompts(
         }
         rows.append((ids, offsets, next((reason for reason, holds in reasons.items() if holds), None)))
 
-    prompts = questions.drop(columns=["gold"])
+    prompts = questions.drop(columns=["gold", "given_label"], errors="ignore")
     prompts["prompt_ids"], prompts["prompt_offsets"], excluded = zip(*rows, strict=True)
     prompts["excluded"] = pd.array(excluded, dtype="str")
-    if all(reason == "prompt_too_long" for reason in excluded):
+    if not scoring and all(reason == "prompt_too_long" for reason in excluded):
         raise AnchorprobeError(
             f"Every prompt is longer than the {limit} tokens that fit. Use fewer prompt.examples, raise "
             "prompt.max_prompt_tokens or lower prompt.max_new_tokens."
         )
     prompts.attrs = {**questions.attrs, "style": style, "prompt": before + "{question}" + after}
+    prompts.attrs["max_positions"] = max_positions
     return prompts

@@ -15,11 +15,16 @@ def class_weights(labels: Tensor, balanced: bool) -> Tensor:
 
 
 def fit_logistic(
-    features: Tensor, labels: Tensor, cs: Sequence[float], balanced: bool = True, standardize: bool = True
+    features: Tensor,
+    labels: Tensor,
+    cs: Sequence[float],
+    balanced: bool = True,
+    standardize: bool = True,
+    row_weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """features [layers, rows, width], labels [rows] -> weight [layers, cs, width] and bias [layers, cs].
 
-    The results apply to the raw features.
+    The results apply to the raw features. `row_weights` take the place of the classes' weights.
     """
     layers, rows, width = features.shape
     mean = features.mean(1, keepdim=True)
@@ -31,6 +36,7 @@ def fit_logistic(
     centred *= factor
     design[..., width] = 1
 
-    solution = minimise(design, labels.float(), class_weights(labels, balanced), torch.tensor(list(cs)))
+    row_weights = class_weights(labels, balanced) if row_weights is None else row_weights
+    solution = minimise(design, labels.float(), row_weights, torch.tensor(list(cs)))
     weight = solution[..., :width] * factor
     return weight, solution[..., width] - (weight * mean).sum(-1)

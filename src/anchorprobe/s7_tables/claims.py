@@ -38,6 +38,12 @@ def _difference(text: str, description: str, table: str, measure: str, side: int
     return Claim(text, test, test.with_verdict_fixed())
 
 
+def _detector(text: str, method: str) -> Claim:
+    rows = {"condition": method, "measure": "auroc_minus_probe"}
+    blind = Test("AUROC over its pathway-blind twin", "detection_pathways", rows | {"measure": "auroc_minus_blind"})
+    return Claim(text, Test("AUROC over the plain probe", "detection_pathways", rows), blind)
+
+
 _DIP = Test("dip of ΔP", "bimodality", {"measure": "dip", "condition": "question"}, None)
 _GATE = {"condition": "gate", "measure": "auroc"}
 
@@ -77,6 +83,8 @@ CLAIMS = {
         Test("AUROC", "self_awareness", _GATE, 50),
         Test("AUROC over the probe's own logit", "self_awareness", _GATE | {"measure": "auroc_minus_probe_logit"}),
     ),
+    "mop": _detector("A mixture of probes beats the plain probe", "mop"),
+    "pr": _detector("Pathway reweighting beats the plain probe", "pr"),
 }
 
 
@@ -96,7 +104,7 @@ def judge_claims(tables: Mapping[str, pd.DataFrame], models: list[str]) -> pd.Da
 def _judge(test: Test, table: pd.DataFrame | None, model: str) -> dict[str, Any]:
     """The datasets whose groups are large enough weigh the same."""
     nothing = {"n": 0, "value": math.nan, "ci_low": math.nan, "ci_high": math.nan, "datasets": 0, "datasets_passed": 0}
-    if table is None:
+    if table is None or not table.condition.eq(test.rows.get("condition", table.condition)).any():
         return nothing | {"verdict": NOT_RUN}
     wanted = pd.Series(_DEFAULTS | test.rows | {"model": model, "too_few": False})
     rows = table[(table[wanted.index] == wanted).all(axis=1)].dropna(subset=["ci_low", "ci_high"])

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import matplotlib as mpl
@@ -27,6 +28,7 @@ from anchorprobe.s8_figures.style import (
     set_title,
 )
 
+_CURVES = ("layer", "bins", "coverage")
 _BAND = ["value", "ci_low", "ci_high"]
 
 
@@ -40,12 +42,14 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any
     models, datasets = dict(options["models"]), dict(options["datasets"])
     chosen = [(panel, _shown(table, panel, layout.pair)) for panel in layout.panels]
     chosen = [(panel, rows) for panel, rows in chosen if len(rows)] or chosen[:1]
-    width = options["width"] * max(1, len(chosen) / 2.4)
-    figure, grid = panels(len(models), len(chosen), width, 0.9 * options["panel_height"])
-    for row, (model, title) in zip(grid, models.items(), strict=True):
-        for axes, (panel, rows) in zip(row, chosen, strict=True):
-            _draw_panel(axes, rows[rows.model == model], panel, layout.pair, looks(list(datasets)))
-            set_title(axes, f"{title}, {panel.title}")
+    columns = len(chosen) if len(chosen) > 1 else min(2, len(models))
+    width = options["width"] * max(1, columns / 2.4)
+    figure, grid = panels(-(-len(models) * len(chosen) // columns), columns, width, 0.9 * options["panel_height"])
+    for axes, ((model, title), (panel, rows)) in zip(grid.flat, product(models.items(), chosen), strict=False):
+        _draw_panel(axes, rows[rows.model == model], panel, layout.pair, looks(list(datasets)))
+        set_title(axes, f"{title}, {panel.title}")
+    for axes in grid.flat[len(models) * len(chosen) :]:
+        axes.remove()
 
     entries: dict[Any, tuple[Artist, str]] = {}
     for dataset, look in looks(list(datasets)).items():
@@ -56,7 +60,7 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any
             entries[dataset, name] = line, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
     shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
     if (shown.too_few & shown.value.notna()).any():
-        grid[-1, -1].annotate(
+        figure.axes[-1].annotate(
             "Faint: too few samples", (1, 0), (-2, 2), "axes fraction", "offset points", ha="right", size=7, color="0.4"
         )
     legend_below(figure, entries)
@@ -64,19 +68,21 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any
 
 
 def _select(table: pd.DataFrame, wanted: Select) -> pd.DataFrame:
-    return table[(table[list(wanted)] == pd.Series(wanted)).all(axis=1)] if wanted else table
+    for column, value in wanted.items():
+        table = table[table[column].isin(value if isinstance(value, list) else [value])]
+    return table
 
 
 def _shown(table: pd.DataFrame, panel: Panel, pair: Pair) -> pd.DataFrame:
     rows = _select(table, panel.rows)
-    if panel.x not in ("layer", "bins"):
+    if panel.x not in _CURVES:
         rows = rows[rows.best & (rows.condition != "layer")]
     return pd.concat(_select(rows, wanted) for wanted in pair.values()) if panel.paired else rows
 
 
 def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, pair: Pair, datasets: Mapping[str, Look]) -> None:
     series = list(pair.values()) if panel.paired else [{}]
-    categories = [] if panel.x in ("layer", "bins") else list(rows[panel.x].unique())
+    categories = [] if panel.x in _CURVES else list(rows[panel.x].unique())
     slots = [(dataset, dashed) for dataset in datasets for dashed in range(len(series))]
     for slot, (dataset, dashed) in enumerate(slots):
         look, these = datasets[dataset], _select(rows, series[dashed] | {"dataset": dataset})
@@ -85,7 +91,7 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, pair: Pair, datase
             x = np.array([categories.index(name) for name in these[panel.x]]) + 0.7 * ((slot + 0.5) / len(slots) - 0.5)
             draw_points(axes, x, these, look, bool(dashed), colour)
         elif len(these):
-            _draw_curve(axes, these, panel.x == "bins", look, bool(dashed), colour)
+            _draw_curve(axes, these, panel.x, look, bool(dashed), colour)
     if categories:
         names = [
             textwrap.fill(name.replace("_", " ").replace(".", " "), 10, break_long_words=False) for name in categories
@@ -103,9 +109,9 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, pair: Pair, datase
     axes.set(xlabel="Layer" if panel.x == "layer" else panel.x_label, ylabel=panel.y)
 
 
-def _draw_curve(axes: Axes, rows: pd.DataFrame, bins: bool, look: Look, dashed: bool, colour: Any) -> None:
+def _draw_curve(axes: Axes, rows: pd.DataFrame, along: str, look: Look, dashed: bool, colour: Any) -> None:
     """What rests on too few samples is a faint line without a band."""
-    x = ((rows.bin_low + rows.bin_high) / 2 if bins else rows.layer).to_numpy()
+    x = ((rows.bin_low + rows.bin_high) / 2 if along == "bins" else rows[along]).to_numpy()
     if rows.too_few.any():
         axes.plot(x, rows.value, color=colour, linestyle="--" if dashed else "-", marker=".", alpha=FAINT)
     draw_line(axes, rows[_BAND].mask(rows.too_few, axis=0), _BAND, look, dashed, colour, x)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-Select = dict[str, Any]
+Select = dict[str, Any]  # a column, and its value or a list of them
 Pair = dict[str, Select]  # the legend's names for the solid and the dashed series, and their rows
 
 
@@ -10,7 +10,7 @@ class Panel(NamedTuple):
     title: str
     y: str
     rows: Select
-    x: str = "layer"  # or "bins", or a column whose values become categories at the best layer
+    x: str = "layer"  # or "bins" or "coverage", or a column whose values become categories at the best layer
     x_label: str = ""
     paired: bool = True  # false where the panel has the solid series alone
     reference: float | None = None
@@ -142,5 +142,40 @@ LAYOUTS = {
             Panel("knockout", _FLIPPED, _FLIPS),
             Panel("flipped samples", "ΔP", {"measure": "delta_p", "group": "Q"}, reference=0),
         ],
+    ),
+}
+
+DETECTOR_LAYOUTS = {
+    "comparison": Layout(
+        "The detectors compared",
+        "Each method's AUROC, and its paired gain over the plain probe, as the mean over the seeds.",
+        {},
+        [],
+    ),
+    "coverage": Layout(
+        "Abstaining",
+        "Accuracy on the answers that remain when a detector withholds those that it doubts most.",
+        _pair("condition", ("Combined", "combined"), ("Probe", "probe")),
+        [Panel("abstaining", "Right (%)", {}, "coverage", "Answers kept (%)")],
+    ),
+    "pathways": Layout(
+        "Within each pathway",
+        "AUROC among the Q-Anchored samples alone, and among the A-Anchored ones.",
+        _PATHWAYS,
+        [
+            Panel(
+                "by pathway",
+                "AUROC",
+                {"measure": "auroc", "condition": ["token_min", "probe", "mop", "pr", "combined"]},
+                "condition",
+                reference=50,
+            )
+        ],
+    ),
+    "transfer": Layout(
+        "Train on one, test on another",
+        "The AUROC of each saved detector on the test rows of every dataset.",
+        {},
+        [],
     ),
 }

@@ -16,8 +16,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
 from anchorprobe.s7_tables.describe import cautions
+from anchorprobe.s7_tables.detection import METHODS
 from anchorprobe.s7_tables.results import Results
-from anchorprobe.s8_figures.layouts import LAYOUTS
+from anchorprobe.s8_figures.layouts import DETECTOR_LAYOUTS, LAYOUTS
 from anchorprobe.s9_report.samples import browsable
 from anchorprobe.storage import StrPath, read_csv, read_table, replacing
 
@@ -45,6 +46,7 @@ def write_report(results: Path, settings: dict[str, Any], output: StrPath) -> No
         run.model: read_table(results / "runs" / run.model / run.dataset / "samples.parquet").attrs["prompt"]
         for run in first_runs.itertuples()
     }
+    means = results / "tables" / "detection_mean.csv"
     script = (HERE / "browser.js").read_text(encoding="utf-8")
     templates = Environment(loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     templates.filters["figure"] = _number
@@ -58,6 +60,8 @@ def write_report(results: Path, settings: dict[str, Any], output: StrPath) -> No
         cautions=cautions(summary, exclusions, probes),
         exclusions=exclusions.to_dict("records"),
         sections=_sections(results, settings),
+        detection=read_csv(means).to_dict("records") if settings["study"]["detectors"] else [],
+        methods=METHODS,
         checkpoints=first_runs.to_dict("records"),
         sources=runs.drop_duplicates("dataset").to_dict("records"),
         prompts=prompts,
@@ -101,7 +105,12 @@ def _sections(results: Path, settings: dict[str, Any]) -> dict[str, list[dict[st
         for name, layout in LAYOUTS.items()
         if settings["study"]["experiments"][name]
     ]
-    return {"Knockout": main, "Experiments": experiments}
+    detectors = [
+        figure(layout.heading, layout.caption, f"detectors/{name}", f"figures/detectors/{name}.csv")
+        for name, layout in DETECTOR_LAYOUTS.items()
+        if settings["study"]["detectors"]
+    ]
+    return {"Knockout": main, "Experiments": experiments, "Detectors": detectors}
 
 
 def _image(path: Path) -> dict[str, Any]:

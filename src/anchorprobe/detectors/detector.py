@@ -1,0 +1,177 @@
+"""A saved detector, applied to new questions. It needs no workflow and no gold answers."""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from anchorprobe.checkpoints import fetch, resolve
+from anchorprobe.detectors import heads
+from anchorprobe.detectors.inputs import KNOCKOUT, Inputs, confidence
+from anchorprobe.detectors.passes import POSITIONS, untouched
+from anchorprobe.detectors.reweighting import answer_flows
+from anchorprobe.detectors.saved import Description, load_detector, require_same_model
+from anchorprobe.engine.core import Engine
+from anchorprobe.engine.flows import Replay
+from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.selfcheck import check_engine
+from anchorprobe.engine.tree import Trace
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.options import suggest
+from anchorprobe.s1_questions.fields import clean_text
+from anchorprobe.s2_answers.generate import with_answers
+from anchorprobe.s2_answers.labels import is_refusal
+from anchorprobe.s2_answers.prompts import empty_prompt_ids, load_tokenizer, tokenize_prompts
+from anchorprobe.s2_answers.responses import ResponseFormat
+from anchorprobe.s3_spans.answer import Reader
+from anchorprobe.s3_spans.exact_tokens import find_exact_tokens
+from anchorprobe.s3_spans.samples import probed_position
+from anchorprobe.s5_probes.crossfit import apply
+from anchorprobe.storage import StrPath
+
+BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
+Texts = Iterable[str | None] | str | None
+
+
+class Detector:
+    """Estimates the probability that one language model's answers are wrong. Get one from `Detector.load`."""
+
+    def __init__(self, description: Description, weights: heads.Weights, model: Any, tokenizer: Any) -> None:
+        require_same_model(model, description, weights)
+        if empty_prompt_ids(tokenizer, description.prompt) != description.empty_prompt_ids:
+            raise AnchorprobeError(
+                f"The tokenizer or its chat template gives other tokens than those of {description.model.id}, "
+                "which this detector was trained on. Use that model's tokenizer."
+            )
+        self._about, self._weights, self._tokenizer, self._engine = description, weights, tokenizer, Engine(model)
+        check_engine(self._engine)
+
+    @classmethod
+    def load(
+        cls,
+        folder: StrPath,
+        model: Any = None,
+        tokenizer: Any = None,
+        *,
+        device: str = "auto",
+        allow_extractor: bool = False,
+    ) -> "Detector":
+        """Open a saved detector, with the model that it was trained on.
+
+        `model` is that model already loaded, or the folder or hub id where it is now. A detector whose spans come
+        from an LLM sends text and a key to that server, and so needs `allow_extractor`.
+        """
+        about, weights = load_detector(Path(folder).expanduser())
+        if (server := about.spans.extractor) and not allow_extractor:
+            raise AnchorprobeError(
+                f"This detector would send your questions, and the key in {server.key_variable}, to {server.url}. "
+                "If you trust that server, pass allow_extractor=True or --allow-extractor."
+            )
+        if model is None or isinstance(model, str | os.PathLike):
+            checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
+            device = choose_device(device)
+            model = load_model(checkpoint.folder, resolve_dtype(about.dtype, device), device, gradients=True)
+        elif tokenizer is None:
+            checkpoint = about.model if about.model.is_here else resolve(model.name_or_path or about.model.id, None)
+        return cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)
+
+    @property
+    def methods(self) -> list[str]:
+        """What `score` can use. The first is its default."""
+        return list(self._about.methods)
+
+    def score(
+        self,
+        questions: Iterable[str] | str,
+        responses: Texts = None,
+        *,
+        method: str = "combined",
+        subjects: Texts = None,
+        properties: Texts = None,
+    ) -> pd.DataFrame:
+        """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
+
+        Where there is no response, the model answers. A row that cannot be scored has NaN, and the reason in `note`.
+        Subjects and properties give E_Q as a dataset's columns do; only `pr` and `combined_knockout` use it.
+        """
+        if method not in self.methods:
+            raise AnchorprobeError(f"This detector has no method {method!r}. {suggest(method, self.methods)}")
+        columns = {"question": _texts(questions)}
+        for name, given in [("given", responses), ("subject", subjects), ("property", properties)]:
+            columns[name] = [""] * len(columns["question"]) if given is None else _texts(given)
+            if len(columns[name]) != len(columns["question"]):
+                raise AnchorprobeError(
+                    f"There are {len(columns['question'])} questions and {len(columns[name])} "
+                    f"{name.replace('given', 'response')} values. Give one for each question."
+                )
+        rows = pd.DataFrame(columns, dtype="str").assign(id=lambda table: table.index)
+        scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
+        scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
+        model, asked = self._about.model, rows[rows.question != ""]
+        step = max(
+            1, min(BLOCK_ROWS, BLOCK_BYTES // (4 * model.layers * model.width * len(POSITIONS) * len(self._sites)))
+        )
+        for first in range(0, len(asked), step):
+            block = self._score_block(asked[first : first + step].reset_index(drop=True), method)
+            scored.loc[block.id, scored.columns[1:]] = block[scored.columns[1:]].set_axis(block.id)
+        return scored
+
+    def _score_block(self, rows: pd.DataFrame, method: str) -> pd.DataFrame:
+        about = self._about
+        prompts = tokenize_prompts(rows, self._tokenizer, about.prompt, about.model.max_positions, scoring=True)
+        form = ResponseFormat.of(prompts, self._tokenizer, frozenset(about.end_ids))
+        answers = with_answers(
+            prompts, form, lambda ids: self._engine.generate(ids, about.prompt.answer_budget, form.finished)
+        )
+        samples = find_exact_tokens(answers, about.spans, self._reader, 0, None)
+        if method not in ("pr", "combined_knockout"):
+            samples["excluded"] = answers.excluded  # the others do without key words
+        notes = samples.excluded.fillna(samples.response.map(is_refusal).map({True: "refusal", False: ""}))
+        samples = samples.assign(note=notes, p_hallucination=np.nan, p_q_anchored=np.nan)
+        if len(kept := samples[samples.excluded.isna()]):
+            scores, pi = self._logits(kept, method)
+            samples.loc[kept.index, "p_hallucination"] = heads.calibrated(
+                scores, self._weights[f"{method}.calibration"]
+            ).numpy()
+            samples.loc[kept.index, "p_q_anchored"] = pi.double().numpy()
+        return samples
+
+    def _logits(self, samples: pd.DataFrame, method: str) -> tuple[Tensor, Tensor]:
+        about, weights = self._about, self._weights
+        traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
+        hidden, ratings = self._engine.read_and_rate(traces, self._sites, guesses)
+        views = {f"{site}.{name}": hidden[site][:, :, slot] for site in hidden for slot, name in enumerate(POSITIONS)}
+        if method == "combined_knockout":
+            cut = [
+                Trace(row.input_ids, [probed_position(row, about.token)], row.question_tokens, about.renormalise)
+                for row in samples.itertuples()
+            ]
+            views[KNOCKOUT] = self._engine.read(cut, [about.site])[about.site][:, :, 0]
+        main = views[f"{about.site}.{about.token}"][about.layer].float()
+        pi = heads.p_q_anchored(weights, main)
+        if method == "pr":
+            replay = Replay(self._engine, answer_flows(samples, about.token), about.site, about.layer)
+            return apply(weights["probe"], replay.read(heads.scales(pi, weights["pr.scalars"]))), pi
+        inputs = Inputs(lambda name, layers: [views[name][layers].float()], main, confidence(ratings))
+        return heads.logits(method, weights, inputs), pi
+
+    @cached_property
+    def _sites(self) -> list[str]:
+        return sorted({view.split(".")[0] for view in heads.views_of(self._weights, "combined")})
+
+    @cached_property
+    def _reader(self) -> Reader | None:
+        return self._about.reader and Reader(fetch(self._about.reader))
+
+
+def _texts(given: Iterable[Any] | str) -> list[str]:
+    try:
+        values = [given] if isinstance(given, str) else given
+        return [clean_text(None if pd.isna(value) is True else value, "text") for value in values]
+    except ValueError as error:
+        raise AnchorprobeError(f"Give a string for each row: {error}.") from None
