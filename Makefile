@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-oldest lint benchmark slurm-test
+.PHONY: demo test test-oldest lint benchmark slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
@@ -27,6 +27,10 @@ benchmark: .venv/with-benchmark
 
 slurm-test: .venv/with-dev .venv/with-slurm
 	bash tests/slurm/cluster.sh .venv/bin/pytest tests/slurm/on_cluster.py
+
+# A wheel and a git URL, each into an empty environment.
+install-test: .venv/with-dev
+	FRESH='$(TORCH)' .venv/bin/pytest tests/test_install.py
 
 .venv/with-%: pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

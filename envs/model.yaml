@@ -12,6 +12,7 @@ dependencies:
       - jinja2==3.1.6
       - numpy==2.4.6
       - pandas==3.1.2
+      - peft==0.22.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4

@@ -41,9 +41,10 @@ def test_every_samples_pathway_is_recovered(planted):
 def test_the_planted_claims_are_supported_and_no_others(planted):
     unplanted = {"accuracy", "refusals"}
     found = verdicts(planted, "two")
+    assert found.pop("mop") == found.pop("pr") == "not run"
     assert found == {claim: "not supported" if claim in unplanted else "supported" for claim in found}
     beyond_the_verdict = verdicts(planted, "two", "control")
-    assert {beyond_the_verdict[claim] for claim in set(beyond_the_verdict) - unplanted} == {"supported"}
+    assert {beyond_the_verdict[claim] for claim in set(beyond_the_verdict) - unplanted - {"mop", "pr"}} == {"supported"}
 
 
 def test_the_controls_show_what_was_planted(planted):

@@ -1,19 +1,26 @@
 """Reading, sampling and splitting questions."""
 
 import csv
+import datetime
 import io
 import json
 from collections import Counter
+from types import SimpleNamespace
 
+import datasets
+import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from tiny import benchmark_rows, made_up_questions, write_jsonl
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import Columns, SplitOptions
-from anchorprobe.s1_questions import hub
+from anchorprobe.options import Columns, HubOptions, SplitOptions
+from anchorprobe.s1_questions import hub, limits, text_files
 from anchorprobe.s1_questions.catalog import BENCHMARKS
 from anchorprobe.s1_questions.embedded import EMBEDDED
+from anchorprobe.s1_questions.files import read_records, stream_records
 from anchorprobe.s1_questions.prepare import prepare_questions
 from anchorprobe.s2_answers.labels import is_correct
 from anchorprobe.s3_spans.question import from_fields
@@ -32,6 +39,21 @@ def as_csv(header=("question", "answer"), **dialect):
     return text.getvalue()
 
 
+def as_xlsx(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for number, row in enumerate(rows, 1):
+            for column, value in enumerate(row, 1):
+                value, shape = {"007": (7, "000"), "1984": (1984, "General"), "1.50": (1.5, "0.00")}.get(
+                    value, (value, None)
+                )
+                cell = sheet.cell(number, column, value)
+                cell.number_format = shape or cell.number_format
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
 RECORDS = [{"question": question, "answer": answer} for question, answer in ROWS]
 SAVED_AS = {
     "plain.csv": as_csv(lineterminator="\n").encode(),
@@ -39,6 +61,11 @@ SAVED_AS = {
     "semicolons.csv": as_csv(delimiter=";").encode("cp1252"),
     "utf16.tsv": as_csv(delimiter="\t").encode("utf-16"),
     "titled.CSV": ("My quiz,\n\n" + as_csv((" Question", "ANSWER ")) + ",\n\n").encode(),
+    "table.parquet": pd.DataFrame(RECORDS).to_parquet(),
+    "book.xlsx": as_xlsx(
+        [["Notes"]], [["Questions"], [], [None, "Question", "Answer"], *([None, *row] for row in ROWS)]
+    ),
+    "wrapped.json": json.dumps({"version": 2, "data": RECORDS}).encode(),
     "array.json": json.dumps(RECORDS, indent=2).encode(),
     "lines.jsonl": "\r\n\r\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS).encode("utf-8-sig"),
     "numbers.jsonl": "\n".join(map(json.dumps, RECORDS)).replace('"1984"', "1984").replace('"1.50"', "1.50").encode(),
@@ -75,6 +102,14 @@ def test_aliases(tmp_path, answer):
         ("q.jsonl", b'{"question": ["a"], "answer": "b"}', "record 1: the question is a list"),
         ("q.json", b"[1]", "record 1, is no object"),
         ("q.json", b"[" * 100_000, "nested too deeply"),
+        ("q.json", b'{"a":' * 101 + b"1" + b"}" * 101, "more than 100 levels"),
+        ("q.json", b'[{"question": "a"}\n{"question": "b"}]', "line 2, is not valid JSON"),
+        ("q.csv", b"question,answer\n" + b"x" * 100_001 + b",b", "more than 100,000 characters"),
+        ("q.csv", b"question,response,correct\na,b,maybe\n", "neither true nor false"),
+        ("q.csv", b"question,response\na,b\n", "no column 'answer'"),
+        ("q.xlsx", b"question,answer", "not a readable .xlsx"),
+        ("q.xlsx", as_xlsx([["question", "answer"]], [["question", "answer"]]), "sheets Sheet1, Sheet2"),
+        ("q.parquet", b"PAR1", "not a readable .parquet"),
         ("q.doc", b"question", "Cannot tell the format"),
     ],
     ids=lambda value: str(value)[:20],
@@ -83,6 +118,88 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(AnchorprobeError, match=message):
         prepare(tmp_path / name)
+
+
+def test_typed_values_become_the_text_that_was_meant(tmp_path):
+    values = {"year": [1984.0, None], "day": [datetime.datetime(1914, 7, 28)] * 2, "aliases": [[7, 8], []]}
+    pd.DataFrame(values).to_parquet(tmp_path / "q.parquet")
+    first, second = read_records(tmp_path / "q.parquet", bool)
+    assert first == {"year": "1984", "day": "1914-07-28", "aliases": ["7", "8"]} and second["year"] is None
+
+
+@given(
+    records=st.lists(st.dictionaries(st.text(), st.text() | st.none() | st.lists(st.booleans())), min_size=1),
+    chunk=st.integers(1, 30),
+    lines=st.booleans(),
+)
+def test_json_is_the_same_however_the_stream_is_cut(tmp_path_factory, records, chunk, lines):
+    path = tmp_path_factory.mktemp("json") / "q.json"
+    path.write_text("\n".join(map(json.dumps, records)) if lines else json.dumps(records, indent=1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text_files, "CHUNK", chunk)
+        assert list(stream_records(path, bool)) == records
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "book.xlsx", "table.parquet"])
+def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch, name):
+    """What counts is the size after unpacking."""
+    padded = [(f"{question}{' x' * 3000}", answer) for question, answer in ROWS]
+    table = pd.DataFrame(padded, columns=["question", "answer"])
+    {".csv": table.to_csv, ".xlsx": table.to_excel, ".parquet": table.to_parquet}[(tmp_path / name).suffix](
+        tmp_path / name
+    )
+    monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
+    with pytest.raises(AnchorprobeError, match="larger than 1 GiB"):
+        prepare(tmp_path / name)
+
+
+def test_own_responses_and_labels(tmp_path):
+    rows = [{"Question": question, "Model answer": "a", "Is Correct": "YES"} for question, _ in ROWS]
+    rows += [rows[0] | {"Model answer": "b", "Is Correct": 0}, rows[1] | {"Is Correct": False}, rows[2]]
+    rows += [{"Question": "Why?", "Is Correct": True}, {"Question": "How?", "Model answer": "so"}]
+    write_jsonl(tmp_path / "q.jsonl", rows)
+    found = prepare(tmp_path / "q.jsonl")
+    assert found.attrs["dropped"] == {
+        "no_question": 0,
+        "no_answer": 1,
+        "duplicate": 2,
+        "no_response": 1,
+        "conflicting_labels": 1,
+    }
+    twice = found[found.question == ROWS[0][0]]
+    assert dict(zip(twice.given, twice.given_label, strict=True)) == {"a": True, "b": False}
+    assert twice.split.nunique() == 1 and found.id.is_unique and ROWS[1][0] not in set(found.question)
+
+    write_jsonl(tmp_path / "q.jsonl", [record | {"response": "a", "correct": "maybe"} for record in RECORDS])
+    assert "given" not in prepare(tmp_path / "q.jsonl", response=False)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_any_hub_dataset(tmp_path, monkeypatch, kind):
+    """`datasets` reads a folder here as it would a repository."""
+    (tmp_path / "repository").mkdir()
+    for split in ("train", "test"):
+        table = pd.DataFrame(ROWS[: 40 if split == "test" else 5], columns=["Frage", "answer"]).assign(context="long")
+        getattr(table, f"to_{kind}")(tmp_path / "repository" / f"{split}.{kind}", index=False)
+    load, asked = datasets.load_dataset, []
+
+    def from_folder(name, config, revision, **options):
+        asked.append((name, revision))
+        return load(str(tmp_path / "repository"), config, **options)
+
+    monkeypatch.setattr(datasets, "load_dataset", from_folder)
+    monkeypatch.setattr(hub, "dataset_info", lambda *_, **__: SimpleNamespace(sha="abc123"))
+    files = Columns(question="frage"), tmp_path / "rows.jsonl", tmp_path / "source.json"
+    with pytest.raises(AnchorprobeError, match=r"Set hub\.split .*train, test"):
+        hub.download_any(HubOptions(id="some/quiz"), None, *files)
+    hub.download_any(HubOptions(id="some/quiz", split="test"), "main", *files)
+    found = prepare(files[1], question="frage")
+    assert dict(zip(found.question, found.gold, strict=True)) == {question: [answer] for question, answer in ROWS}
+    assert (
+        set(asked) == {("some/quiz", "abc123")}
+        and "abc123" in files[2].read_text()
+        and "long" not in files[1].read_text()
+    )
 
 
 def test_duplicates_and_incomplete_rows_are_counted(tmp_path):

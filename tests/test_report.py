@@ -12,6 +12,7 @@ from selenium.webdriver.support.ui import Select
 from studies import Project, tiny_study
 from tiny import made_up_questions, write_jsonl
 
+from anchorprobe.experiments import CATALOGUE
 from anchorprobe.s9_report.samples import marked
 
 MARKUP = "🐎 </script><img src=x onerror=document.title='run'><b>&amp; <!-- {{ 7*7 }}"
@@ -25,7 +26,8 @@ def study(tmp_path_factory, warm):
     write_jsonl(folder / "my questions.jsonl", [row | {"answers": [MARKUP, *row["answers"]]} for row in questions])
     project.config["models"]["one"]["title"] = "<i>$one$</i>"
     project.config["prompt"]["system"] = "</pre><b>Be brief"
-    project.config["experiments"] = {"saliency": False, "patching": False, "knockouts": False, "shuffled": False}
+    project.config["experiments"] = {name: not entry.measure for name, entry in CATALOGUE.items()}
+    project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False}
     project.run("--scheduler", "greedy")
     return project
 
@@ -64,9 +66,8 @@ def test_it_opens_with_the_claims_and_shows_every_figure(study, browser):
     claims = pd.read_csv(study.results / "tables/claims.csv")
     assert browser.find_element(By.CSS_SELECTOR, "main section").get_attribute("id") == "claims"
     assert texts(browser, "#claims .verdict") == list(claims.verdict)
-    sizes = browser.execute_script(
-        "return Promise.all([...document.images].map(i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))))"
-    )
+    decoded = "i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))"
+    sizes = browser.execute_script(f"return Promise.all([...document.images].map({decoded}))")
     assert len(sizes) == len(texts(browser, "figcaption")) == len(list((study.results / "figures").rglob("*.png")))
     assert min(sizes) > 500
     revision = pd.read_parquet(study.results / "runs/one/mine/samples.parquet").attrs["revision"]

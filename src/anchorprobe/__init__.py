@@ -4,6 +4,7 @@ The names in `__all__` are the public Python API. Everything else in the package
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchorprobe.errors import AnchorprobeError
@@ -14,7 +15,11 @@ if TYPE_CHECKING:
     from anchorprobe.engine.tree import Trace
     from anchorprobe.s5_probes.probes import Probes
 
-__all__ = ["AnchorprobeError", "Detector", "Engine", "Probes", "Trace"]
+__all__ = ["SNAKEFILE", "AnchorprobeError", "Detector", "Engine", "Probes", "Trace"]
+
+_PACKAGE = Path(__file__).parent
+# For Snakemake's `module`. It lies inside an installed package, or at the top of a checkout.
+SNAKEFILE = str((_PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parents[1]) / "Snakefile")
 
 # Imported on first use, since the command line and the figures do without torch.
 _HOMES = {

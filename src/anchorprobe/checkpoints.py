@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.storage import StrPath, digest, read_json, write_json
 
+_CONFIGS = ("config.json", "adapter_config.json")
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "tokenizer.model"]
 # Some repositories hold the same weights again in their maker's own layout.
 _OTHER_LAYOUTS = ["*/*", "consolidated*"]
@@ -25,6 +26,7 @@ class Checkpoint:
     width: int
     parameters: int  # estimated from the config
     max_positions: int | None
+    adapter: "Checkpoint | None" = None  # a PEFT adapter that is merged in; its sizes are the base model's
 
     @property
     def folder(self) -> Path:
@@ -32,8 +34,8 @@ class Checkpoint:
             return Path(self.id).expanduser()
         from huggingface_hub import try_to_load_from_cache
 
-        cached = try_to_load_from_cache(self.id, "config.json", revision=self.revision)
-        if not isinstance(cached, str):
+        found = (try_to_load_from_cache(self.id, name, revision=self.revision) for name in _CONFIGS)
+        if not (cached := next((path for path in found if isinstance(path, str)), None)):
             raise AnchorprobeError(
                 f"{self.id} is not in this machine's Hugging Face cache. Point HF_HOME at the cache that has it, "
                 "or run again with `--forcerun download_weights`."
@@ -41,10 +43,19 @@ class Checkpoint:
         return Path(cached).parent
 
     @property
+    def tokenizer_folder(self) -> Path:
+        own = self.adapter and self.adapter.folder
+        return own if own and (own / "tokenizer.json").exists() else self.folder
+
+    @property
+    def parts(self) -> list["Checkpoint"]:
+        return [self, self.adapter] if self.adapter else [self]
+
+    @property
     def is_here(self) -> bool:
         """Whether its weights are on this machine."""
         try:
-            return any(self.folder.glob("*.safetensors"))
+            return all(any(part.folder.glob("*.safetensors")) for part in self.parts)
         except AnchorprobeError:
             return False
 
@@ -54,7 +65,8 @@ class Checkpoint:
     @classmethod
     def load(cls, path: StrPath) -> "Checkpoint":
         stored = read_json(path)
-        return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
+        adapter = stored.get("adapter") and cls(**stored["adapter"])
+        return cls(**{name: stored.get(name) for name in cls.__dataclass_fields__} | {"adapter": adapter})
 
 
 def fingerprint(model_id: str) -> str | None:
@@ -64,7 +76,7 @@ def fingerprint(model_id: str) -> str | None:
         if model_id.startswith((".", "/", "~")) or model_id.count("/") > 1:
             raise AnchorprobeError(f"There is no model folder at {folder.absolute()}. Correct the model's id.")
         return None
-    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+    if not any((folder / name).is_file() for name in _CONFIGS) or not any(folder.glob("*.safetensors")):
         raise AnchorprobeError(
             f"{folder} lacks config.json or weights in safetensors files. Save the model and its tokenizer there "
             "with save_pretrained. Pickled weights (.bin, .pt) are never loaded."
@@ -73,22 +85,54 @@ def fingerprint(model_id: str) -> str | None:
     return digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])[:40]
 
 
-def resolve(model_id: str, revision: str | None) -> Checkpoint:
-    """Fetch the config and tokenizer, which are small, so that a model that cannot be had fails at once."""
+def resolve(
+    id: str, revision: str | None, adapter: str | None = None, adapter_revision: str | None = None
+) -> Checkpoint:
+    """Fetch the config and tokenizer, which are small, so that a model that cannot be had fails at once.
+
+    `id` may itself be an adapter, which names its base model.
+    """
+    folder, pinned, local = _locate(id, revision)
+    if (folder / "config.json").exists():
+        base = _describe(id, pinned, local, folder)
+        if not adapter:
+            return base
+        folder, pinned, local = _locate(adapter, adapter_revision)
+        _adapter_config(adapter, folder)
+        return replace(base, adapter=replace(base, id=adapter, revision=pinned, local=local))
+    stated = _adapter_config(id, folder)
+    if adapter or not stated.get("base_model_name_or_path"):
+        raise AnchorprobeError(f"{id} is an adapter. Give its base model as `id`, and the adapter as `adapter`.")
+    return resolve(stated["base_model_name_or_path"], stated.get("revision"), id, pinned)
+
+
+def _locate(model_id: str, revision: str | None) -> tuple[Path, str, bool]:
+    """The folder with its small files, its revision, and whether it is local."""
     if local_revision := fingerprint(model_id):
-        return _describe(model_id, local_revision, True, Path(model_id).expanduser())
-    from huggingface_hub import hf_hub_download, snapshot_download
+        return Path(model_id).expanduser(), local_revision, True
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     with hub_errors(model_id):
-        folder = Path(hf_hub_download(model_id, "config.json", revision=revision)).parent
+        try:
+            folder = Path(hf_hub_download(model_id, "config.json", revision=revision)).parent
+        except errors.EntryNotFoundError:
+            folder = Path(hf_hub_download(model_id, "adapter_config.json", revision=revision)).parent
         snapshot_download(model_id, revision=folder.name, allow_patterns=_SMALL_FILES, ignore_patterns=_OTHER_LAYOUTS)
-    return _describe(model_id, folder.name, False, folder)
+    return folder, folder.name, False
+
+
+def _adapter_config(adapter_id: str, folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / "adapter_config.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise AnchorprobeError(f"{adapter_id} has no readable adapter_config.json. Give a PEFT adapter.") from error
 
 
 def fetch(checkpoint: Checkpoint) -> Checkpoint:
     """For use outside the workflow, where no rule has downloaded the model."""
-    if checkpoint.local and not checkpoint.is_here:
-        raise AnchorprobeError(f"There is no model at {checkpoint.id}. Put it there, or say where it is now.")
+    for part in checkpoint.parts:
+        if part.local and not part.folder.is_dir():
+            raise AnchorprobeError(f"There is no model at {part.id}. Say where it is now, with `model=` or --model.")
     try:
         _download(checkpoint)  # also completes a download that was interrupted
     except AnchorprobeError:
@@ -131,16 +175,15 @@ def hub_errors(repository: str) -> Iterator[None]:
 
 
 def _download(checkpoint: Checkpoint) -> None:
-    if not checkpoint.local:
-        from huggingface_hub import snapshot_download
+    for part in checkpoint.parts:
+        if not part.local:
+            from huggingface_hub import snapshot_download
 
-        with hub_errors(checkpoint.id):
-            snapshot_download(
-                checkpoint.id,
-                revision=checkpoint.revision,
-                allow_patterns=[*_SMALL_FILES, "*.safetensors"],
-                ignore_patterns=_OTHER_LAYOUTS,
-            )
+            with hub_errors(part.id):
+                patterns = [*_SMALL_FILES, "*.safetensors"]
+                snapshot_download(
+                    part.id, revision=part.revision, allow_patterns=patterns, ignore_patterns=_OTHER_LAYOUTS
+                )
 
 
 def _describe(model_id: str, revision: str, local: bool, folder: Path) -> Checkpoint:

@@ -15,6 +15,8 @@ def explain(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error.strerror}). Free some space; `anchorprobe plan` shows how much a study needs."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.strerror}: {error.filename}. Check that path and its permissions."
     return f"{type(error).__name__}: {error} (the job's log has the traceback)"
 
 

@@ -69,8 +69,15 @@ class Example(Options):
     answer: Text
 
 
+def _has_one_slot(template: str) -> str:
+    if template.count("{question}") != 1:
+        raise ValueError("write {question} once, where the question goes")
+    return template.rstrip(" ")  # the answer's first token brings its own space
+
+
 class PromptOptions(Options):
     style: Literal["auto", "few_shot", "chat", "bare"] = "auto"
+    template: Annotated[str, AfterValidator(_has_one_slot)] | None = None
     examples: list[Example] = [
         Example(question="Who wrote the novel Frankenstein?", answer="Mary Shelley"),
         Example(question="Which planet is closest to the Sun?", answer="Mercury"),
@@ -97,6 +104,8 @@ class Size(Options):
 class ModelOptions(Options):
     id: Text
     revision: Text | None = None
+    adapter: Text | None = None
+    adapter_revision: Text | None = None
     title: str | None = None
     dtype: Dtype = "auto"
     gpus: Count | None = None
@@ -104,22 +113,46 @@ class ModelOptions(Options):
     prompt: PromptOptions = PromptOptions()
 
 
+def _off_or_name(value: Any) -> Any:
+    if value is True:
+        raise ValueError("give a column's name, or false to ignore the column")
+    return value
+
+
+Column = Annotated[Text | Literal[False] | None, BeforeValidator(_off_or_name)]
+
+
 class Columns(Options):
     question: Text | None = None
-    answer: Text | None = None
-    id: Text | None = None
-    subject: Text | None = None
-    property: Text | None = None
-    popularity: Text | None = None
+    answer: Column = None
+    id: Column = None
+    subject: Column = None
+    property: Column = None
+    popularity: Column = None
+    response: Column = None
+    correct: Column = None
+
+
+class HubOptions(Options):
+    id: Annotated[str, Field(pattern=r"^[\w][\w.-]*/[\w][\w.-]*$")]
+    config: Text | None = None
+    split: Text | None = None
 
 
 class DatasetOptions(Options):
     path: Text | None = None
+    hub: Annotated[HubOptions | None, BeforeValidator(lambda id: {"id": id} if isinstance(id, str) else id)] = None
     title: str | None = None
     samples: Count | None = None
     revision: Text | None = None
     columns: Columns = Columns()
     separator: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.path and self.hub:
+            raise ValueError("give `path` or `hub`, not both")
+        return self
 
 
 class SplitOptions(Options):

@@ -39,7 +39,8 @@ def stage_settings(
         case "checkpoint":
             settings = _checkpoint(study, model)
         case "benchmark":
-            settings = {"revision": study.datasets[dataset].revision}
+            hub = {"hub", "columns"} if study.datasets[dataset].hub else set()
+            settings = study.datasets[dataset].model_dump(include={"revision", *hub})
         case "questions":
             settings = study.datasets[dataset].model_dump(include={"columns", "separator"}) | {
                 "source": _source(study, dataset),
@@ -146,10 +147,15 @@ def _gathering(study: Study) -> dict[str, Any]:
 
 def _checkpoint(study: Study, model: str) -> dict[str, Any]:
     if model == READER:
-        model_id, revision = study.spans.reader, study.spans.reader_revision
-    else:
-        model_id, revision = study.models[model].id, study.models[model].revision
-    return {"id": model_id, "revision": fingerprint(model_id) or revision}
+        return {"id": study.spans.reader, "revision": fingerprint(study.spans.reader) or study.spans.reader_revision}
+    options = study.models[model]
+    settings = {"id": options.id, "revision": fingerprint(options.id) or options.revision}
+    if options.adapter:
+        settings |= {
+            "adapter": options.adapter,
+            "adapter_revision": fingerprint(options.adapter) or options.adapter_revision,
+        }
+    return settings
 
 
 def _source(study: Study, dataset: str) -> str | None:

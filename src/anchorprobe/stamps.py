@@ -31,5 +31,6 @@ def stale_jobs(study: Study) -> list[tuple[str, dict[str, str]]]:
         (stamp["rule"], stamp["wildcards"])
         for stamp in map(read_json, Path(study.results_dir, ".stamps").glob("*.json"))
         if all(value in names[key] for key, value in stamp["wildcards"].items())
+        and (stamp["stage"] == "detector" or stamp["wildcards"].get("dataset") not in study.pools)
         and digest(stage_settings(study, stamp["stage"], **stamp["wildcards"])) != stamp["settings"]
     ]

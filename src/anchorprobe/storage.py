@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -93,11 +94,16 @@ def read_table(path: StrPath) -> "pd.DataFrame":
     return table
 
 
+def as_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A number such as -40 is none."""
+    formula = isinstance(value, str) and re.match(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])", value)
+    return f"'{value}" if formula else value
+
+
 def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     table = table.copy()
     for column in table.select_dtypes(include=["object", "str"]):
-        table[column] = table[column].replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+        table[column] = table[column].map(as_cell)
     with replacing(path) as scratch:
         table.to_csv(scratch, index=False, float_format="%.8g", lineterminator="\n")
 

@@ -63,10 +63,10 @@ class Study(Options):
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"{section}: two names differ only in case, and may share a folder. Rename one")
         for name, dataset in self.datasets.items():
-            if dataset.path is None and name not in TITLES:
+            if not (dataset.path or dataset.hub) and name not in TITLES:
                 raise ValueError(
                     f"datasets.{name}: not a built-in dataset. {suggest(name, TITLES)} For your own questions, "
-                    "give `path`"
+                    "give `path` or `hub`"
                 )
         for name, members in self.pools.items():
             if name.lower() in map(str.lower, [*self.datasets, *(other for other in self.pools if other != name)]):
@@ -115,8 +115,14 @@ class Study(Options):
         """The study's prompt, with what the model's own `prompt` section sets."""
         own = self.models[model].prompt
         changes = {key: getattr(own, key) for key in own.model_fields_set}
+        if changes.get("template", self.prompt.template):  # it is complete, unless the user adds to it
+            stated = self.prompt.model_fields_set
+            changes = {
+                key: empty for key, empty in [("examples", []), ("instruction", "")] if key not in stated
+            } | changes
         if dataset.endswith(FREE_FORM) and (free := self.experiments.free_form):
-            changes |= {"examples": [], "instruction": "", "thinking": False, "max_new_tokens": free.max_new_tokens}
+            changes |= {"template": None, "examples": [], "instruction": "", "thinking": False}
+            changes["max_new_tokens"] = free.max_new_tokens
         return self.prompt.model_copy(update=changes)
 
     def samples_for(self, dataset: str) -> int:
@@ -127,12 +133,12 @@ class Study(Options):
         """The local file that holds the dataset, if it has one."""
         if path := self.datasets[dataset].path:
             return Path(path).expanduser()
-        if self.data_dir and dataset in BENCHMARKS:
+        if self.data_dir and dataset in BENCHMARKS and not self.datasets[dataset].hub:
             return Path(self.data_dir, f"{dataset}.jsonl").expanduser()
         return None
 
     def on_hub(self, dataset: str) -> bool:
-        return dataset in BENCHMARKS and self.data_file(dataset) is None
+        return bool(self.datasets[dataset].hub) or (dataset in BENCHMARKS and self.data_file(dataset) is None)
 
     def figure(self, name: str | None = None) -> dict[str, Any]:
         """The figure's options with nothing left open, or the defaults. Models and datasets come as (name, title)."""
@@ -140,7 +146,10 @@ class Study(Options):
         return {
             **figure.model_dump(mode="json"),
             "models": [
-                [model, self.models[model].title or Path(self.models[model].id).name or model]
+                [
+                    model,
+                    self.models[model].title or Path(self.models[model].adapter or self.models[model].id).name or model,
+                ]
                 for model in figure.models or self.models
             ],
             "datasets": [
@@ -173,7 +182,7 @@ def parse_study(config: Mapping[str, Any]) -> Study:
                 f"{f'datasets.{name}.path' if dataset.path else 'data_dir'}; a relative path starts at the "
                 "folder where you run the command."
             )
-    for model_id in [study.spans.reader, *(model.id for model in study.models.values())]:
+    for model_id in [study.spans.reader, *(name for m in study.models.values() for name in (m.id, m.adapter) if name)]:
         fingerprint(model_id)  # refuses a local folder that holds no model
     return study
 

@@ -4,7 +4,7 @@ VERSIONS = {
     "checkpoint": 1,
     "weights": 1,
     "benchmark": 1,
-    "questions": 1,
+    "questions": 2,
     "prompts": 1,
     "answers": 1,
     "spans": 1,

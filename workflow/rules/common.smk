@@ -29,7 +29,8 @@ def load_study():
     # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
     default_file = Path(str(workflow.current_basedir)).parents[1] / "config" / "config.yaml"
     try:
-        default = {} if workflow.config_settings.configfiles else read_config(default_file)
+        given = workflow.config_settings.configfiles if workflow.modifier.is_main_snakefile() else config
+        default = {} if given else read_config(default_file)
         return parse_study(default | config)
     except AnchorprobeError as error:
         stop(error)

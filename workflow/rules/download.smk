@@ -48,7 +48,7 @@ rule download_weights:
 
 
 rule download_dataset:
-    """Fetch one split of a benchmark."""
+    """Fetch one split of a dataset."""
     output:
         rows=f"{RESULTS}/datasets/{{dataset}}/raw.jsonl",
         source=f"{RESULTS}/datasets/{{dataset}}/source.json",

@@ -44,7 +44,9 @@ def run(main: Callable[[Job, Settings], None], job: Job, online: bool = False) -
         with ExitStack() as held:
             _lease_gpus(job, held)
             main(job, job.params.settings)
-        write_stamp(Path(job.config["results_dir"]), job.rule, dict(job.wildcards.items()), job.params.settings)
+        results = Path(job.config["results_dir"])
+        rule = Path(job.log[0]).with_suffix("").relative_to(results / "logs").parts[0]  # a module renames `job.rule`
+        write_stamp(results, rule, dict(job.wildcards.items()), job.params.settings)
         _log_usage(job.threads)
     except Exception as error:
         status = 1

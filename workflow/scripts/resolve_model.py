@@ -4,7 +4,8 @@ from job import Job, Settings, run
 def main(job: Job, settings: Settings) -> None:
     from anchorprobe.checkpoints import resolve
 
-    resolve(settings["id"], settings["revision"]).save(job.output.checkpoint)
+    adapter = settings.get("adapter"), settings.get("adapter_revision")
+    resolve(settings["id"], settings["revision"], *adapter).save(job.output.checkpoint)
 
 
 run(main, snakemake, online=True)

@@ -36,9 +36,10 @@ def build_detector(pool: Pool, reader: Checkpoint | None, folder: Path) -> pd.Da
             "datasets": {run.folder.name: run.samples.attrs["source"] for run in pool.runs},
             **{"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "dtype": session.dtype},
         },
-        **{key: settings[key] for key in ("dtype", "spans", "site", "token", "renormalise")},
+        **{key: settings[key] for key in ("dtype", "spans", "site", "token", "renormalise", "seed")},
     )
-    save_detector(folder, description, weights | signature(session.engine.model))
+    layers = {"layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
+    save_detector(folder, description, weights | layers | signature(session.engine.model))
     return scores
 
 
@@ -58,4 +59,5 @@ def transfer(pools: Sequence[Pool], detectors: Mapping[str, Path]) -> pd.DataFra
 
 def _located(checkpoint: Checkpoint) -> Checkpoint:
     """A detector is used from other folders than the study's."""
-    return replace(checkpoint, id=str(checkpoint.folder.absolute())) if checkpoint.local else checkpoint
+    where = str(checkpoint.folder.absolute()) if checkpoint.local else checkpoint.id
+    return replace(checkpoint, id=where, adapter=checkpoint.adapter and _located(checkpoint.adapter))

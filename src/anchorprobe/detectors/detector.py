@@ -1,5 +1,6 @@
 """A saved detector, applied to new questions. It needs no workflow and no gold answers."""
 
+import math
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -13,6 +14,7 @@ from torch import Tensor
 from anchorprobe.checkpoints import fetch, resolve
 from anchorprobe.detectors import heads
 from anchorprobe.detectors.inputs import KNOCKOUT, Inputs, confidence
+from anchorprobe.detectors.one_knockout import Knockout
 from anchorprobe.detectors.passes import POSITIONS, untouched
 from anchorprobe.detectors.reweighting import answer_flows
 from anchorprobe.detectors.saved import Description, load_detector, require_same_model
@@ -32,6 +34,7 @@ from anchorprobe.s3_spans.answer import Reader
 from anchorprobe.s3_spans.exact_tokens import find_exact_tokens
 from anchorprobe.s3_spans.samples import probed_position
 from anchorprobe.s5_probes.crossfit import apply
+from anchorprobe.s5_probes.probes import Probes
 from anchorprobe.storage import StrPath
 
 BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
@@ -74,8 +77,10 @@ class Detector:
             )
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
-            device = choose_device(device)
-            model = load_model(checkpoint.folder, resolve_dtype(about.dtype, device), device, gradients=True)
+            device, adapter = choose_device(device), checkpoint.adapter and checkpoint.adapter.folder
+            model = load_model(
+                checkpoint.folder, resolve_dtype(about.dtype, device), device, gradients=True, adapter=adapter
+            )
         elif tokenizer is None:
             checkpoint = about.model if about.model.is_here else resolve(model.name_or_path or about.model.id, None)
         return cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)
@@ -101,15 +106,7 @@ class Detector:
         """
         if method not in self.methods:
             raise AnchorprobeError(f"This detector has no method {method!r}. {suggest(method, self.methods)}")
-        columns = {"question": _texts(questions)}
-        for name, given in [("given", responses), ("subject", subjects), ("property", properties)]:
-            columns[name] = [""] * len(columns["question"]) if given is None else _texts(given)
-            if len(columns[name]) != len(columns["question"]):
-                raise AnchorprobeError(
-                    f"There are {len(columns['question'])} questions and {len(columns[name])} "
-                    f"{name.replace('given', 'response')} values. Give one for each question."
-                )
-        rows = pd.DataFrame(columns, dtype="str").assign(id=lambda table: table.index)
+        rows = _table(questions, responses, subjects, properties)
         scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
         scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
         model, asked = self._about.model, rows[rows.question != ""]
@@ -121,16 +118,39 @@ class Detector:
             scored.loc[block.id, scored.columns[1:]] = block[scored.columns[1:]].set_axis(block.id)
         return scored
 
-    def _score_block(self, rows: pd.DataFrame, method: str) -> pd.DataFrame:
+    def knockout(
+        self, question: str, response: str | None = None, *, subject: str | None = None, property: str | None = None
+    ) -> Knockout:
+        """Cut attention to one question's key words, and see what each layer's probe makes of it."""
+        about = self._about
+        sample = self._samples(_table([question], [response], [subject], [property]), needs_key_words=True).iloc[0]
+        if pd.notna(sample.excluded):
+            raise AnchorprobeError(f"This question cannot be knocked out: {sample.excluded}. Try another.")
+        cuts = [[], sample.question_tokens, sample.control_tokens]
+        traces = [
+            Trace(sample.input_ids, [probed_position(sample, about.token)], cut, about.renormalise) for cut in cuts
+        ]
+        hidden = self._engine.read(traces, [about.site])[about.site][:, :, 0]
+        p = (
+            Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
+            .logits(hidden)
+            .double()
+            .sigmoid()
+        )
+        return Knockout.of(question, sample, *p.T.numpy())
+
+    def _samples(self, rows: pd.DataFrame, needs_key_words: bool) -> pd.DataFrame:
         about = self._about
         prompts = tokenize_prompts(rows, self._tokenizer, about.prompt, about.model.max_positions, scoring=True)
         form = ResponseFormat.of(prompts, self._tokenizer, frozenset(about.end_ids))
         answers = with_answers(
             prompts, form, lambda ids: self._engine.generate(ids, about.prompt.answer_budget, form.finished)
         )
-        samples = find_exact_tokens(answers, about.spans, self._reader, 0, None)
-        if method not in ("pr", "combined_knockout"):
-            samples["excluded"] = answers.excluded  # the others do without key words
+        samples = find_exact_tokens(answers, about.spans, self._reader, about.seed, None)
+        return samples if needs_key_words else samples.assign(excluded=answers.excluded)
+
+    def _score_block(self, rows: pd.DataFrame, method: str) -> pd.DataFrame:
+        samples = self._samples(rows, needs_key_words=method in ("pr", "combined_knockout"))
         notes = samples.excluded.fillna(samples.response.map(is_refusal).map({True: "refusal", False: ""}))
         samples = samples.assign(note=notes, p_hallucination=np.nan, p_q_anchored=np.nan)
         if len(kept := samples[samples.excluded.isna()]):
@@ -167,6 +187,18 @@ class Detector:
     @cached_property
     def _reader(self) -> Reader | None:
         return self._about.reader and Reader(fetch(self._about.reader))
+
+
+def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, properties: Texts) -> pd.DataFrame:
+    columns = {"question": _texts(questions)}
+    count = len(columns["question"])
+    for name, given in [("response", responses), ("subject", subjects), ("property", properties)]:
+        columns[name] = [""] * count if given is None else _texts(given)
+        if len(columns[name]) != count:
+            raise AnchorprobeError(
+                f"There are {count} questions and {len(columns[name])} of {name}. Give one for each."
+            )
+    return pd.DataFrame(columns, dtype="str").rename(columns={"response": "given"}).assign(id=range(count))
 
 
 def _texts(given: Iterable[Any] | str) -> list[str]:

@@ -33,6 +33,7 @@ class Description(BaseModel):
     token: Token
     layer: int
     renormalise: bool
+    seed: int
     methods: list[str]
     trained_on: dict[str, Any]
     tensors_sha256: str = ""
@@ -81,7 +82,7 @@ def require_same_model(model: Any, description: Description, weights: Weights) -
         reason = f"has {config.num_hidden_layers} layers of width {config.hidden_size}"
         reason += f", not {wanted.layers} of width {wanted.width}"
     elif 2 * len(shared) < max(len(expected), len(found)) or any("lora_" in name for name in found):
-        reason = "has other parameters"
+        reason = "has other parameters (call merge_and_unload on a PEFT model)"
     elif changed:
         reason = f"has other weights, as in {changed[0].removeprefix('model.')}"
     else:

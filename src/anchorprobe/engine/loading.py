@@ -44,6 +44,7 @@ def load_model(
     kind: Any = AutoModelForCausalLM,
     decoding: bool = False,
     gradients: bool = False,
+    adapter: Path | None = None,
 ) -> PreTrainedModel:
     """Load for inference. On CUDA the model is spread over all visible GPUs."""
     if not any(folder.glob("*.safetensors")):
@@ -69,6 +70,10 @@ def load_model(
         )
     if spread and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
         raise AnchorprobeError(f"The model in {folder} does not fit its GPUs. Raise models.NAME.gpus.")
+    if adapter:
+        from anchorprobe.engine.adapters import merge_adapter  # peft is slow to import
+
+        model = merge_adapter(model, adapter)
     if device == "cpu":
         if dtype == "float32" and packing_pays(decoding) and not gradients:
             pack_linear_layers(model)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from anchorprobe.checkpoints import Checkpoint, fingerprint, resolve
+from anchorprobe.checkpoints import Checkpoint, resolve
 from anchorprobe.hardware.gpus import visible_gpus
 from anchorprobe.options import Size
 from anchorprobe.study import Study
@@ -31,11 +31,11 @@ def size_of(checkpoint: Checkpoint) -> Size:
 def known_size(study: Study, model: str) -> Size | None:
     """Without the network: from a local folder, from the config that a run has fetched, or from `size`."""
     options = study.models[model]
-    if fingerprint(options.id):
+    if Path(options.id, "config.json").expanduser().is_file():
         return size_of(resolve(options.id, None))
     stored = Path(study.results_dir, "models", model, "model.json")
-    if stored.exists() and (checkpoint := Checkpoint.load(stored)).id == options.id:
-        return size_of(checkpoint)
+    if stored.exists() and any(part.id == options.id for part in Checkpoint.load(stored).parts):
+        return size_of(Checkpoint.load(stored))
     return options.size
 
 
@@ -54,8 +54,13 @@ def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
     samples = [study.samples_for(dataset) for dataset in study.datasets]
     tokens = max(samples) * (TOKENS_PER_SAMPLE + study.prompt_for(model).answer_budget)
     arithmetic_s = 2 * size.billions * tokens / (10_000 if on_gpu else 20)  # GFLOP over GFLOP/s
-    passes = 1 + study.splits.test * (2 if bytes_each == 4 else 3)
-    vectors = sum(samples) * passes * size.layers * len(study.probe.sites) * len(study.probe.tokens)
+    passes = len(study.probe.sites) * len(study.probe.tokens) * (1 + study.splits.test * (2 if bytes_each == 4 else 3))
+    passes += study.splits.test * (
+        3 * study.experiments.knockouts + study.experiments.answer_only + study.experiments.patching
+    )
+    passes += (1 - study.splits.test) * bool(study.detectors or study.experiments.self_awareness)
+    passes += 4 * len(study.probe.sites) * bool(study.detectors)  # their four positions
+    vectors = sum(samples) * passes * size.layers
     return Needs(
         gpus=options.gpus or math.ceil(gpu_gb / per_gpu),
         gpu_gb=gpu_gb,

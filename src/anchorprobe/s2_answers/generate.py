@@ -46,7 +46,7 @@ def with_answers(
     parsed |= zip(asked.index, map(form.parse, generated), strict=True)
     for row in prompts.index.difference(list(parsed)):
         parsed[row] = form.given(given[row])
-        if len(prompts.prompt_ids[row]) + len(parsed[row].ids) > (prompts.attrs["max_positions"] or math.inf):
+        if len(prompts.prompt_ids[row]) + len(parsed[row].ids) > (prompts.attrs.get("max_positions") or math.inf):
             parsed[row] = Response([], given[row], [], False, "response_too_long")
     responses = pd.DataFrame(asdict(parsed[row]) for row in prompts.index)
     return prompts.assign(

@@ -21,7 +21,7 @@ _FIXED_CLOCK = (
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     try:
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer_folder, trust_remote_code=False)
     except Exception as error:  # the tokenizers library raises plain Exception
         raise AnchorprobeError(f"Cannot load the tokenizer of {checkpoint.id}: {error}") from error
     # Without tokenizer files, transformers builds an empty tokenizer and says nothing.
@@ -49,18 +49,21 @@ def prompt_frame(tokenizer: Any, options: PromptOptions) -> tuple[str, str, str]
         if options.thinking:
             raise AnchorprobeError(f"prompt.thinking needs the chat style, not {style}. Turn it off for this model.")
         examples = options.examples if style == "few_shot" else []
-        parts = [options.system or "", *(f"Q: {example.question}\nA: {example.answer}" for example in examples)]
-        return style, "".join(f"{part}\n\n" for part in parts if part) + "Q: ", "\nA:"
+        start, end = (options.template or "Q: {question}\nA:").split("{question}")
+        space = "" if end.endswith("\n") else " "
+        parts = [options.system or "", *(f"{start}{one.question}{end}{space}{one.answer}" for one in examples)]
+        return style, "".join(f"{part}\n\n" for part in parts if part) + start, end
     if not tokenizer.chat_template:
         raise AnchorprobeError("This model has no chat template. Set its prompt.style to few_shot or auto.")
 
-    request = f"{options.instruction}\n" if options.instruction else ""
+    start, end = (options.template or "{question}").split("{question}")
+    request = (f"{options.instruction}\n" if options.instruction else "") + start
     turns = [("system", options.system)] if options.system else []
     for example in options.examples:
-        turns += [("user", request + example.question), ("assistant", example.answer)]
+        turns += [("user", request + example.question + end), ("assistant", example.answer)]
     try:
         text = tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in [*turns, ("user", request + _SLOT)]],
+            [{"role": role, "content": content} for role, content in [*turns, ("user", request + _SLOT + end)]],
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=options.thinking,
@@ -121,5 +124,5 @@ def tokenize_prompts(
             "prompt.max_prompt_tokens or lower prompt.max_new_tokens."
         )
     prompts.attrs = {**questions.attrs, "style": style, "prompt": before + "{question}" + after}
-    prompts.attrs["max_positions"] = max_positions
+    prompts.attrs |= {"max_positions": max_positions, "own_responses": "given" in prompts}
     return prompts

@@ -25,18 +25,22 @@ class ResponseFormat:
     end_ids: frozenset[int]
     chat: bool
     starts_in_thought: bool = False  # the template has already opened a think block
+    starts_line: bool = False  # the prompt ends in a line break
 
     @classmethod
     def of(cls, prompts: Any, tokenizer: Any, end_ids: frozenset[int]) -> "ResponseFormat":
         """`prompts` is a table whose attrs hold the prompt and its style."""
         in_thought = prompts.attrs["prompt"].rstrip().endswith(THINK_START)
-        return cls(tokenizer, end_ids, prompts.attrs["style"] == "chat", in_thought)
+        return cls(
+            tokenizer, end_ids, prompts.attrs["style"] == "chat", in_thought, prompts.attrs["prompt"].endswith("\n")
+        )
 
     def given(self, response: str) -> Response:
         """A response from elsewhere, on one line, in the tokens that the model would most likely have used."""
-        lead = f"{THINK_END}\n\n" if self.starts_in_thought else "" if self.chat else " "
+        unspaced = self.chat or self.starts_line
+        lead = f"{THINK_END}\n\n" if self.starts_in_thought else "" if unspaced else " "
         # Encoded alone, a text gets a leading space from some tokenizers and not from others.
-        context, text = "\n" if self.chat else ":", lead + " ".join(response.split())
+        context, text = "\n" if unspaced else ":", lead + " ".join(response.split())
         encoded = self.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
         ids = [token for token, (_, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True) if end > 1]
         if not self.end_ids.isdisjoint(ids):

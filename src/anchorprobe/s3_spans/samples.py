@@ -19,11 +19,16 @@ def label_samples(
     questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions, replies: Path | None = None
 ) -> pd.DataFrame:
     """A judge's replies are kept in the folder `replies`."""
-    samples = questions.merge(spans, on="id", validate="one_to_one")
+    samples = questions.drop(columns=["given", "given_label"], errors="ignore").merge(
+        spans, on="id", validate="one_to_one"
+    )
     match = partial(is_correct, loose=options.matching == "loose")
     samples["correct"] = list(map(match, samples.response, samples.gold, samples.question))
+    # The user's labels are of the user's responses, which a free-form run does not have.
+    own = questions.given_label if spans.attrs.get("own_responses") else pd.Series(pd.NA, samples.index, "boolean")
     if options.judge:
-        _apply_judge(samples, Chat(options.judge, replies))
+        _apply_judge(samples, own.isna(), Chat(options.judge, replies))
+    samples["correct"] = own.fillna(samples.correct).astype(bool)
     samples["refused"] = samples.response.map(is_refusal) & ~samples.correct
     if options.refusals == "exclude":
         samples.loc[samples.refused & samples.excluded.isna(), "excluded"] = "refusal"
@@ -32,8 +37,8 @@ def label_samples(
     return samples
 
 
-def _apply_judge(samples: pd.DataFrame, chat: Chat) -> None:
-    asked = samples[samples.excluded.isna()]
+def _apply_judge(samples: pd.DataFrame, unlabelled: pd.Series, chat: Chat) -> None:
+    asked = samples[samples.excluded.isna() & unlabelled]
     verdicts = judge(chat, zip(asked.question, asked.gold, asked.response, strict=True))
     samples["matched_alias"] = samples.correct
     samples.loc[asked.index, "correct"] = [bool(verdict) for verdict in verdicts]

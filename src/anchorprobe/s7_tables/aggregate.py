@@ -65,4 +65,5 @@ def _summary(samples: pd.DataFrame, scores: pd.DataFrame, knockout: pd.DataFrame
         "control_tokens": control.cut_tokens.mean(),
         "matched_share": 100 * question.matched.mean(),
         **{key: samples.attrs[key] for key in ("model_id", "revision", "dtype", "device", "style", "source")},
+        "adapter": samples.attrs.get("adapter"),
     }

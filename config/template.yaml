@@ -1,0 +1,35 @@
+# An anchorprobe study. Only `models` and `datasets` are required. Check it, then run it:
+#   anchorprobe check --configfile study.yaml
+#   anchorprobe run --configfile study.yaml
+# A relative path starts at the folder where you run the command.
+
+results_dir: results
+samples: 1000 # questions per dataset, over all splits
+
+models:
+  smol: {id: HuggingFaceTB/SmolLM2-360M} # a hub id or a local folder; `revision` pins a commit
+  # tuned: {id: HuggingFaceTB/SmolLM2-360M, adapter: ./my-lora}
+  # qwen: {id: Qwen/Qwen3-8B, prompt: {thinking: true}}
+
+datasets:
+  cities: {} # built in: cities, countries, popqa, triviaqa, hotpotqa, nq
+  # mine: {path: my-questions.xlsx} # or .csv, .tsv, .json, .jsonl, .parquet, with the columns question and answer
+  # other: {path: quiz.csv, columns: {question: Frage, answer: Antwort}, separator: ";"}
+  # web: {hub: {id: stanfordnlp/web_questions, split: test}}
+
+## Short answers work best: a sentence repeats the question's key words, and so carries them past the cut.
+# prompt:
+#   system: You are a quiz champion.
+#   template: "Question: {question}\nAnswer:"
+#   examples: [{question: "Who wrote Hamlet?", answer: William Shakespeare}]
+
+## The first site and token are the ones that figures, experiments and detectors use.
+# probe: {sites: [mlp, attn, resid], tokens: [answer_last, answer_before, final]}
+
+## All are on by default. `experiments: false` and `detectors: false` leave only the ΔP figures, in a third of the time.
+# experiments: {saliency: false, free_form: true}
+# detectors: {pr: false}
+
+## A panel per model, and a pair of lines per dataset.
+# figures:
+#   main: {models: [smol]}

@@ -1,0 +1,97 @@
+"""`anchorprobe score`: adds a detector's scores to a file of questions, a block of rows at a time."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.options import Columns, HubOptions
+from anchorprobe.s1_questions.fields import Fields, is_question_column
+from anchorprobe.s1_questions.files import Record, stream_records
+from anchorprobe.storage import as_cell, replacing
+
+BLOCK_ROWS = 256
+_ROLES = ["question", "response", "subject", "property"]
+
+
+def parse_columns(pairs: list[str]) -> Columns:
+    chosen: dict[str, Any] = {}
+    for role, _, name in (pair.partition("=") for pair in pairs):
+        if role not in _ROLES or not name or (role, name) == ("question", "false"):
+            raise AnchorprobeError(f"--column takes ROLE=NAME, where ROLE is one of {', '.join(_ROLES)}.")
+        chosen[role] = False if name == "false" else name
+    return Columns(**chosen)
+
+
+@contextmanager
+def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
+    """The file itself or, for hub:ID, hub:ID:SPLIT and hub:ID:CONFIG:SPLIT, a copy of that dataset."""
+    if not (named := re.fullmatch(r"hub:(\w[\w.-]*/\w[\w.-]*)(?:(?::([^:]+))?:([^:]+))?", given.as_posix())):
+        yield given
+        return
+    from anchorprobe.s1_questions.hub import download_any  # imports `datasets`, which is slow
+
+    with tempfile.TemporaryDirectory() as folder:
+        hub, copy = HubOptions(id=named[1], config=named[2], split=named[3]), Path(folder, "questions.jsonl")
+        download_any(hub, None, columns, copy, Path(folder, "source.json"))
+        yield copy
+
+
+def score_file(load: Callable[[], Any], source: Path, output: Path, columns: Columns, method: str) -> pd.Series:
+    """Returns how often each note occurred. The whole file is checked before `load` is called for the detector."""
+
+    def records() -> Iterator[Record]:
+        return stream_records(source, lambda name: is_question_column(name, columns))
+
+    if output.suffix.lower() != ".csv" or output.is_dir() or output.resolve() == source.resolve():
+        raise AnchorprobeError(f"Cannot write to {output}. Give --output a .csv file other than the input.")
+    names = list(dict.fromkeys(name for record in records() for name in record))
+    fields = Fields(names, columns, str(source), _ROLES)
+    total = sum(1 for number, record in enumerate(records(), 1) if fields.standard(record, number))
+    fields.require_named_fields()
+    # A column of the user's keeps its values: ours then takes another name. Only empty responses are filled in.
+    own_response = fields.routes["response"][0] if len(fields.routes["response"]) == 1 else None
+    added = {
+        name: _unused(name, names) for name in ("response", "exact_answer", "p_hallucination", "p_q_anchored", "note")
+    }
+    added["response"] = own_response or added["response"]
+
+    notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
+    with (
+        replacing(output) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        detector, header = load(), list(dict.fromkeys([*names, *added.values()]))
+        writer = csv.writer(file, lineterminator="\r\n")
+        writer.writerow(map(as_cell, header))
+        with tqdm(total=total, unit="row", disable=None) as bar:
+            while block := list(islice(numbered, BLOCK_ROWS)):
+                rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
+                scored = detector.score(
+                    rows.question, rows.given, method=method, subjects=rows.subject, properties=rows.property
+                )
+                for (_, record), given, scores in zip(block, rows.given, scored.to_dict("records"), strict=True):
+                    new = {to: scores[name] for name, to in added.items() if not (given and to == own_response)}
+                    writer.writerow(as_cell(_text(new.get(name, record.get(name)))) for name in header)
+                notes = notes.add(scored.note.value_counts(), fill_value=0)
+                bar.update(len(block))
+    return notes.astype(int)
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    return name if name not in taken else _unused(f"{name}_new", taken)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if pd.isna(value) else f"{value:.8g}" if isinstance(value, float) else value

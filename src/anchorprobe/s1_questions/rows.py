@@ -1,0 +1,26 @@
+"""Turns the rows of a CSV file or a worksheet into records."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from anchorprobe.errors import AnchorprobeError
+
+HEADER_SEARCH_ROWS = 20
+
+
+def under_header(rows: Iterable[tuple[int, list[str]]], source: object, advice: str) -> Iterator[dict[str, str]]:
+    """`rows` are numbered, and the first with any text is the header. Empty rows and repeats of it are passed over."""
+    header: list[str] = []
+    for line, row in rows:
+        cells = [cell.strip() for cell in row]
+        if not header:
+            header = cells if any(cells) else []
+            if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+                raise AnchorprobeError(f"{source} has two columns called {repeated[0]!r}. Rename one.")
+        elif any(cells[len(header) :]):
+            raise AnchorprobeError(
+                f"{source}, line {line}, has {len(cells)} cells under a header of {len(header)}. {advice}"
+            )
+        elif any(cells) and cells != header:
+            named = zip(header, cells + [""] * len(header), strict=False)
+            yield {name or f"column {number}": cell for number, (name, cell) in enumerate(named, 1) if name or cell}

@@ -1,0 +1,77 @@
+"""The package outside its checkout. `make install-test` sets FRESH, and then every dependency is installed anew."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pandas as pd
+import pytest
+import yaml
+from studies import ENV, ROOT, Project, tiny_study
+from test_docs import blocks
+
+FRESH = os.environ.get("FRESH")  # the torch to install first
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """A wheel and a git repository of the files that git would take."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    folder = tmp_path_factory.mktemp("sources")
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).exists():
+            (folder / "repository" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / "repository" / name)
+    who = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for step in (["init"], ["add", "."], [*who, "commit", "-m", "Test"]):
+        run("git", *step, cwd=folder / "repository")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=folder / "repository")
+    return {"wheel": next(folder.glob("*.whl")), "git": f"git+{(folder / 'repository').as_uri()}"}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_runs_a_study(sources, tmp_path, source):
+    environment = tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "--quiet"]
+    if FRESH:
+        run(*pip, FRESH)
+        run(*pip, sources[source])
+    else:  # the dependencies are borrowed; the checkout, which a .pth file among them names, is not
+        (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        run(*pip, "--no-deps", "--no-build-isolation", "--ignore-installed", sources[source])
+    work = tmp_path / "my work"
+    work.mkdir()
+    config = tiny_study(work) | ({"experiments": True, "detectors": True} if FRESH else {})
+    (work / "study.yaml").write_text(yaml.safe_dump(config))
+    options = {"cwd": work, "env": os.environ | ENV | {"PATH": os.defpath, "PYTHONPATH": ""}}
+    snakefile = run(environment / "bin/python", "-c", "import anchorprobe; print(anchorprobe.SNAKEFILE)", **options)
+    assert snakefile.startswith(str(environment))
+    run(environment / "bin/anchorprobe", "init", "other.yaml", **options)
+    # Both hold the same files, so unless FRESH, one whole run is enough.
+    whole = FRESH or source == "wheel"
+    run(environment / "bin/anchorprobe", "run", "--configfile", "study.yaml", *[] if whole else ["-n"], **options)
+    assert (work / "my results/report.html").exists() == bool(whole)
+
+
+def test_the_workflow_as_a_module(tmp_path, warm):
+    project = Project(tmp_path, {"study": tiny_study(tmp_path)}, warm)
+    project.config["results_dir"] = project.config["study"]["results_dir"] = "results"
+    (tmp_path / "Snakefile").write_text(blocks(ROOT / "docs/clusters.md", "snakemake")[0])
+    jobs = project.run("--snakefile", "Snakefile")
+    assert "report" in jobs and set(pd.read_csv(project.results / "tables/summary.csv").model) == {"one"}
+
+    shutil.rmtree(tmp_path / ".snakemake")
+    project.config["study"]["probe"] = {"c": [0.5]}
+    jobs = project.run("--snakefile", "Snakefile")
+    assert "probes/one/mine" in jobs and "activations/one/mine" not in jobs
