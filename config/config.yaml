@@ -8,8 +8,13 @@ models:
   smollm2-360m: {id: HuggingFaceTB/SmolLM2-360M, size: {billions: 0.362, layers: 32, width: 960}}
 
 datasets:
-  cities: {samples: 2000}
+  cities: {samples: 800}
   countries: {}
+
+# The slowest parts are off, so that two cores finish in about ten minutes. For everything, add
+# `--config experiments=true detectors=true`.
+experiments: {knockouts: false, saliency: false, knowledge_boundary: false, echo: false}
+detectors: {pr: false, p_true: false}
 
 figures:
   main: {}

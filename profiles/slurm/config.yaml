@@ -11,3 +11,8 @@ local-cores: 2
 # set-resources:
 #   generate: {slurm_partition: GPU_PARTITION}
 #   activations: {slurm_partition: GPU_PARTITION}
+#   training_knockouts: {slurm_partition: GPU_PARTITION}
+#   intervene: {slurm_partition: GPU_PARTITION}
+#   features: {slurm_partition: GPU_PARTITION}
+#   p_true: {slurm_partition: GPU_PARTITION}
+#   detector: {slurm_partition: GPU_PARTITION}

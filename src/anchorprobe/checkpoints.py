@@ -43,8 +43,12 @@ class Checkpoint:
         return Path(cached).parent
 
     @property
+    def adapter_folder(self) -> Path | None:
+        return self.adapter.folder if self.adapter else None
+
+    @property
     def tokenizer_folder(self) -> Path:
-        own = self.adapter and self.adapter.folder
+        own = self.adapter_folder
         return own if own and (own / "tokenizer.json").exists() else self.folder
 
     @property
@@ -64,9 +68,9 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: StrPath) -> "Checkpoint":
-        stored = read_json(path)
-        adapter = stored.get("adapter") and cls(**stored["adapter"])
-        return cls(**{name: stored.get(name) for name in cls.__dataclass_fields__} | {"adapter": adapter})
+        stored = {name: value for name, value in read_json(path).items() if name in cls.__dataclass_fields__}
+        adapter = stored.pop("adapter", None)
+        return cls(**stored, adapter=cls(**adapter) if adapter else None)
 
 
 def fingerprint(model_id: str) -> str | None:

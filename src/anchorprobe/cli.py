@@ -20,7 +20,8 @@ WORKFLOW = Path(SNAKEFILE).parent
 
 def main(arguments: list[str] | None = None) -> None:
     parser = _parser()
-    options, options.others = parser.parse_known_args(arguments)
+    options, others = parser.parse_known_args(arguments)
+    options.others = others
     if options.command != "run" and options.others:
         parser.error(f"unrecognized arguments: {' '.join(options.others)}")
     logging.basicConfig(format="%(message)s")

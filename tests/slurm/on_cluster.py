@@ -37,7 +37,7 @@ def test_a_study_survives_a_cancelled_job_and_equals_a_local_run(tmp_path, warm)
     jobs = submitted()
     print(jobs.to_string())
     rules = {re.match(r"rule_(.+?)(_wildcards|$)", job)[1] for job in jobs.job}
-    assert rules == {"generate", "exact_tokens", "activations", "probes", "knockout", "tables"}  # no downloads
+    assert rules == {"generate", "exact_tokens", "activations", "probes", "knockout", "tables", "claims", "report"}
     first, retry = jobs[jobs.job.str.contains("generate.*one")].itertuples()
     assert (first.state, first.mem, first.time) == ("CANCELLED", "9000M", "16:00")
     assert (retry.state, retry.mem, retry.time) == ("COMPLETED", "18000M", "32:00")

@@ -77,7 +77,7 @@ class Detector:
             )
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
-            device, adapter = choose_device(device), checkpoint.adapter and checkpoint.adapter.folder
+            device, adapter = choose_device(device), checkpoint.adapter_folder
             model = load_model(
                 checkpoint.folder, resolve_dtype(about.dtype, device), device, gradients=True, adapter=adapter
             )
@@ -126,7 +126,7 @@ class Detector:
         sample = self._samples(_table([question], [response], [subject], [property]), needs_key_words=True).iloc[0]
         if pd.notna(sample.excluded):
             raise AnchorprobeError(f"This question cannot be knocked out: {sample.excluded}. Try another.")
-        cuts = [[], sample.question_tokens, sample.control_tokens]
+        cuts: list[Any] = [[], sample.question_tokens, sample.control_tokens]
         traces = [
             Trace(sample.input_ids, [probed_position(sample, about.token)], cut, about.renormalise) for cut in cuts
         ]
@@ -186,7 +186,7 @@ class Detector:
 
     @cached_property
     def _reader(self) -> Reader | None:
-        return self._about.reader and Reader(fetch(self._about.reader))
+        return Reader(fetch(self._about.reader)) if self._about.reader else None
 
 
 def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, properties: Texts) -> pd.DataFrame:

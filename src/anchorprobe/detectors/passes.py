@@ -43,13 +43,7 @@ def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions,
     """Ask the model whether its answer is true, and rate the first tokens of "True" and "False"."""
     chat = samples.attrs["style"] == "chat"
     examples = [Example(question=_PROPOSED.format(*pair), answer=verdict) for *pair, verdict in _VERIFIED]
-    changes = {
-        "template": None,
-        "examples": examples,
-        "thinking": False,
-        "max_new_tokens": 1,
-        "max_prompt_tokens": 2**31,
-    }
+    changes: dict[str, Any] = {"template": None, "examples": examples, "thinking": False, "max_prompt_tokens": 2**31}
     changes |= {"style": "chat", "instruction": _VERIFY} if chat else {"style": "few_shot", "system": _VERIFY}
     asked = samples[["id", "gold"]].assign(question=list(map(_PROPOSED.format, samples.question, samples.response)))
     tokenizer, limit = load_tokenizer(session.checkpoint), session.checkpoint.max_positions

@@ -39,7 +39,7 @@ class Pool(Run):
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        samples = pd.concat([run.samples for run in self.runs], ignore_index=True)
+        samples = pd.concat([run.samples.assign(dataset=run.folder.name) for run in self.runs], ignore_index=True)
         samples.attrs = self.runs[0].samples.attrs
         return samples
 

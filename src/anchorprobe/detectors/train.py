@@ -34,15 +34,15 @@ def train_detectors(pool: Pool, session: Any) -> tuple[heads.Weights, pd.DataFra
     seeds = [_mixtures(pool, inputs, number) for number in range(first, first + pool.settings["seeds"])]
     progress.info("mixtures fitted")
     fixed = baselines.fixed_baselines(pool, inputs)
-    for seed, (weights, scores) in zip(seeds, fit_combined(pool, inputs, [s.number for s in seeds]), strict=True):
+    for seed, (weights, combined) in zip(seeds, fit_combined(pool, inputs, [s.number for s in seeds]), strict=True):
         seed.weights |= weights
-        seed.scores |= scores | fixed | {"shuffled": baselines.shuffled(pool, inputs, seed.number - first)}
+        seed.scores |= combined | fixed | {"shuffled": baselines.shuffled(pool, inputs, seed.number - first)}
     progress.info("baselines and combined detectors fitted")
     if pool.settings["pr"]:
         _reweighting(pool, session, seeds)
 
     validation, held_out, tables = pool.rows("validation"), ~pool.rows("train"), []
-    rows = pool.samples[held_out.numpy()][["id", "split", "correct"]]
+    rows = pool.samples[held_out.numpy()][["dataset", "id", "split", "correct"]]
     for seed in seeds:
         pi = heads.p_q_anchored(seed.weights, inputs.main)[held_out].numpy()
         for method, scores in seed.scores.items():

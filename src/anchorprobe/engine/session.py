@@ -34,7 +34,7 @@ class Session:
 
     @cached_property
     def engine(self) -> Engine:
-        adapter = self.checkpoint.adapter and self.checkpoint.adapter.folder
+        adapter = self.checkpoint.adapter_folder
         model = load_model(self.checkpoint.folder, self.dtype, self.device, adapter=adapter, **self._use)
         engine = Engine(model, self._batch_tokens)
         check_engine(engine)

@@ -45,8 +45,8 @@ def download_any(
 ) -> None:
     """Streams the split, or its first `rows`, and keeps the columns that a study reads."""
     with hub_errors(f"datasets/{hub.id}"), replacing(output) as scratch:
-        commit = dataset_info(hub.id, revision=revision).sha
         try:
+            commit = dataset_info(hub.id, revision=revision).sha
             split, records = _open(hub, commit)
             with scratch.open("w") as file:
                 wanted: set[str] = set()

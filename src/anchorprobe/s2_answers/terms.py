@@ -42,7 +42,8 @@ def terms(text: str) -> list[Term]:
     text = _ISO_DATE.sub(lambda date: f"{int(date[3])} {MONTHS[int(date[2]) - 1]} {date[1]}", text)
     text = regex.sub(r"(?<=\d):00\b", "", _GLUED.sub(" ", text)).replace("&", " and ")
     text = regex.sub(r"\b([ap])\.m\b", r"\1m", regex.sub(r"(?i)\bminus (?=\d)", "-", text))
-    found, end = [], 0
+    found: list[Term] = []
+    end = 0
     for word in words(text):
         gap = text[end : word.start]
         after_initial = bool(found) and len(found[-1].text.replace(".", "")) < 4 and found[-1].text.isupper()
