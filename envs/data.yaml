@@ -1,7 +1,6 @@
 # Downloads, questions, labels, tables and figures: all that needs no torch.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip

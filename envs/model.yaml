@@ -1,7 +1,6 @@
 # Tokenizers, language models and probes.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip

@@ -1,6 +1,7 @@
 """The `anchorprobe` command. Its imports wait until a subcommand needs them."""
 
 import argparse
+import io
 import logging
 import os
 import re
@@ -25,6 +26,8 @@ def main(arguments: list[str] | None = None) -> None:
     if options.command != "run" and options.others:
         parser.error(f"unrecognized arguments: {' '.join(options.others)}")
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a question's script
     try:
         {"init": _init, "check": _check, "plan": _plan, "run": _run, "score": _score}[options.command](options)
     except (AnchorprobeError, OSError) as error:

@@ -19,8 +19,8 @@ from anchorprobe.detectors.pool import Pool
 from anchorprobe.s5_probes.crossfit import FOLDS, folds
 from anchorprobe.s5_probes.logistic import fit_logistic
 
-RIDGE = 1.0  # in units of a row's mean squared length
-STACK_CS = [0.003, 0.01, 0.03, 0.1]
+RIDGE = 3.0  # in units of a row's mean squared length; chosen on the small study's validation rows
+STACK_CS = [0.01, 0.03, 0.1, 0.3]
 MOST_ROWS = 8000  # of the training rows; the Gram matrix grows with their square
 CHUNK_BYTES = 2**27
 

@@ -78,7 +78,9 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _shown(cell: Any) -> str:
-    """A number as its format shows it, as in 007, 1.50 and 25%."""
+    """A number as its format shows it, as in 007, 1.50 and 25%. An error such as #N/A is no value."""
+    if cell.data_type == "e":
+        return ""
     shape = re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format or "")
     if not (shape and type(cell.value) in (int, float)):
         return as_text(cell.value) or ""

@@ -64,7 +64,9 @@ def knowledge_boundary(results: Results) -> Iterator[Row]:
         yield from by_pathway("accuracy", rows.correct, rows, share, layer=layer)
     yield from by_pathway("refusal_rate", results.measured("knowledge_boundary").refused, results.best, share)
     popularity = read_table(results.folder / "samples.parquet").set_index("id").popularity[results.best.index]
-    yield from by_pathway("log10_popularity", np.log10(1 + popularity[popularity >= 0]), results.best, mean)
+    yield from by_pathway(
+        "log10_popularity", np.log10(1 + popularity[popularity.between(0, np.inf, "left")]), results.best, mean
+    )
 
 
 def self_awareness(results: Results) -> Iterator[Row]:

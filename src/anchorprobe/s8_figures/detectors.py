@@ -67,5 +67,5 @@ def write_transfer(transfer: pd.DataFrame, options: Mapping[str, Any], paths: Ma
             axes.set_yticks(range(len(sources)), [datasets.get(name, name) for name in sources], size=7)
             axes.set(xlabel="Tested on", ylabel="Trained on" if axes is row[0] else "")
             axes.grid(False)
-            set_title(axes, f"{title}, {METHODS[method]}")
+            set_title(axes, title, METHODS[method])
     save_figure(figure, transfer, paths, options["dpi"])

@@ -47,7 +47,7 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any
     figure, grid = panels(-(-len(models) * len(chosen) // columns), columns, width, 0.9 * options["panel_height"])
     for axes, ((model, title), (panel, rows)) in zip(grid.flat, product(models.items(), chosen), strict=False):
         _draw_panel(axes, rows[rows.model == model], panel, layout.pair, looks(list(datasets)))
-        set_title(axes, f"{title}, {panel.title}")
+        set_title(axes, title, panel.title)
     for axes in grid.flat[len(models) * len(chosen) :]:
         axes.remove()
 
@@ -60,9 +60,7 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Mapping[str, Any
             entries[dataset, name] = line, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
     shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
     if (shown.too_few & shown.value.notna()).any():
-        figure.axes[-1].annotate(
-            "Faint: too few samples", (1, 0), (-2, 2), "axes fraction", "offset points", ha="right", size=7, color="0.4"
-        )
+        figure.suptitle("Faint: too few samples to read", x=1, ha="right", size=7, color="0.4")
     legend_below(figure, entries)
     return figure, shown
 

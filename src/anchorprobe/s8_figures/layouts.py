@@ -49,10 +49,10 @@ LAYOUTS = {
         "Saliency",
         "The distribution of |A ⊙ ∂L/∂A| for attention to the key words, up to its 99th percentile. The loss's "
         "gradient carries the probe's error, which could make a second peak by itself; sensitivity leaves it out.",
-        _pair("condition", ("From the exact answer", "answer"), ("From all later tokens", "later")),
+        _pair("condition", ("From the answer", "answer"), ("From later tokens", "later")),
         [
-            Panel("loss", "Density (%)", {"measure": "saliency_density"}, "bins", "Saliency"),
-            Panel("logit", "Density (%)", {"measure": "sensitivity_density"}, "bins", "Sensitivity"),
+            Panel("loss", "Density (% per unit)", {"measure": "saliency_density"}, "bins", "Saliency"),
+            Panel("logit", "Density (% per unit)", {"measure": "sensitivity_density"}, "bins", "Sensitivity"),
         ],
     ),
     "patching": Layout(
@@ -85,7 +85,8 @@ LAYOUTS = {
     "self_awareness": Layout(
         "Self-awareness",
         "How well a second probe, the gate, predicts the pathway at the best layer from each layer's untouched "
-        "activations. The first probe's own logit is the rival to beat.",
+        "activations. The first probe's own logit is the rival to beat. Among samples that it called right, that "
+        "rival can lie below 50, since the least confident ones flip most easily.",
         _pair("condition", ("Gate", "gate"), ("Probe's logit", "probe_logit")),
         [
             Panel("by layer", "AUROC", {"measure": "auroc"} | _ALL, reference=50),
@@ -118,7 +119,7 @@ LAYOUTS = {
         "The table has the p-values.",
         _pair("condition", ("Key words cut", "question"), ("Random control", "random")),
         [
-            Panel("best layer", "Density (%)", {"measure": "density"}, "bins", "ΔP"),
+            Panel("best layer", "Density (% per unit)", {"measure": "density"}, "bins", "ΔP"),
             Panel("by layer", "Dip (%)", {"measure": "dip"} | _ALL),
         ],
     ),

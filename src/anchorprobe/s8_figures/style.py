@@ -73,10 +73,10 @@ def panels(rows: int, columns: int, width: float, panel_height: float, **sharing
     return figure, grid
 
 
-def set_title(axes: Axes, title: str) -> None:
+def set_title(axes: Axes, *lines: str) -> None:
     """Long titles are broken into lines here, since matplotlib's own wrapping reads $ as mathematics."""
     inches = axes.figure.bbox.width / axes.figure.dpi * axes.get_position().width
-    axes.set_title(textwrap.fill(title, int(13 * inches)))
+    axes.set_title("\n".join(textwrap.fill(line, int(13 * inches)) for line in lines))
 
 
 def draw_line(
