@@ -211,6 +211,8 @@ def test_rows_that_cannot_be_scored_say_why(detector, tested):
     ]
     assert list(scored.p_hallucination.notna()) == [False] * 4 + [True] * 2
     assert detector.score("What is the", "badan", method="pr").note[0] == "no_key_words"
+    with pytest.raises(AnchorprobeError, match="one column"):
+        detector.score(tested)
     assert detector.score([]).empty and detector.score(good * 300).note[0] == "prompt_too_long"
     for arguments, message in [
         ({"responses": ["a", "b"]}, "1 questions and 2"),
@@ -226,7 +228,7 @@ def test_a_loaded_model_is_accepted_only_if_it_is_the_same(folder, detector, tes
     with pytest.raises(AnchorprobeError, match="tokenizer or its chat template"):
         Detector.load(folder, model, byte_tokenizer())
     assert Detector.load(folder, model.bfloat16()).methods[0] == "combined"
-    model.model.layers[2].mlp.up_proj.weight.data += 1e-3 * torch.randn(48, 32)  # a light fine-tuning
+    model.model.layers[2].mlp.up_proj.weight.data += 3e-3 * torch.randn(48, 32).sign()  # a light fine-tuning
     for other, reason in [
         (model, "other weights, as in model.layers.2.mlp.up_proj"),
         (tiny_model(num_hidden_layers=2), "2 layers of width 32, not 3"),

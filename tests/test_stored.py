@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from studies import ROOT
 
-from anchorprobe import Probes
+from anchorprobe import Detector, Probes
 from anchorprobe.checkpoints import Checkpoint
 from anchorprobe.s3_spans.samples import usable
 from anchorprobe.s4_activations.store import Activations
@@ -30,3 +30,15 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
     for path in (results / "tables").iterdir():
         before = read_csv(path)
         pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False, check_exact=False)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_detector_gives_the_scores_that_it_gave(version):
+    folder = ROOT / "tests" / "stored" / f"detector-{version}"
+    detector, before = Detector.load(folder, model=folder / "model"), pd.read_csv(folder / "scores.csv")
+    assert detector.methods == list(before.method.unique())
+    for method, rows in before.groupby("method"):
+        columns = ["response", "p_hallucination", "p_q_anchored"]
+        found = detector.score(rows.question, method=method)
+        pd.testing.assert_frame_equal(found[columns], rows[columns].reset_index(drop=True), atol=1e-4)
+    assert len(detector.knockout(before.question[0]).table) == 3

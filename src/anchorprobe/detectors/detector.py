@@ -202,6 +202,8 @@ def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, pr
 
 
 def _texts(given: Iterable[Any] | str) -> list[str]:
+    if isinstance(given, pd.DataFrame | dict):  # which would give the names of its columns
+        raise AnchorprobeError('Give one column, as in table["question"], and not the whole table.')
     try:
         values = [given] if isinstance(given, str) else given
         return [clean_text(None if pd.isna(value) is True else value, "text") for value in values]

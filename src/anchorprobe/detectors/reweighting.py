@@ -4,6 +4,7 @@ Only the scalars are learnt. The probe's logit is expanded to first order in the
 the training rows, and that expansion is fitted to convergence. Every score comes from the model itself.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -95,6 +96,8 @@ def _in_shards(
             replay = Replay(engine, [flows[row] for row in rows], run.site, run.layer)
             return compute(replay, rows).transpose(0, 1).tolist()
 
-    contents = digest([tensor.tolist() for tensor in given], [vars(flow) for flow in flows])
+    contents = digest(
+        [hashlib.sha256(tensor.numpy().tobytes()).hexdigest() for tensor in given], [vars(flow) for flow in flows]
+    )
     settings = [VERSIONS["reweighting"], session.identity, run.site, run.layer, contents]
     return torch.tensor(map_in_shards(list(range(len(flows))), block, run.shards / name, settings)).transpose(0, 1)

@@ -76,8 +76,7 @@ def require_same_model(model: Any, description: Description, weights: Weights) -
     expected = {name: values for name, values in weights.items() if name.startswith("model.")}
     found = signature(model)
     shared = [name for name in expected if name in found]  # a release of transformers may rename a few
-    # Either side may have been rounded to bfloat16, which keeps 8 bits.
-    changed = [name for name in shared if not torch.allclose(found[name], expected[name], rtol=2**-7, atol=1e-6)]
+    changed = [name for name in shared if not _same_but_for_rounding(found[name], expected[name])]
     if (config.num_hidden_layers, config.hidden_size) != (wanted.layers, wanted.width):
         reason = f"has {config.num_hidden_layers} layers of width {config.hidden_size}"
         reason += f", not {wanted.layers} of width {wanted.width}"
@@ -91,6 +90,11 @@ def require_same_model(model: Any, description: Description, weights: Weights) -
         f"This detector was trained on {wanted.id} (revision {wanted.revision[:12]}), and the model given {reason}. "
         "Its scores would mean nothing. Use that model, or train a detector for this one."
     )
+
+
+def _same_but_for_rounding(found: Tensor, expected: Tensor) -> bool:
+    """Either may be in bfloat16, which keeps 8 bits, and may have had an adapter added to it in that type."""
+    return torch.allclose(found, expected, rtol=2**-7, atol=2**-9 * float(expected.abs().mean()))
 
 
 def _sample(parameter: Tensor) -> Tensor:
