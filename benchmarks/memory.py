@@ -22,6 +22,8 @@ def measure(workload: Workload) -> Rows:
             "samples": samples,
             "models": {"model": {"id": str(workload.checkpoint.folder.absolute())}},
             "datasets": {"own": {"path": str(Path(workload.source).absolute())}} if own else {workload.source: {}},
+            "experiments": False,
+            "detectors": False,
             "compute": {"device": "cpu"},
         }
         (folder / "study.yaml").write_text(yaml.safe_dump(study))

@@ -1,13 +1,14 @@
 """The study file, and the files that ship with the project."""
 
 import re
+import subprocess
 import tomllib
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from pydantic import BaseModel
-from studies import ROOT
+from studies import ROOT, SCRIPTS
 
 from anchorprobe import options
 from anchorprobe.errors import AnchorprobeError
@@ -66,9 +67,11 @@ def test_a_hub_revision_is_among_the_models_settings():
     assert stage_settings(pinned, "checkpoint", "smol") != stage_settings(parse_study(MINIMAL), "checkpoint", "smol")
 
 
-def test_the_default_study_sets_nothing_that_could_leak_into_another():
-    default = read_config(ROOT / "config/config.yaml")
-    assert parse_study(default | MINIMAL) == parse_study(MINIMAL)
+def test_a_study_given_with_config_takes_nothing_from_the_default_one(tmp_path):
+    given = ["--config", "models={m: {id: a/b}}", "datasets={cities: {}}"]
+    command = [SCRIPTS / "snakemake", "--snakefile", ROOT / "Snakefile", "-n", *given]
+    planned = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "experiment=saliency" in planned and "smollm2" not in planned  # the default has saliency off
 
 
 def test_every_option_is_in_the_manual():

@@ -13,7 +13,6 @@ from anchorprobe.checkpoints import fingerprint
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.options import (
     ComputeOptions,
-    Count,
     DatasetOptions,
     DetectorOptions,
     ExperimentOptions,
@@ -21,17 +20,13 @@ from anchorprobe.options import (
     KnockoutOptions,
     LabelOptions,
     ModelOptions,
-    Name,
-    Options,
     ProbeOptions,
     PromptOptions,
     SpanOptions,
     SplitOptions,
-    Text,
-    section_or_switch,
-    suggest,
 )
 from anchorprobe.s1_questions.catalog import BENCHMARKS, TITLES
+from anchorprobe.validation import Count, Name, Options, Text, section_or_switch, suggest
 
 FREE_FORM = "+free"  # after a dataset's name: the run with free-form answers. No name in a study has a plus
 

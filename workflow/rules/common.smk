@@ -12,11 +12,10 @@ from snakemake.settings.enums import RerunTrigger
 import anchorprobe
 from anchorprobe.errors import AnchorprobeError, logged_causes
 from anchorprobe.experiments import CATALOGUE
-from anchorprobe.s8_figures.layouts import DETECTOR_LAYOUTS
-from anchorprobe.settings import READER, experiment_runs, sites_and_tokens, stage_settings
+from anchorprobe.settings import READER, sites_and_tokens, stage_settings
 from anchorprobe.stamps import stale_jobs
 from anchorprobe.storage import read_csv
-from anchorprobe.study import FREE_FORM, parse_study, read_config
+from anchorprobe.study import parse_study, read_config
 
 
 def stop(error):
@@ -30,7 +29,7 @@ def load_study():
     default_file = Path(str(workflow.current_basedir)).parents[1] / "config" / "config.yaml"
     try:
         given = workflow.config_settings.configfiles if workflow.modifier.is_main_snakefile() else config
-        default = {} if given else read_config(default_file)
+        default = {} if given or {"models", "datasets"} <= set(config) else read_config(default_file)
         return parse_study(default | config)
     except AnchorprobeError as error:
         stop(error)
@@ -75,76 +74,6 @@ def log_file(job):
 
 def benchmark_file(job):
     return f"{RESULTS}/benchmarks/{job}.tsv"
-
-
-def per_probe(name):
-    """A file of the run for each site and token."""
-    return [f"{RUN}/{probed}/{name}" for probed in PROBED]
-
-
-def per_run(*names):
-    """Files of every run, for each site and token."""
-    patterns = [path for name in names for path in per_probe(name)]
-    return expand(patterns, model=STUDY.models, dataset=STUDY.datasets)
-
-
-def shown(*names):
-    """Files of the runs, site and token that a figure shows."""
-
-    def paths(wildcards):
-        figure = STUDY.figure(wildcards.figure)
-        patterns = [f"{RUN}/{figure['site']}.{figure['token']}/{name}" for name in names]
-        return expand(patterns, model=dict(figure["models"]), dataset=dict(figure["datasets"]))
-
-    return paths
-
-
-def question_source(wildcards):
-    if STUDY.on_hub(wildcards.dataset):
-        return {key: path.format(**wildcards) for key, path in rules.download_dataset.output.items()}
-    file = STUDY.data_file(wildcards.dataset)
-    # A local file's content is in the params, so its date does not matter.
-    return {"rows": ancient(str(file))} if file else {}
-
-
-def questions_of_run(wildcards):
-    return rules.questions.output.questions.format(dataset=wildcards.dataset.removesuffix(FREE_FORM))
-
-
-def knockouts_for_training(wildcards):
-    return expand(rules.training_knockouts.output, **wildcards) if wildcards.experiment == "self_awareness" else []
-
-
-def experiment_inputs(wildcards):
-    name = wildcards.experiment
-    patterns = [rules.label.output.samples, *per_probe("probes.csv"), *per_probe("knockout.parquet")]
-    patterns += [EXPERIMENT_RESULTS] if CATALOGUE[name].measure else []
-    return [
-        str(pattern).format(model=model, dataset=dataset, experiment=name)
-        for model, dataset in experiment_runs(STUDY, name)
-        for pattern in patterns
-    ]
-
-
-def training_inputs(wildcards):
-    datasets = STUDY.training_sets[wildcards.dataset]
-    needed = [rules.label, rules.activations, rules.probes, rules.training_knockouts, rules.features]
-    if len(datasets) == 1 and stage_settings(STUDY, "detector", **wildcards)["p_true"]:
-        needed.append(rules.p_true)
-    return expand([path for rule in needed for path in rule.output], model=wildcards.model, dataset=datasets)
-
-
-def detector_figures(*kinds):
-    return expand(f"{RESULTS}/figures/detectors/{{name}}.{{kind}}", name=DETECTOR_LAYOUTS, kind=kinds)
-
-
-def reader_files(wildcards):
-    if STUDY.spans.answer != "reader":
-        return {}
-    return {
-        "reader": rules.resolve_model.output.checkpoint.format(model=READER),
-        "reader_weights": ancient(rules.download_weights.output.weights.format(model=READER)),
-    }
 
 
 @cache

@@ -24,7 +24,6 @@ from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.tree import Trace
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import suggest
 from anchorprobe.s1_questions.fields import clean_text
 from anchorprobe.s2_answers.generate import with_answers
 from anchorprobe.s2_answers.labels import is_refusal
@@ -36,6 +35,7 @@ from anchorprobe.s3_spans.samples import probed_position
 from anchorprobe.s5_probes.crossfit import apply
 from anchorprobe.s5_probes.probes import Probes
 from anchorprobe.storage import StrPath
+from anchorprobe.validation import suggest
 
 BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
 Texts = Iterable[str | None] | str | None
@@ -110,9 +110,8 @@ class Detector:
         scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
         scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
         model, asked = self._about.model, rows[rows.question != ""]
-        step = max(
-            1, min(BLOCK_ROWS, BLOCK_BYTES // (4 * model.layers * model.width * len(POSITIONS) * len(self._sites)))
-        )
+        row_bytes = 4 * model.layers * model.width * len(POSITIONS) * len(self._sites)
+        step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes))
         for first in range(0, len(asked), step):
             block = self._score_block(asked[first : first + step].reset_index(drop=True), method)
             scored.loc[block.id, scored.columns[1:]] = block[scored.columns[1:]].set_axis(block.id)
@@ -122,22 +121,13 @@ class Detector:
         self, question: str, response: str | None = None, *, subject: str | None = None, property: str | None = None
     ) -> Knockout:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
-        about = self._about
         sample = self._samples(_table([question], [response], [subject], [property]), needs_key_words=True).iloc[0]
         if pd.notna(sample.excluded):
             raise AnchorprobeError(f"This question cannot be knocked out: {sample.excluded}. Try another.")
         cuts: list[Any] = [[], sample.question_tokens, sample.control_tokens]
-        traces = [
-            Trace(sample.input_ids, [probed_position(sample, about.token)], cut, about.renormalise) for cut in cuts
-        ]
-        hidden = self._engine.read(traces, [about.site])[about.site][:, :, 0]
-        p = (
-            Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
-            .logits(hidden)
-            .double()
-            .sigmoid()
-        )
-        return Knockout.of(question, sample, *p.T.numpy())
+        hidden = self._read_cut([(sample, cut) for cut in cuts])
+        probes = Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
+        return Knockout.of(question, sample, *probes.logits(hidden).double().sigmoid().T.numpy())
 
     def _samples(self, rows: pd.DataFrame, needs_key_words: bool) -> pd.DataFrame:
         about = self._about
@@ -155,9 +145,8 @@ class Detector:
         samples = samples.assign(note=notes, p_hallucination=np.nan, p_q_anchored=np.nan)
         if len(kept := samples[samples.excluded.isna()]):
             scores, pi = self._logits(kept, method)
-            samples.loc[kept.index, "p_hallucination"] = heads.calibrated(
-                scores, self._weights[f"{method}.calibration"]
-            ).numpy()
+            p = heads.calibrated(scores, self._weights[f"{method}.calibration"])
+            samples.loc[kept.index, "p_hallucination"] = p.numpy()
             samples.loc[kept.index, "p_q_anchored"] = pi.double().numpy()
         return samples
 
@@ -167,11 +156,7 @@ class Detector:
         hidden, ratings = self._engine.read_and_rate(traces, self._sites, guesses)
         views = {f"{site}.{name}": hidden[site][:, :, slot] for site in hidden for slot, name in enumerate(POSITIONS)}
         if method == "combined_knockout":
-            cut = [
-                Trace(row.input_ids, [probed_position(row, about.token)], row.question_tokens, about.renormalise)
-                for row in samples.itertuples()
-            ]
-            views[KNOCKOUT] = self._engine.read(cut, [about.site])[about.site][:, :, 0]
+            views[KNOCKOUT] = self._read_cut([(row, row.question_tokens) for row in samples.itertuples()])
         main = views[f"{about.site}.{about.token}"][about.layer].float()
         pi = heads.p_q_anchored(weights, main)
         if method == "pr":
@@ -179,6 +164,14 @@ class Detector:
             return apply(weights["probe"], replay.read(heads.scales(pi, weights["pr.scalars"]))), pi
         inputs = Inputs(lambda name, layers: [views[name][layers].float()], main, confidence(ratings))
         return heads.logits(method, weights, inputs), pi
+
+    def _read_cut(self, cuts: list[tuple[Any, Any]]) -> Tensor:
+        """[layers, cuts, width] at the plain probe's site and token, for each sample and the positions to cut."""
+        about = self._about
+        traces = [
+            Trace(row.input_ids, [probed_position(row, about.token)], cut, about.renormalise) for row, cut in cuts
+        ]
+        return self._engine.read(traces, [about.site])[about.site][:, :, 0]
 
     @cached_property
     def _sites(self) -> list[str]:

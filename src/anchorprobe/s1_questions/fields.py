@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import Columns, suggest
+from anchorprobe.options import Columns
 from anchorprobe.s1_questions.limits import MAX_TEXT_CHARACTERS
+from anchorprobe.validation import suggest
 
 Record = dict[str, Any]
 

@@ -11,12 +11,13 @@ from huggingface_hub import dataset_info, hf_hub_download
 
 from anchorprobe.checkpoints import hub_errors
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import Columns, HubOptions, suggest
+from anchorprobe.options import Columns, HubOptions
 from anchorprobe.s1_questions.binary_files import as_text
 from anchorprobe.s1_questions.catalog import BENCHMARKS
 from anchorprobe.s1_questions.fields import Fields
 from anchorprobe.s1_questions.limits import require_size
 from anchorprobe.storage import StrPath, replacing, write_json
+from anchorprobe.validation import suggest
 
 
 def download_benchmark(name: str, revision: str | None, output: StrPath, source: StrPath) -> None:
