@@ -11,7 +11,7 @@ from anchorprobe.options import LabelOptions, PromptOptions, SpanOptions
 from anchorprobe.s2_answers.prompts import tokenize_prompts
 from anchorprobe.s2_answers.responses import ResponseFormat
 from anchorprobe.s3_spans.answer import Reader
-from anchorprobe.s3_spans.exact_tokens import find_exact_tokens
+from anchorprobe.s3_spans.exact_tokens import find_exact_tokens, overlapping
 from anchorprobe.s3_spans.question import from_fields, from_key_words
 from anchorprobe.s3_spans.samples import label_samples, probed_position
 from anchorprobe.text import words
@@ -137,3 +137,12 @@ def test_the_reader_picks_whole_words_of_the_response_in_any_batch(tmp_path):
     assert spans[-3:-1] == [(0, 5), (0, 1)]
     for (_, response), (start, end) in zip(pairs[:-3], spans, strict=False):
         assert start in [word.start for word in words(response)] and end in [word.end for word in words(response)]
+
+
+PAIRS = st.lists(st.tuples(st.integers(-3, 12), st.integers(-3, 12)).map(lambda pair: tuple(sorted(pair))))
+
+
+@given(offsets=PAIRS, spans=PAIRS)
+def test_overlapping_equals_comparing_every_pair(offsets, spans):
+    touching = [at for at, (a, b) in enumerate(offsets, 5) if any(a < end and b > start for start, end in spans)]
+    assert overlapping(offsets, spans, 5) == touching

@@ -1,6 +1,8 @@
 """Maps the spans of question and answer to token positions, and draws the random control."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +55,12 @@ def find_exact_tokens(
 
 def overlapping(offsets: Iterable[Any], spans: list[Span], first_position: int = 0) -> list[int]:
     """The positions of the tokens that cover any character of the spans."""
+    ordered = sorted(spans)
+    starts, reach = [start for start, _ in ordered], list(accumulate((end for _, end in ordered), max))
     return [
         position
         for position, (start, end) in enumerate(offsets, first_position)
-        if any(start < span_end and end > span_start for span_start, span_end in spans)
+        if (begun := bisect_left(starts, end)) and reach[begun - 1] > start
     ]
 
 
@@ -70,6 +74,8 @@ def _exact_tokens(
     def fits(spans: list[Span]) -> bool:
         return len(overlapping(offsets, spans)) <= options.key_word_share * len(whole_question)
 
+    if row.excluded == "prompt_too_long":  # the search for key words grows with the square of the length
+        stated = QuestionSpans([], [], "key_words")
     found = stated or from_key_words(row.question, fits)
     spans = sorted(found.subject + found.property)
     exact = overlapping(offsets, spans)
