@@ -15,7 +15,7 @@ test: .venv/with-dev
 test-oldest: .venv/with-dev
 	.venv/bin/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest \
 		"transformers==$$(sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)"
-	PYTHONPATH=.venv/oldest .venv/bin/pytest $(patsubst %,tests/test_%.py,engine prompts answers spans checkpoints)
+	PYTHONPATH=.venv/oldest .venv/bin/pytest $(patsubst %,tests/test_%.py,engine flows prompts answers spans checkpoints)
 
 lint: .venv/with-dev
 	.venv/bin/ruff check .

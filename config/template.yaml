@@ -26,7 +26,7 @@ datasets:
 ## The first site and token are the ones that figures, experiments and detectors use.
 # probe: {sites: [mlp, attn, resid], tokens: [answer_last, answer_before, final]}
 
-## All are on by default. `experiments: false` and `detectors: false` leave only the ΔP figures, in a third of the time.
+## All are on by default. `experiments: false` and `detectors: false` leave only the knockout study.
 # experiments: {saliency: false, free_form: true}
 # detectors: {pr: false}
 

@@ -5,6 +5,7 @@ import datetime
 import io
 import json
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import datasets
@@ -15,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import benchmark_rows, made_up_questions, write_jsonl
 
+from anchorprobe.detectors.score_file import questions_file
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.options import Columns, HubOptions, SplitOptions
 from anchorprobe.s1_questions import hub, limits, text_files
@@ -200,6 +202,8 @@ def test_any_hub_dataset(tmp_path, monkeypatch, kind):
         and "abc123" in files[2].read_text()
         and "long" not in files[1].read_text()
     )
+    with questions_file(Path("hub:some/quiz:test"), files[0]) as copy:  # as `anchorprobe score` names it
+        assert copy.read_text() == files[1].read_text()
 
 
 def test_duplicates_and_incomplete_rows_are_counted(tmp_path):
