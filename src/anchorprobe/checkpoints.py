@@ -171,7 +171,9 @@ def hub_errors(repository: str) -> Iterator[None]:
         raise AnchorprobeError(f"{repository} has no such revision. Pick one at {page}/commits.") from error
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
-        local = "set data_dir to local copies" if repository.startswith("datasets/") else "give a local folder"
+        local = (
+            "give a local copy with path or data_dir" if repository.startswith("datasets/") else "give a local folder"
+        )
         raise AnchorprobeError(
             f"Cannot get {repository} from the Hugging Face hub ({reason}). Check the id and the network, or "
             f"{local}. If it is gated or private, {access}."
