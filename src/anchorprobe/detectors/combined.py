@@ -16,8 +16,7 @@ from anchorprobe.detectors.inputs import KNOCKOUT, Inputs
 from anchorprobe.detectors.mixture import validation_loss
 from anchorprobe.detectors.passes import POSITIONS
 from anchorprobe.detectors.pool import Pool
-from anchorprobe.s5_probes.crossfit import FOLDS, folds
-from anchorprobe.s5_probes.logistic import fit_logistic
+from anchorprobe.s5_probes.crossfit import FOLDS, fit_readouts, folds
 
 RIDGE = 3.0  # in units of a row's mean squared length; chosen on the small study's validation rows
 STACK_CS = [0.01, 0.03, 0.1, 0.3]
@@ -88,9 +87,8 @@ def _standardised(pool: Pool, inputs: Inputs, name: str, fitted: Tensor) -> Iter
 
 
 def _fit_stack(pool: Pool, features: Tensor, train: Tensor) -> Tensor:
-    weight, bias = fit_logistic(features[None, train], pool.wrong[train], STACK_CS)
     held_out = features[pool.rows("validation")]
     return min(
-        torch.cat([weight[0], bias[0, :, None]], dim=1),
+        fit_readouts(features[train], pool.wrong[train], STACK_CS),
         key=lambda stack: validation_loss(pool, held_out @ stack[:-1] + stack[-1], pool.wrong, True),
     )

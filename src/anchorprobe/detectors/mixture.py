@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from anchorprobe.detectors.heads import mixture
-from anchorprobe.s5_probes.crossfit import apply, folds, unseen_readouts
-from anchorprobe.s5_probes.logistic import class_weights, fit_logistic
+from anchorprobe.s5_probes.crossfit import apply, fit_readouts, folds, unseen_readouts
+from anchorprobe.s5_probes.logistic import class_weights
 from anchorprobe.s6_interventions.awareness import learnable
 from anchorprobe.s6_interventions.run import Run
 
@@ -61,5 +61,4 @@ def fit_experts(run: Run, features: Tensor, groups: Tensor, pi: Tensor, plain: T
 def _fit(run: Run, features: Tensor, labels: Tensor, row_weights: Tensor) -> Tensor:
     """[penalties, width + 1]."""
     options = run.probe_options
-    weight, bias = fit_logistic(features[None], labels, options.c, False, options.standardize, row_weights)
-    return torch.cat([weight[0], bias[0, :, None]], dim=1)
+    return fit_readouts(features, labels, options.c, False, options.standardize, row_weights)

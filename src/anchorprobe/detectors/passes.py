@@ -45,7 +45,7 @@ def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions,
     examples = [Example(question=_PROPOSED.format(*pair), answer=verdict) for *pair, verdict in _VERIFIED]
     changes: dict[str, Any] = {"template": None, "examples": examples, "thinking": False, "max_prompt_tokens": 2**31}
     changes |= {"style": "chat", "instruction": _VERIFY} if chat else {"style": "few_shot", "system": _VERIFY}
-    asked = samples[["id", "gold"]].assign(question=list(map(_PROPOSED.format, samples.question, samples.response)))
+    asked = samples[["id"]].assign(question=list(map(_PROPOSED.format, samples.question, samples.response)))
     tokenizer, limit = load_tokenizer(session.checkpoint), session.checkpoint.max_positions
     prompts = tokenize_prompts(asked, tokenizer, prompt.model_copy(update=changes), None).prompt_ids
     prompts = [ids[-limit:] if limit else ids for ids in prompts]

@@ -59,8 +59,7 @@ def train_detectors(pool: Pool, session: Any) -> tuple[heads.Weights, pd.DataFra
 
 def _mixtures(pool: Pool, inputs: Inputs, number: int) -> _Seed:
     """A pathway-blind twin has the probe's own verdict in the pathway's place, and so needs no knockout."""
-    found, main = pathways(pool, number), inputs.main
-    probe = torch.cat([pool.probes.weight[pool.layer], pool.probes.bias[pool.layer, None]])
+    found, main, probe = pathways(pool, number), inputs.main, pool.readout
     said_right, draw = found.logits <= 0, random_source(pool, number % 2**32)
     gates = {"": fit_gate(pool, main, found.q_anchored, number), "_blind": fit_gate(pool, main, said_right, number)}
     pi, blind_pi = gates[""].pi, gates["_blind"].pi

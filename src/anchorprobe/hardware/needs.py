@@ -34,8 +34,9 @@ def known_size(study: Study, model: str) -> Size | None:
     if Path(options.id, "config.json").expanduser().is_file():
         return size_of(resolve(options.id, None))
     stored = Path(study.results_dir, "models", model, "model.json")
-    if stored.exists() and any(part.id == options.id for part in Checkpoint.load(stored).parts):
-        return size_of(Checkpoint.load(stored))
+    checkpoint = Checkpoint.load(stored) if stored.exists() else None
+    if checkpoint and any(part.id == options.id for part in checkpoint.parts):
+        return size_of(checkpoint)
     return options.size
 
 

@@ -4,6 +4,8 @@ A probe is surer of the rows that it was fitted on than of new ones. So whatever
 training rows takes that output from a probe that has not seen the row.
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 import torch
 from torch import Tensor
@@ -23,12 +25,24 @@ def folds(samples: pd.DataFrame, seed: int) -> Tensor:
     return drawn.where(mask(samples.split == "train"), -1)
 
 
+def fit_readouts(
+    features: Tensor,
+    labels: Tensor,
+    cs: Sequence[float],
+    balanced: bool = True,
+    standardize: bool = True,
+    row_weights: Tensor | None = None,
+) -> Tensor:
+    """features [rows, width] -> [cs, width + 1]: for each penalty the weights, followed by the bias."""
+    weight, bias = fit_logistic(features[None], labels, cs, balanced, standardize, row_weights)
+    return torch.cat([weight[0], bias[0, :, None]], dim=1)
+
+
 def fit_one(features: Tensor, labels: Tensor, c: float, options: ProbeOptions) -> Tensor:
-    """features [rows, width] -> the weights, followed by the bias. With one class alone, all are zero."""
+    """[width + 1]. With one class alone, all are zero."""
     if len(labels.unique()) < 2:
         return torch.zeros(features.shape[1] + 1)
-    weight, bias = fit_logistic(features[None], labels, [c], options.balanced, options.standardize)
-    return torch.cat([weight[0, 0], bias[0]])
+    return fit_readouts(features, labels, [c], options.balanced, options.standardize)[0]
 
 
 def unseen_readouts(features: Tensor, labels: Tensor, fold: Tensor, c: float, options: ProbeOptions) -> Tensor:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from anchorprobe.s3_spans.samples import FEWEST_PER_CLASS
@@ -18,7 +17,6 @@ from anchorprobe.s6_interventions.run import Run
 class Pathways:
     """At the best layer, for all rows. No training row is judged by a probe that was fitted on it."""
 
-    features: Tensor  # [rows, width], untouched
     readouts: Tensor  # [rows, width + 1]
     logits: Tensor  # [rows]
     q_anchored: Tensor  # [rows]
@@ -27,9 +25,9 @@ class Pathways:
 def pathways(run: Run, seed: int) -> Pathways:
     features, cut = run.stored.layer(run.layer), run.knocked_out(slice(run.layer, run.layer + 1))[0]
     readouts = unseen_readouts(features, run.wrong, folds(run.samples, seed), run.probes.c, run.probe_options)
-    readouts[~run.rows("train")] = torch.cat([run.probes.weight[run.layer], run.probes.bias[run.layer, None]])
+    readouts[~run.rows("train")] = run.readout
     logits = apply(readouts, features)
-    return Pathways(features, readouts, logits, (logits > 0) != (apply(readouts, cut) > 0))
+    return Pathways(readouts, logits, (logits > 0) != (apply(readouts, cut) > 0))
 
 
 def learnable(labels: Tensor) -> bool:

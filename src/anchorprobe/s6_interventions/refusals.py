@@ -18,7 +18,7 @@ def refusals(run: Run) -> pd.DataFrame:
         run.settings["refusal_instruction"],
         run.settings["unanswerable"],
     )
-    questions = run.test[["id", "question", "gold"]].reset_index(drop=True)
+    questions = run.test[["id", "question"]].reset_index(drop=True)
     prompts = tokenize_prompts(questions, load_tokenizer(session.checkpoint), prompt, session.checkpoint.max_positions)
     answers = generate_answers(prompts, session, prompt.answer_budget, run.shards)
     answers = answers[answers.excluded.isna()]

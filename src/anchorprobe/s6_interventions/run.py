@@ -69,6 +69,11 @@ class Run:
         """The best layer on the validation rows."""
         return int(read_csv(self.folder / f"{self.site}.{self.token}" / "probes.csv").query("best").layer.iloc[0])
 
+    @property
+    def readout(self) -> Tensor:
+        """The probe at that layer: its weights, followed by its bias."""
+        return torch.cat([self.probes.weight[self.layer], self.probes.bias[self.layer, None]])
+
     def rows(self, split: str) -> Tensor:
         return mask(self.samples.split == split)
 
