@@ -6,7 +6,6 @@ min_version("9.27")
 
 
 include: "workflow/rules/common.smk"
-include: "workflow/rules/inputs.smk"
 include: "workflow/rules/resources.smk"
 include: "workflow/rules/download.smk"
 include: "workflow/rules/questions.smk"
@@ -24,13 +23,13 @@ include: "workflow/rules/report.smk"
 
 rule all:
     input:
-        rules.report.input,
+        list(map(str, GRAPH.step(any_job_of(Report)).inputs(GRAPH.root))),
         rules.report.output,
     default_target: True
 
 
 onstart:
-    share_machine()
+    require_enough_gpus()
 
 
 onsuccess:

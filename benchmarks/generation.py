@@ -4,9 +4,9 @@ from functools import partial
 
 import torch
 
-from anchorprobe.options import PromptOptions
-from anchorprobe.s2_answers.generate import response_format
-from anchorprobe.shards import SHARD_ROWS
+from anchorprobe.config.options import PromptOptions
+from anchorprobe.answers.generate import response_format
+from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks.workload import Rows, Workload, in_turns, typical
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from anchorprobe.engine.cpu import pack_linear_layers
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.tree import TokenTree, Trace
-from anchorprobe.shards import SHARD_ROWS
+from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks import peer
 from benchmarks.workload import Rows, Workload, in_turns, timed, typical
 

@@ -10,9 +10,9 @@ from functools import partial
 import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
-from anchorprobe.s2_answers.labels import is_correct
-from anchorprobe.s7_tables.estimates import wilson_interval
-from anchorprobe.storage import digest
+from anchorprobe.labels.matching import is_correct
+from anchorprobe.stats.estimates import wilson_interval
+from anchorprobe.runtime.storage import digest
 
 
 def has_substring(response: str, gold: list[str], question: str) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from anchorprobe.shards import SHARD_ROWS
+from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks.studies import run_study
 from benchmarks.workload import Rows, Workload
 

@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from anchorprobe.engine.tree import Trace
-from anchorprobe.options import ProbeOptions
-from anchorprobe.s5_probes.logistic import fit_logistic
+from anchorprobe.config.options import ProbeOptions
+from anchorprobe.probes.logistic import fit_logistic
 from benchmarks.workload import Rows, Workload, in_turns
 
 SAMPLES = 1000  # the default for a study

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 import pandas as pd
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from anchorprobe.checkpoints import download_weights, resolve
-from anchorprobe.engine.session import Session
-from anchorprobe.options import Columns, ComputeOptions, LabelOptions, PromptOptions, SpanOptions, SplitOptions
-from anchorprobe.s1_questions.prepare import prepare_questions
-from anchorprobe.s2_answers.generate import generate_answers
-from anchorprobe.s2_answers.prompts import load_tokenizer, tokenize_prompts
-from anchorprobe.s3_spans.exact_tokens import find_exact_tokens
-from anchorprobe.s3_spans.samples import label_samples, usable
+from anchorprobe.models.checkpoints import download_weights, resolve
+from anchorprobe.models.session import Session
+from anchorprobe.config.options import Columns, ComputeOptions, LabelOptions, PromptOptions, SpanOptions, SplitOptions
+from anchorprobe.questions.prepare import prepare_questions
+from anchorprobe.answers.generate import generate_answers
+from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.spans.exact_tokens import find_exact_tokens
+from anchorprobe.labels.samples import label_samples, usable
 
 T = TypeVar("T")
 Rows = list[dict[str, Any]]

@@ -16,3 +16,4 @@ local-cores: 2
 #   features: {slurm_partition: GPU_PARTITION}
 #   p_true: {slurm_partition: GPU_PARTITION}
 #   detector: {slurm_partition: GPU_PARTITION}
+#   plugin_method: {slurm_partition: GPU_PARTITION}

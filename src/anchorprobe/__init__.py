@@ -1,6 +1,6 @@
 """How a language model knows that its own answer is wrong.
 
-The names in `__all__` are the public Python API. Everything else in the package is internal.
+The names in `__all__`, and those of `anchorprobe.plugin`, are the public Python API. Everything else is internal.
 """
 
 from importlib import import_module
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.detector import Detector
     from anchorprobe.engine.core import Engine
     from anchorprobe.engine.tree import Trace
-    from anchorprobe.s5_probes.probes import Probes
+    from anchorprobe.probes.probes import Probes
 
 __all__ = ["SNAKEFILE", "AnchorprobeError", "Detector", "Engine", "Probes", "Trace"]
 
@@ -25,7 +25,7 @@ SNAKEFILE = str((_PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PAC
 _HOMES = {
     "Detector": "detectors.detector",
     "Engine": "engine.core",
-    "Probes": "s5_probes.probes",
+    "Probes": "probes.probes",
     "Trace": "engine.tree",
 }
 

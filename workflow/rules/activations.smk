@@ -1,18 +1,18 @@
+from anchorprobe.steps.knockout import Activations
+
+
 rule activations:
     """Read the probed tokens, untouched and under each knockout, in one pass for all layers."""
     input:
-        samples=rules.label.output.samples,
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(Activations),
     output:
-        activations=f"{RUN}/activations/index.json",
+        **outputs(Activations),
     params:
-        settings=settings("activations"),
-        gpus=gpus_to_lease,
+        **params(Activations),
     log:
-        log_file("activations/{model}/{dataset}"),
+        log_file(Activations),
     benchmark:
-        benchmark_file("activations/{model}/{dataset}")
+        benchmark_file(Activations)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -22,4 +22,4 @@ rule activations:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/activations.py"
+        "../scripts/job.py"

@@ -1,16 +1,18 @@
+from anchorprobe.steps.samples import Generate, Prompts
+
+
 rule prompts:
     """Put the questions into the prompt, and tokenize them."""
     input:
-        questions=questions_of_run,
-        checkpoint=rules.resolve_model.output.checkpoint,
+        inputs(Prompts),
     output:
-        prompts=f"{RUN}/prompts.parquet",
+        **outputs(Prompts),
     params:
-        settings=settings("prompts"),
+        **params(Prompts),
     log:
-        log_file("prompts/{model}/{dataset}"),
+        log_file(Prompts),
     benchmark:
-        benchmark_file("prompts/{model}/{dataset}")
+        benchmark_file(Prompts)
     resources:
         mem_mb=memory(2),
         runtime=minutes(10),
@@ -19,24 +21,21 @@ rule prompts:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/prompts.py"
+        "../scripts/job.py"
 
 
 rule generate:
     """Answer the questions greedily."""
     input:
-        prompts=rules.prompts.output.prompts,
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(Generate),
     output:
-        answers=f"{RUN}/answers.parquet",
+        **outputs(Generate),
     params:
-        settings=settings("answers"),
-        gpus=gpus_to_lease,
+        **params(Generate),
     log:
-        log_file("generate/{model}/{dataset}"),
+        log_file(Generate),
     benchmark:
-        benchmark_file("generate/{model}/{dataset}")
+        benchmark_file(Generate)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -46,4 +45,4 @@ rule generate:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/generate.py"
+        "../scripts/job.py"

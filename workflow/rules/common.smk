@@ -1,52 +1,44 @@
-"""Loads the study, and holds the helpers that the rules share."""
+"""Loads the study, and turns the library's steps into the directives of a rule.
+
+What a step reads, writes and depends on is declared once, in src/anchorprobe/steps. A rule adds what the job needs of
+the machine.
+"""
 
 import os
 import re
-import sys
 import time
-from functools import cache
 from pathlib import Path
 
-from snakemake.settings.enums import RerunTrigger
-
 import anchorprobe
-from anchorprobe.errors import AnchorprobeError, logged_causes
-from anchorprobe.experiments import CATALOGUE
-from anchorprobe.settings import READER, sites_and_tokens, stage_settings
-from anchorprobe.stamps import stale_jobs
-from anchorprobe.storage import read_csv
-from anchorprobe.study import parse_study, read_config
-
-
-def stop(error):
-    """End with the message alone. An exception here would bury it in a traceback."""
-    print(f"Error: {error}", file=sys.stderr, flush=True)
-    sys.exit(1)
+from anchorprobe.config.files import read_config
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.steps import internals, messages
+from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.sources import DownloadWeights
+from anchorprobe.study.reading import parse_study
 
 
 def load_study():
     # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
-    default_file = Path(str(workflow.current_basedir)).parents[1] / "config" / "config.yaml"
+    default_file = Path(anchorprobe.SNAKEFILE).parent / "config" / "config.yaml"
+    given = internals.study_is_given(workflow, config) or {"models", "datasets"} <= set(config)
     try:
-        given = workflow.config_settings.configfiles if workflow.modifier.is_main_snakefile() else config
-        default = {} if given or {"models", "datasets"} <= set(config) else read_config(default_file)
-        return parse_study(default | config)
+        return parse_study(({} if given else read_config(default_file)) | config)
     except AnchorprobeError as error:
-        stop(error)
+        messages.stop(error, config.get("results_dir", "results"))
 
 
 STUDY = load_study()
+GRAPH = Graph(STUDY)
 STARTED = time.time()
-RESULTS = Path(STUDY.results_dir)
-RUN = f"{RESULTS}/runs/{{model}}/{{dataset}}"
-EXPERIMENT_RESULTS = f"{RUN}/experiments/{{experiment}}.parquet"
-DETECTOR = f"{RESULTS}/detectors/{{model}}/{{dataset}}"
-PROBED = [f"{site}.{token}" for site, token in sites_and_tokens(stage_settings(STUDY, "probes"))]
 
-# For workflow/scripts/job.py. None of it may be in a rule's params, where a change would cause a rerun.
+# For the jobs. None of it changes a result, unless a step's settings say so too.
 config = {
-    "results_dir": str(RESULTS),
+    "results_dir": STUDY.results_dir,
+    "probed": GRAPH.root.probed,
     "compute": STUDY.compute.model_dump(),
+    "plugins": list(STUDY.plugins),
+    "data_files": {name: str(file) for name in STUDY.datasets if (file := STUDY.data_file(name))},
     "snakemake_pid": os.getpid(),
     "library": str(Path(anchorprobe.__file__).parents[1]),
 }
@@ -57,56 +49,80 @@ def one_of(names):
 
 
 wildcard_constraints:
-    model=one_of([*STUDY.models, READER]),
+    model=one_of(STUDY.checkpoints),
     dataset=one_of([*STUDY.datasets, *(dataset for _, dataset in STUDY.free_form_runs)]),
-    experiment=one_of(CATALOGUE),
+    experiment=one_of(STUDY.registry.experiments),
     figure=one_of(STUDY.figures),
     anchor="Q|A",
 
 
-def settings(stage):
-    return lambda wildcards: stage_settings(STUDY, stage, **wildcards)
+def job_of(step, wildcards):
+    return step.task(GRAPH.root, **wildcards)
 
 
-def log_file(job):
-    return f"{RESULTS}/logs/{job}.log"
+def any_job_of(step):
+    """The step's job with a pattern such as {model} for each wildcard."""
+    return job_of(step, {name: f"{{{name}}}" for name in step.wildcards})
 
 
-def benchmark_file(job):
-    return f"{RESULTS}/benchmarks/{job}.tsv"
+def inputs(step):
+    """The outputs of the jobs that the step needs. A job whose stamp does not hold is also made to run.
+
+    This is done here because only input functions are called after the graph of jobs exists and before Snakemake
+    decides what to run, in a module as well.
+    """
+
+    def files(wildcards):
+        task = job_of(step, wildcards)
+        try:
+            if internals.is_main_process(workflow):
+                share_machine()
+                if not GRAPH.is_current(task):
+                    internals.force(workflow, task.files)
+            needs = GRAPH.step(task).needs(task.at)
+        except AnchorprobeError as error:
+            messages.stop(error, STUDY.results_dir)
+        # Fetching the same weights again changes no result.
+        return [ancient(str(path)) if need.step is DownloadWeights else str(path) for need in needs for path in need.files]
+
+    return files
 
 
-@cache
-def stale_outputs():
-    try:
-        jobs = stale_jobs(STUDY)
-    except AnchorprobeError as error:
-        stop(error)
-    return {path.format(**wildcards) for rule, wildcards in jobs for path in map(str, getattr(rules, rule).output)}
+def outputs(step, **categories):
+    """The step's outputs by name. Those that are given a category go into Snakemake's own report."""
+    named = {
+        name: str(files) if isinstance(files, Path) else list(map(str, files))
+        for name, files in step.outputs(any_job_of(step).at).items()
+    }
+    return named | {name: report(named[name], category=category) for name, category in categories.items()}
 
 
-def redo_stale_jobs(wildcards):
-    """An input function without files: only these run after the DAG exists, and before reruns are decided."""
-    if workflow.is_main_process and RerunTrigger.PARAMS in workflow.rerun_triggers:
-        workflow.dag.forcefiles.update(stale_outputs())
-    return []
+def params(step):
+    """The step's settings, and what else its job must know.
+
+    Snakemake leaves a param that takes `resources` out of its reasons to rerun. It also lowers a job's `gpu` to the
+    limit without a word, so the job is told the true need.
+    """
+
+    def context(wildcards, resources):
+        gpus = model_gpus(wildcards) if resources.get("gpu") else 0
+        return {"gpus": gpus, "behind_report": job_of(step, wildcards) in GRAPH.behind_report}
+
+    return {"orders": lambda wildcards: GRAPH.orders(job_of(step, wildcards)), "context": context}
+
+
+def log_file(step):
+    return str(STUDY.paths.log(any_job_of(step).name))
+
+
+def benchmark_file(step):
+    return str(STUDY.paths.benchmark(any_job_of(step).name))
 
 
 def print_results():
-    if not workflow.dag_settings.targets or "all" in workflow.dag_settings.targets:
-        from anchorprobe.s7_tables.describe import describe
-
-        tables = rules.tables.output
-        if all(map(os.path.exists, tables)):  # not so after --until
-            print(f"\n{describe(*map(read_csv, [tables.summary, tables.exclusions, tables.probes]))}")
-            print(f"Tables: {RESULTS / 'tables'}")
-            for figure in STUDY.figures:
-                print(f"Figure: {RESULTS / 'figures' / figure}.pdf, and {figure}.companion.pdf (also .png and .csv)")
-            if os.path.exists(rules.report.output.page):
-                print(f"Report: {rules.report.output.page}")
+    if internals.builds_everything(workflow):
+        messages.print_results(STUDY)
 
 
 def print_causes():
-    for cause in logged_causes(RESULTS / "logs", STARTED):
-        print(f"\nError: {cause}", file=sys.stderr)
-    print("Finished outputs are kept. Run the same command again to go on.", file=sys.stderr)
+    messages.print_causes(STUDY.paths, STARTED)

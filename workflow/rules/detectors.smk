@@ -1,21 +1,21 @@
 """Trains, saves and evaluates the detectors. The target `detectors` builds all of it."""
 
+from anchorprobe.steps.detection import Detection
+from anchorprobe.steps.detectors import Detector, Features, PTrue, PluginMethod, Transfer
+
 
 rule features:
     """Read every layer at several tokens, and the model's confidence in its answer."""
     input:
-        samples=rules.label.output.samples,
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(Features),
     output:
-        index=f"{RUN}/features/index.json",
+        **outputs(Features),
     params:
-        settings=settings("features"),
-        gpus=gpus_to_lease,
+        **params(Features),
     log:
-        log_file("features/{model}/{dataset}"),
+        log_file(Features),
     benchmark:
-        benchmark_file("features/{model}/{dataset}")
+        benchmark_file(Features)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -25,24 +25,21 @@ rule features:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/features.py"
+        "../scripts/job.py"
 
 
 rule p_true:
     """Ask the model whether its test answers are true."""
     input:
-        samples=rules.label.output.samples,
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(PTrue),
     output:
-        index=f"{RUN}/p_true/index.json",
+        **outputs(PTrue),
     params:
-        settings=settings("p_true"),
-        gpus=gpus_to_lease,
+        **params(PTrue),
     log:
-        log_file("p_true/{model}/{dataset}"),
+        log_file(PTrue),
     benchmark:
-        benchmark_file("p_true/{model}/{dataset}")
+        benchmark_file(PTrue)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -52,29 +49,23 @@ rule p_true:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/p_true.py"
+        "../scripts/job.py"
 
 
 rule detector:
-    """Train every method on a dataset or a pool of them, and save the detector."""
+    """Train every built-in method on a dataset or a pool of them, and save the detector."""
     input:
-        training_inputs,
-        unpack(reader_files),
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(Detector),
     output:
-        description=f"{DETECTOR}/detector.json",
-        tensors=f"{DETECTOR}/detector.safetensors",
-        scores=f"{RUN}/detection.parquet",
+        **outputs(Detector),
     wildcard_constraints:
         dataset=one_of(STUDY.training_sets),
     params:
-        settings=settings("detector"),
-        gpus=gpus_to_lease,
+        **params(Detector),
     log:
-        log_file("detector/{model}/{dataset}"),
+        log_file(Detector),
     benchmark:
-        benchmark_file("detector/{model}/{dataset}")
+        benchmark_file(Detector)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -84,59 +75,76 @@ rule detector:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/detector.py"
+        "../scripts/job.py"
+
+
+rule plugin_method:
+    """Train one plugin's method, and save it beside the detector."""
+    input:
+        inputs(PluginMethod),
+    output:
+        **outputs(PluginMethod),
+    wildcard_constraints:
+        dataset=one_of(STUDY.training_sets),
+        method=one_of(STUDY.registry.methods),
+    params:
+        **params(PluginMethod),
+    log:
+        log_file(PluginMethod),
+    benchmark:
+        benchmark_file(PluginMethod)
+    threads: shared_threads
+    resources:
+        gpu=method_gpus,
+        mem_mb=model_memory,
+        runtime=model_minutes,
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
+    script:
+        "../scripts/job.py"
 
 
 rule transfer:
     """Try each of a model's detectors on every dataset."""
     input:
-        detectors=expand(rules.detector.output.description, dataset=STUDY.training_sets, allow_missing=True),
-        runs=expand([*rules.features.output, *rules.activations.output], dataset=STUDY.datasets, allow_missing=True),
+        inputs(Transfer),
     output:
-        scores=f"{RESULTS}/runs/{{model}}/_transfer.parquet",
+        **outputs(Transfer),
     params:
-        settings=settings("transfer"),
+        **params(Transfer),
     log:
-        log_file("transfer/{model}"),
+        log_file(Transfer),
     benchmark:
-        benchmark_file("transfer/{model}")
+        benchmark_file(Transfer)
     resources:
         mem_mb=memory(4),
         runtime=minutes(120),
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/transfer.py"
+        "../scripts/job.py"
 
 
 rule detection:
     """The detectors' tables and figures."""
     input:
-        expand(rules.detector.output.scores, model=STUDY.models, dataset=STUDY.datasets),
-        expand(rules.transfer.output, model=STUDY.models),
-        per_run("probes.csv", "knockout.parquet"),
+        inputs(Detection),
     output:
-        detection=report(f"{RESULTS}/tables/detection.csv", category="Detectors"),
-        latex=f"{RESULTS}/tables/detection.tex",
-        mean=f"{RESULTS}/tables/detection_mean.csv",
-        pathways=f"{RESULTS}/tables/detection_pathways.csv",
-        coverage=f"{RESULTS}/tables/coverage.csv",
-        transfer=f"{RESULTS}/tables/transfer.csv",
-        images=report(detector_figures("png"), category="Detectors"),
-        others=detector_figures("pdf", "csv"),
+        **outputs(Detection, detection="Detectors", images="Detectors"),
     params:
-        settings=settings("detection"),
+        **params(Detection),
     log:
-        log_file("detection"),
+        log_file(Detection),
     benchmark:
-        benchmark_file("detection")
+        benchmark_file(Detection)
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/detection.py"
+        "../scripts/job.py"
 
 
 rule detectors:

@@ -1,18 +1,20 @@
 """The only rules that use the network. The quick ones go first, so that a gated model stops a run at its start."""
 
+from anchorprobe.steps.sources import DownloadDataset, DownloadWeights, ResolveModel
+
 
 rule resolve_model:
     """Pin the model's revision, and fetch its config and tokenizer."""
     input:
-        redo_stale_jobs,
+        inputs(ResolveModel),
     output:
-        checkpoint=f"{RESULTS}/models/{{model}}/model.json",
+        **outputs(ResolveModel),
     params:
-        settings=settings("checkpoint"),
+        **params(ResolveModel),
     log:
-        log_file("resolve_model/{model}"),
+        log_file(ResolveModel),
     benchmark:
-        benchmark_file("resolve_model/{model}")
+        benchmark_file(ResolveModel)
     resources:
         mem_mb=memory(1),
         runtime=minutes(10),
@@ -21,21 +23,21 @@ rule resolve_model:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/resolve_model.py"
+        "../scripts/job.py"
 
 
 rule download_weights:
     """Fetch the weights into the Hugging Face cache."""
     input:
-        checkpoint=rules.resolve_model.output.checkpoint,
+        inputs(DownloadWeights),
     output:
-        weights=f"{RESULTS}/models/{{model}}/weights.json",
+        **outputs(DownloadWeights),
     params:
-        settings=settings("weights"),
+        **params(DownloadWeights),
     log:
-        log_file("download_weights/{model}"),
+        log_file(DownloadWeights),
     benchmark:
-        benchmark_file("download_weights/{model}")
+        benchmark_file(DownloadWeights)
     resources:
         mem_mb=memory(1),
         runtime=minutes(240),
@@ -44,20 +46,21 @@ rule download_weights:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/download_weights.py"
+        "../scripts/job.py"
 
 
 rule download_dataset:
     """Fetch one split of a dataset."""
+    input:
+        inputs(DownloadDataset),
     output:
-        rows=f"{RESULTS}/datasets/{{dataset}}/raw.jsonl",
-        source=f"{RESULTS}/datasets/{{dataset}}/source.json",
+        **outputs(DownloadDataset),
     params:
-        settings=settings("benchmark"),
+        **params(DownloadDataset),
     log:
-        log_file("download_dataset/{dataset}"),
+        log_file(DownloadDataset),
     benchmark:
-        benchmark_file("download_dataset/{dataset}")
+        benchmark_file(DownloadDataset)
     resources:
         mem_mb=memory(2),
         runtime=minutes(30),
@@ -66,4 +69,4 @@ rule download_dataset:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/download_dataset.py"
+        "../scripts/job.py"

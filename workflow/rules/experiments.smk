@@ -1,21 +1,21 @@
-"""The paper's other experiments and our controls. anchorprobe/experiments.py lists them, and each is a target."""
+"""The paper's other experiments and our controls. Each experiment that the study knows is a target."""
+
+from anchorprobe.steps.experiments import Evidence, Intervene, Refit
+from anchorprobe.steps.knockout import TrainingKnockouts
 
 
 rule training_knockouts:
     """Cut E_Q on the train and validation rows too, for what learns to predict the pathway."""
     input:
-        samples=rules.label.output.samples,
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(TrainingKnockouts),
     output:
-        index=f"{RUN}/training_knockouts/index.json",
+        **outputs(TrainingKnockouts),
     params:
-        settings=settings("training_knockouts"),
-        gpus=gpus_to_lease,
+        **params(TrainingKnockouts),
     log:
-        log_file("training_knockouts/{model}/{dataset}"),
+        log_file(TrainingKnockouts),
     benchmark:
-        benchmark_file("training_knockouts/{model}/{dataset}")
+        benchmark_file(TrainingKnockouts)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -25,29 +25,23 @@ rule training_knockouts:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/training_knockouts.py"
+        "../scripts/job.py"
 
 
 rule intervene:
     """One experiment that runs the model."""
     input:
-        samples=rules.label.output.samples,
-        activations=rules.activations.output.activations,
-        probes=rules.probes.output,
-        answers=rules.generate.output.answers,
-        checkpoint=rules.resolve_model.output.checkpoint,
-        weights=ancient(rules.download_weights.output.weights),
+        inputs(Intervene),
     output:
-        results=EXPERIMENT_RESULTS,
+        **outputs(Intervene),
     wildcard_constraints:
-        experiment=one_of(name for name, entry in CATALOGUE.items() if entry.uses_model),
+        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" in one.needs),
     params:
-        settings=settings("experiment"),
-        gpus=gpus_to_lease,
+        **params(Intervene),
     log:
-        log_file("intervene/{model}/{dataset}/{experiment}"),
+        log_file(Intervene),
     benchmark:
-        benchmark_file("intervene/{model}/{dataset}/{experiment}")
+        benchmark_file(Intervene)
     threads: shared_threads
     resources:
         gpu=model_gpus,
@@ -57,26 +51,23 @@ rule intervene:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/intervene.py"
+        "../scripts/job.py"
 
 
 rule refit:
-    """One experiment that fits more probes on stored activations."""
+    """One experiment that works on stored activations."""
     input:
-        knockouts_for_training,
-        samples=rules.label.output.samples,
-        activations=rules.activations.output.activations,
-        probes=rules.probes.output,
+        inputs(Refit),
     output:
-        results=EXPERIMENT_RESULTS,
+        **outputs(Refit),
     wildcard_constraints:
-        experiment=one_of(name for name, entry in CATALOGUE.items() if not entry.uses_model),
+        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" not in one.needs),
     params:
-        settings=settings("experiment"),
+        **params(Refit),
     log:
-        log_file("refit/{model}/{dataset}/{experiment}"),
+        log_file(Refit),
     benchmark:
-        benchmark_file("refit/{model}/{dataset}/{experiment}")
+        benchmark_file(Refit)
     threads: shared_threads
     resources:
         mem_mb=memory(4),
@@ -84,34 +75,31 @@ rule refit:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/intervene.py"
+        "../scripts/job.py"
 
 
 rule evidence:
     """One experiment's table and figure, over all runs."""
     input:
-        experiment_inputs,
+        inputs(Evidence),
     output:
-        table=report(f"{RESULTS}/tables/{{experiment}}.csv", category="Experiments"),
-        pdf=f"{RESULTS}/figures/experiments/{{experiment}}.pdf",
-        png=report(f"{RESULTS}/figures/experiments/{{experiment}}.png", category="Experiments"),
-        csv=f"{RESULTS}/figures/experiments/{{experiment}}.csv",
+        **outputs(Evidence, table="Experiments", png="Experiments"),
     params:
-        settings=settings("evidence"),
+        **params(Evidence),
     log:
-        log_file("evidence/{experiment}"),
+        log_file(Evidence),
     benchmark:
-        benchmark_file("evidence/{experiment}")
+        benchmark_file(Evidence)
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/evidence.py"
+        "../scripts/job.py"
 
 
-for experiment in CATALOGUE:
+for experiment in STUDY.registry.experiments:
 
     rule:
         name:

@@ -1,17 +1,18 @@
+from anchorprobe.steps.figures import Companion, Figure
+
+
 rule figure:
     """ΔP by layer, a panel per model."""
     input:
-        curves=shown("Q.csv", "A.csv"),
+        inputs(Figure),
     output:
-        pdf=f"{RESULTS}/figures/{{figure}}.pdf",
-        png=report(f"{RESULTS}/figures/{{figure}}.png", category="Knockout"),
-        csv=f"{RESULTS}/figures/{{figure}}.csv",
+        **outputs(Figure, png="Knockout"),
     params:
-        settings=settings("figures"),
+        **params(Figure),
     log:
-        log_file("figure/{figure}"),
+        log_file(Figure),
     benchmark:
-        benchmark_file("figure/{figure}")
+        benchmark_file(Figure)
     resources:
         mem_mb=memory(1),
         runtime=minutes(10),
@@ -19,24 +20,21 @@ rule figure:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/figure.py"
+        "../scripts/job.py"
 
 
 rule companion:
     """The Q-Anchored share beside its control, and probe AUROC, by layer."""
     input:
-        curves=shown("Q.csv"),
-        scores=shown("probes.csv"),
+        inputs(Companion),
     output:
-        pdf=f"{RESULTS}/figures/{{figure}}.companion.pdf",
-        png=report(f"{RESULTS}/figures/{{figure}}.companion.png", category="Knockout"),
-        csv=f"{RESULTS}/figures/{{figure}}.companion.csv",
+        **outputs(Companion, png="Knockout"),
     params:
-        settings=settings("figures"),
+        **params(Companion),
     log:
-        log_file("companion/{figure}"),
+        log_file(Companion),
     benchmark:
-        benchmark_file("companion/{figure}")
+        benchmark_file(Companion)
     resources:
         mem_mb=memory(1),
         runtime=minutes(10),
@@ -44,4 +42,4 @@ rule companion:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/companion.py"
+        "../scripts/job.py"

@@ -1,21 +1,22 @@
+from anchorprobe.steps.knockout import Knockout
+
+
 rule knockout:
     """Apply the probes before and after each knockout."""
     input:
-        samples=rules.label.output.samples,
-        activations=rules.activations.output.activations,
-        probes=rules.probes.output.probes,
+        inputs(Knockout),
     output:
-        knockout=per_probe("knockout.parquet"),
+        **outputs(Knockout),
     params:
-        settings=settings("knockout"),
+        **params(Knockout),
     log:
-        log_file("knockout/{model}/{dataset}"),
+        log_file(Knockout),
     benchmark:
-        benchmark_file("knockout/{model}/{dataset}")
+        benchmark_file(Knockout)
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/knockout.py"
+        "../scripts/job.py"

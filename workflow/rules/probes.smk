@@ -1,17 +1,18 @@
+from anchorprobe.steps.knockout import Probes
+
+
 rule probes:
     """Fit a probe for every layer, site and token."""
     input:
-        samples=rules.label.output.samples,
-        activations=rules.activations.output.activations,
+        inputs(Probes),
     output:
-        probes=per_probe("probes.safetensors"),
-        scores=per_probe("probes.csv"),
+        **outputs(Probes),
     params:
-        settings=settings("probes"),
+        **params(Probes),
     log:
-        log_file("probes/{model}/{dataset}"),
+        log_file(Probes),
     benchmark:
-        benchmark_file("probes/{model}/{dataset}")
+        benchmark_file(Probes)
     threads: shared_threads
     resources:
         mem_mb=memory(3),
@@ -19,4 +20,4 @@ rule probes:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/probes.py"
+        "../scripts/job.py"

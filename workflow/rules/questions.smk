@@ -1,16 +1,18 @@
+from anchorprobe.steps.sources import Questions
+
+
 rule questions:
     """Merge duplicates, draw the samples and split them."""
     input:
-        redo_stale_jobs,
-        unpack(question_source),
+        inputs(Questions),
     output:
-        questions=f"{RESULTS}/datasets/{{dataset}}/questions.parquet",
+        **outputs(Questions),
     params:
-        settings=settings("questions"),
+        **params(Questions),
     log:
-        log_file("questions/{dataset}"),
+        log_file(Questions),
     benchmark:
-        benchmark_file("questions/{dataset}")
+        benchmark_file(Questions)
     resources:
         mem_mb=memory(2),
         runtime=minutes(10),
@@ -19,4 +21,4 @@ rule questions:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/questions.py"
+        "../scripts/job.py"

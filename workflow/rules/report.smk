@@ -1,48 +1,43 @@
+from anchorprobe.steps.summaries import Claims, Report
+
+
 rule claims:
     """Judge each claim of the paper on each model."""
     input:
-        main=per_run("probes.csv", "knockout.parquet"),
-        detectors=[rules.detection.output.pathways] if STUDY.detectors else [],
-        tables=expand(rules.evidence.output.table, experiment=STUDY.experiments.chosen),
+        inputs(Claims),
     output:
-        claims=report(f"{RESULTS}/tables/claims.csv", category="Claims"),
+        **outputs(Claims, claims="Claims"),
     params:
-        settings=settings("claims"),
+        **params(Claims),
     log:
-        log_file("claims"),
+        log_file(Claims),
     benchmark:
-        benchmark_file("claims")
+        benchmark_file(Claims)
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/claims.py"
+        "../scripts/job.py"
 
 
 rule report:
     """The whole study in one offline page."""
     input:
-        rules.tables.output,
-        rules.claims.output,
-        rules.detection.output if STUDY.detectors else [],
-        expand(rules.figure.output, figure=STUDY.figures),
-        expand(rules.companion.output, figure=STUDY.figures),
-        expand(rules.evidence.output, experiment=STUDY.experiments.chosen),
-        expand(rules.generate.output, model=STUDY.models, dataset=STUDY.datasets),
+        inputs(Report),
     output:
-        page=report(f"{RESULTS}/report.html", category="Claims"),
+        **outputs(Report, page="Claims"),
     params:
-        settings=settings("report"),
+        **params(Report),
     log:
-        log_file("report"),
+        log_file(Report),
     benchmark:
-        benchmark_file("report")
+        benchmark_file(Report)
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/report.py"
+        "../scripts/job.py"

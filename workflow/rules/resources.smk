@@ -1,51 +1,54 @@
 """Threads, memory, time and GPUs of the jobs, derived from each model's size."""
 
 import math
+from functools import cache
 
 import psutil
 
-from anchorprobe.hardware.gpus import require_gpus, visible_gpus
-from anchorprobe.hardware.needs import UNKNOWN_SIZE, estimate, known_size, uses_gpus
+from anchorprobe.runtime.gpus import require_gpus, visible_gpus
+from anchorprobe.study.needs import UNKNOWN_SIZE, estimate, known_size, uses_gpus
 
 CLUSTER_THREADS = 4
 
 
 def on_cluster():
-    return workflow.non_local_exec or workflow.remote_exec
-
-
-def user_limit(resource):
-    """What `--resources` allows, or None."""
-    given = workflow.global_resources.get(resource)
-    return None if given is None else given.value
+    return internals.on_cluster(workflow)
 
 
 def memory_limit_mb():
-    return math.inf if on_cluster() else user_limit("mem_mb") or int(0.9 * psutil.virtual_memory().total / 1e6)
+    if on_cluster():
+        return math.inf
+    return internals.limit(workflow, "mem_mb") or int(0.9 * psutil.virtual_memory().total / 1e6)
 
 
 def gpu_slots():
     """How many one-GPU jobs can run on this machine at once; 0 if jobs run on the CPU."""
     present = len(visible_gpus()) * STUDY.compute.jobs_per_gpu if uses_gpus(STUDY, cluster=False) else 0
-    return present if user_limit("gpu") is None else min(present, user_limit("gpu"))
+    limit = internals.limit(workflow, "gpu")
+    return present if limit is None else min(present, limit)
 
 
 def needs(model):
     return estimate(STUDY, model, known_size(STUDY, model) or UNKNOWN_SIZE, uses_gpus(STUDY, on_cluster()))
 
 
+@cache
 def share_machine():
-    """Limit local jobs to the memory and GPUs that exist, and refuse at once a model that needs more GPUs."""
-    if on_cluster():
-        return
-    workflow.register_resource("mem_mb", memory_limit_mb())
-    if slots := gpu_slots():
-        workflow.register_resource("gpu", slots)
-        try:
-            for model in {job.wildcards.model for job in workflow.dag.needrun_jobs() if job.resources.get("gpu")}:
+    """Limit local jobs to the memory and GPUs that exist."""
+    if not on_cluster():
+        internals.set_limit(workflow, "mem_mb", memory_limit_mb())
+        if slots := gpu_slots():
+            internals.set_limit(workflow, "gpu", slots)
+
+
+def require_enough_gpus():
+    """Refuse at once a model that needs more GPUs than there are. Its first job would do so later."""
+    if not on_cluster() and (slots := gpu_slots()):
+        for model in internals.models_on_gpus(workflow):
+            try:
                 require_gpus(model, needs(model).gpus, min(slots, len(visible_gpus())))
-        except AnchorprobeError as error:
-            stop(error)
+            except AnchorprobeError as error:
+                messages.stop(error, STUDY.results_dir)
 
 
 def shared_threads(wildcards):
@@ -84,9 +87,5 @@ def model_gpus(wildcards):
     return needs(wildcards.model).gpus if STUDY.compute.device in ("auto", "cuda") else 0
 
 
-def gpus_to_lease(wildcards, resources):
-    """Snakemake lowers a job's `gpu` to the limit without a word, so the job is told the true need.
-
-    Snakemake leaves a param that takes `resources` out of its reasons to rerun.
-    """
-    return model_gpus(wildcards) if resources.get("gpu") else 0
+def method_gpus(wildcards):
+    return model_gpus(wildcards) if "model" in STUDY.registry.methods[wildcards.method].needs else 0

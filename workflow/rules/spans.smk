@@ -1,16 +1,18 @@
+from anchorprobe.steps.samples import ExactTokens, Label
+
+
 rule exact_tokens:
     """Find E_Q, E_A and the control tokens. No input holds a gold answer."""
     input:
-        unpack(reader_files),
-        answers=rules.generate.output.answers,
+        inputs(ExactTokens),
     output:
-        spans=f"{RUN}/spans.parquet",
+        **outputs(ExactTokens),
     params:
-        settings=settings("spans"),
+        **params(ExactTokens),
     log:
-        log_file("exact_tokens/{model}/{dataset}"),
+        log_file(ExactTokens),
     benchmark:
-        benchmark_file("exact_tokens/{model}/{dataset}")
+        benchmark_file(ExactTokens)
     threads: shared_threads
     resources:
         mem_mb=memory(3),
@@ -20,22 +22,21 @@ rule exact_tokens:
     conda:
         "../../envs/model.yaml"
     script:
-        "../scripts/exact_tokens.py"
+        "../scripts/job.py"
 
 
 rule label:
     """Grade the answers."""
     input:
-        questions=questions_of_run,
-        spans=rules.exact_tokens.output.spans,
+        inputs(Label),
     output:
-        samples=f"{RUN}/samples.parquet",
+        **outputs(Label),
     params:
-        settings=settings("labels"),
+        **params(Label),
     log:
-        log_file("label/{model}/{dataset}"),
+        log_file(Label),
     benchmark:
-        benchmark_file("label/{model}/{dataset}")
+        benchmark_file(Label)
     resources:
         mem_mb=memory(1),
         runtime=minutes(10),
@@ -44,4 +45,4 @@ rule label:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/label.py"
+        "../scripts/job.py"

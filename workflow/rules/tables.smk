@@ -1,15 +1,19 @@
+from anchorprobe.steps.knockout import Curves
+from anchorprobe.steps.summaries import Tables
+
+
 rule curves:
     """One anchor's mean ΔP by layer."""
     input:
-        knockout=rules.knockout.output.knockout,
+        inputs(Curves),
     output:
-        curves=per_probe("{anchor}.csv"),
+        **outputs(Curves),
     params:
-        settings=settings("curves"),
+        **params(Curves),
     log:
-        log_file("curves/{model}/{dataset}/{anchor}"),
+        log_file(Curves),
     benchmark:
-        benchmark_file("curves/{model}/{dataset}/{anchor}")
+        benchmark_file(Curves)
     resources:
         mem_mb=memory(1),
         runtime=minutes(10),
@@ -17,32 +21,25 @@ rule curves:
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/curves.py"
+        "../scripts/job.py"
 
 
 rule tables:
     """Gather all runs."""
     input:
-        samples=expand(rules.label.output.samples, model=STUDY.models, dataset=STUDY.datasets),
-        results=per_run("probes.csv", "knockout.parquet", "Q.csv", "A.csv"),
+        inputs(Tables),
     output:
-        delta_p=f"{RESULTS}/tables/delta_p.csv",
-        delta_p_matched=f"{RESULTS}/tables/delta_p_matched.csv",
-        anchoring=f"{RESULTS}/tables/anchoring.csv",
-        excess=f"{RESULTS}/tables/excess.csv",
-        probes=f"{RESULTS}/tables/probes.csv",
-        summary=f"{RESULTS}/tables/summary.csv",
-        exclusions=f"{RESULTS}/tables/exclusions.csv",
+        **outputs(Tables),
     params:
-        settings=settings("tables"),
+        **params(Tables),
     log:
-        log_file("tables"),
+        log_file(Tables),
     benchmark:
-        benchmark_file("tables")
+        benchmark_file(Tables)
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     conda:
         "../../envs/data.yaml"
     script:
-        "../scripts/tables.py"
+        "../scripts/job.py"

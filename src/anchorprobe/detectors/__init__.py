@@ -1,1 +1,1 @@
-"""Hallucination detectors: trained on the stages up to the interventions, and usable without the workflow."""
+"""Hallucination detectors: trained on a study's runs, saved, and usable without the workflow."""

@@ -1,63 +1,108 @@
-"""The workflow's two detector jobs: training and saving one, and trying each on the other datasets."""
+"""The workflow's detector jobs: training and saving a detector or a plugin's method, and trying them elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
+import torch
 
-from anchorprobe.checkpoints import Checkpoint
-from anchorprobe.detectors import heads
+from anchorprobe.answers.generate import response_format
+from anchorprobe.answers.prompts import empty_prompt_ids
+from anchorprobe.config.options import Dtype, SpanOptions
+from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.detectors.calibration import calibrated
+from anchorprobe.detectors.gates import pathway_gate
+from anchorprobe.detectors.inputs import scores_of
+from anchorprobe.detectors.method import DEFAULT_METHOD, Method, built_in_methods
 from anchorprobe.detectors.pool import Pool
-from anchorprobe.detectors.saved import Description, load_detector, save_detector, signature
-from anchorprobe.detectors.train import train_detectors
-from anchorprobe.options import PromptOptions
-from anchorprobe.s2_answers.generate import response_format
-from anchorprobe.s2_answers.prompts import empty_prompt_ids
+from anchorprobe.detectors.saved import (
+    Description,
+    load_addition,
+    load_detector,
+    save_addition,
+    save_detector,
+    signature,
+)
+from anchorprobe.detectors.train import train_methods
+from anchorprobe.detectors.training import Training
+from anchorprobe.errors import wrong_result
+from anchorprobe.models.checkpoints import Checkpoint
 
-TRANSFERRED = ("probe", "mop", "combined")
 
+def build_detector(
+    pool: Pool,
+    methods: Sequence[Method],
+    seeds: int,
+    dtype: Dtype,
+    spans: SpanOptions,
+    reader: Checkpoint | None,
+    paths: DetectorPaths,
+) -> pd.DataFrame:
+    """Train the methods, save the first seed's detector, and return the scores of all seeds."""
+    training = Training(pool, pool.inputs(pool.layer), seeds=seeds)
+    weights, scores = train_methods(training, methods)
+    gates = [training.under(number).shared(pathway_gate, False).readout for number in range(seeds)]
+    pi = torch.stack([training.inputs.logits(gate).sigmoid() for gate in gates]).numpy()
+    gated = ~scores.method.isin([method.name for method in methods if method.probability])
+    scores["p_q_anchored"] = pd.Series(pi[scores.seed, scores.index], scores.index).where(gated)
 
-def build_detector(pool: Pool, reader: Checkpoint | None, folder: Path) -> pd.DataFrame:
-    """Save the first seed's detector, and return the scores of all."""
-    session, settings = pool.session(gradients=True), pool.settings
-    weights, scores = train_detectors(pool, session)
-    form, prompt = response_format(session.checkpoint, pool.samples), PromptOptions(**settings["prompt"])
-    train = pool.samples[pool.samples.split == "train"]
+    session = pool.session(gradients=True)
+    form, train = response_format(session.checkpoint, pool.samples), pool.samples[pool.samples.split == "train"]
+    saved = [method.name for method in methods if method.score]
     description = Description(
         model=_located(session.checkpoint),
-        reader=reader and _located(reader),
-        prompt=prompt,
-        empty_prompt_ids=empty_prompt_ids(form.tokenizer, prompt),
+        dtype=dtype,
+        prompt=pool.prompt,
+        empty_prompt_ids=empty_prompt_ids(form.tokenizer, pool.prompt),
         end_ids=sorted(form.end_ids),
+        spans=spans,
+        reader=reader and _located(reader),
         layer=pool.layer,
-        methods=[method for method in heads.SAVED_METHODS if f"{method}.calibration" in weights],
+        methods=sorted(saved, key=lambda name: not name.startswith(DEFAULT_METHOD)),
         trained_on={
-            "datasets": {run.folder.name: run.samples.attrs["source"] for run in pool.runs},
+            "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
             **{"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "dtype": session.dtype},
         },
-        **{key: settings[key] for key in ("dtype", "spans", "site", "token", "renormalise", "seed")},
+        **pool.main.model_dump(exclude={"probe"}),
     )
-    layers = {"layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
-    save_detector(folder, description, weights | layers | signature(session.engine.model))
+    common = {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
+    save_detector(paths, description, weights | common | signature(session.engine.model))
     return scores
 
 
-def transfer(pools: Sequence[Pool], detectors: Mapping[str, Path]) -> pd.DataFrame:
-    """Each saved detector's scores of each dataset's test rows."""
+def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: DetectorPaths) -> pd.DataFrame:
+    """Train a plugin's method, save it beside the detector, and return its scores. `source` is the plugin's digest."""
+    description, _ = load_detector(paths)
+    inputs = pool.inputs(description.layer)
+    weights, scores = train_methods(Training(pool, inputs, seeds=seeds), [method])
+    if method.score:  # what is saved must give the numbers that are reported
+        reported = scores[scores.seed == 0].p_hallucination
+        again = calibrated(scores_of(method, weights, inputs), weights[f"{method.name}.calibration"])
+        if not torch.allclose(again[reported.index.tolist()], torch.tensor(reported.tolist()).double(), atol=1e-3):
+            raise wrong_result(method.score, "the same scores each time, and the same as any that `fit` gives")
+    save_addition(paths, method.name, weights, description, source)
+    return scores
+
+
+def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], added: Sequence[Method]) -> pd.DataFrame:
+    """Each saved detector's scores of each pool's test rows. `added` are the methods of plugins."""
     tables = []
-    for name, folder in detectors.items():
-        description, weights = load_detector(folder)
+    for name, paths in detectors.items():
+        description, weights = load_detector(paths)
+        methods = [(method, weights) for method in built_in_methods().values() if method.name in description.methods]
+        methods += [(method, load_addition(paths, method.name, description)[1]) for method in added]
         for pool in pools:
             inputs, test = pool.inputs(description.layer), pool.rows("test")
-            for method in TRANSFERRED:
-                p = heads.calibrated(heads.logits(method, weights, inputs), weights[f"{method}.calibration"])
-                keys = {"trained_on": name, "dataset": pool.datasets[0], "method": method}
-                tables.append(pool.test[["id", "correct"]].assign(**keys, p_hallucination=p[test].numpy()))
+            rows = pool.labelled[test.numpy()]
+            for method, own in methods:
+                if method.transfers:
+                    p = calibrated(scores_of(method, own, inputs), own[f"{method.name}.calibration"])
+                    keys = {"trained_on": name, "dataset": rows.dataset, "method": method.name}
+                    tables.append(rows[["id", "correct"]].assign(**keys, p_hallucination=p[test].numpy()))
     return pd.concat(tables, ignore_index=True)
 
 
 def _located(checkpoint: Checkpoint) -> Checkpoint:
-    """A detector is used from other folders than the study's."""
+    """The checkpoint with absolute paths, since a detector is used from other folders than the study's."""
     where = str(checkpoint.folder.absolute()) if checkpoint.local else checkpoint.id
     return replace(checkpoint, id=where, adapter=checkpoint.adapter and _located(checkpoint.adapter))

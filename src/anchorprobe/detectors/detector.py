@@ -1,41 +1,44 @@
 """A saved detector, applied to new questions. It needs no workflow and no gold answers."""
 
+import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from anchorprobe.checkpoints import fetch, resolve
-from anchorprobe.detectors import heads
-from anchorprobe.detectors.inputs import KNOCKOUT, Inputs, confidence
+from anchorprobe.answers.generate import with_answers
+from anchorprobe.answers.prompts import empty_prompt_ids, load_tokenizer, tokenize_prompts
+from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.config.validation import suggest
+from anchorprobe.detectors.calibration import calibrated
+from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence, scores_of
+from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
 from anchorprobe.detectors.one_knockout import Knockout
-from anchorprobe.detectors.passes import POSITIONS, untouched
-from anchorprobe.detectors.reweighting import answer_flows
-from anchorprobe.detectors.saved import Description, load_detector, require_same_model
+from anchorprobe.detectors.passes import untouched
+from anchorprobe.detectors.saved import Description, load_addition, load_detector, require_same_model
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.tree import Trace
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.s1_questions.fields import clean_text
-from anchorprobe.s2_answers.generate import with_answers
-from anchorprobe.s2_answers.labels import is_refusal
-from anchorprobe.s2_answers.prompts import empty_prompt_ids, load_tokenizer, tokenize_prompts
-from anchorprobe.s2_answers.responses import ResponseFormat
-from anchorprobe.s3_spans.answer import Reader
-from anchorprobe.s3_spans.exact_tokens import find_exact_tokens
-from anchorprobe.s3_spans.samples import probed_position
-from anchorprobe.s5_probes.crossfit import apply
-from anchorprobe.s5_probes.probes import Probes
-from anchorprobe.storage import StrPath
-from anchorprobe.validation import suggest
+from anchorprobe.labels.matching import is_refusal
+from anchorprobe.models.checkpoints import fetch, resolve
+from anchorprobe.probes.probes import Probes
+from anchorprobe.questions.fields import clean_text
+from anchorprobe.runtime.plugins import defined_in, load_plugin
+from anchorprobe.runtime.storage import StrPath
+from anchorprobe.spans.answer import Reader
+from anchorprobe.spans.exact_tokens import find_exact_tokens
+from anchorprobe.spans.positions import Sample, probed_position
+
+log = logging.getLogger(__name__)
 
 BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
 Texts = Iterable[str | None] | str | None
@@ -44,7 +47,9 @@ Texts = Iterable[str | None] | str | None
 class Detector:
     """Estimates the probability that one language model's answers are wrong. Get one from `Detector.load`."""
 
-    def __init__(self, description: Description, weights: heads.Weights, model: Any, tokenizer: Any) -> None:
+    def __init__(
+        self, description: Description, weights: Weights, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase
+    ) -> None:
         require_same_model(model, description, weights)
         if empty_prompt_ids(tokenizer, description.prompt) != description.empty_prompt_ids:
             raise AnchorprobeError(
@@ -52,29 +57,35 @@ class Detector:
                 "which this detector was trained on. Use that model's tokenizer."
             )
         self._about, self._weights, self._tokenizer, self._engine = description, weights, tokenizer, Engine(model)
+        known = built_in_methods()
+        self._methods = {name: (known[name], weights) for name in description.methods if name in known}
         check_engine(self._engine)
 
     @classmethod
     def load(
         cls,
         folder: StrPath,
-        model: Any = None,
-        tokenizer: Any = None,
+        model: PreTrainedModel | StrPath | None = None,
+        tokenizer: PreTrainedTokenizerBase | None = None,
         *,
         device: str = "auto",
         allow_extractor: bool = False,
+        plugins: Iterable[StrPath] | StrPath = (),
     ) -> "Detector":
         """Open a saved detector, with the model that it was trained on.
 
         `model` is that model already loaded, or the folder or hub id where it is now. A detector whose spans come
-        from an LLM sends text and a key to that server, and so needs `allow_extractor`.
+        from an LLM sends text and a key to that server, and so needs `allow_extractor`. `plugins` are the
+        files or modules whose methods it should offer too; no other is ever imported.
         """
-        about, weights = load_detector(Path(folder).expanduser())
+        paths = DetectorPaths(Path(folder).expanduser())
+        about, weights = load_detector(paths)
         if (server := about.spans.extractor) and not allow_extractor:
             raise AnchorprobeError(
                 f"This detector would send your questions, and the key in {server.key_variable}, to {server.url}. "
                 "If you trust that server, pass allow_extractor=True or --allow-extractor."
             )
+        added = _added_methods(paths, about, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
             device, adapter = choose_device(device), checkpoint.adapter_folder
@@ -83,29 +94,34 @@ class Detector:
             )
         elif tokenizer is None:
             checkpoint = about.model if about.model.is_here else resolve(model.name_or_path or about.model.id, None)
-        return cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)
+        detector = cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)
+        detector._methods |= added
+        return detector
 
     @property
     def methods(self) -> list[str]:
-        """What `score` can use. The first is its default."""
-        return list(self._about.methods)
+        """The names of the methods that `score` can use. The first is its default."""
+        return list(self._methods)
 
     def score(
         self,
         questions: Iterable[str] | str,
         responses: Texts = None,
         *,
-        method: str = "combined",
+        method: str = DEFAULT_METHOD,
         subjects: Texts = None,
         properties: Texts = None,
     ) -> pd.DataFrame:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
         Where there is no response, the model answers. A row that cannot be scored has NaN, and the reason in `note`.
-        Subjects and properties give E_Q as a dataset's columns do; only `pr` and `combined_knockout` use it.
+        Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         """
         if method not in self.methods:
-            raise AnchorprobeError(f"This detector has no method {method!r}. {suggest(method, self.methods)}")
+            raise AnchorprobeError(
+                f"This detector has no method {method!r}. {suggest(method, self.methods)} For a plugin's method, pass "
+                "plugins=[FILE] to Detector.load, or --plugin FILE."
+            )
         rows = _table(questions, responses, subjects, properties)
         scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
         scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
@@ -124,12 +140,13 @@ class Detector:
         sample = self._samples(_table([question], [response], [subject], [property]), needs_key_words=True).iloc[0]
         if pd.notna(sample.excluded):
             raise AnchorprobeError(f"This question cannot be knocked out: {sample.excluded}. Try another.")
-        cuts: list[Any] = [[], sample.question_tokens, sample.control_tokens]
+        cuts: list[Sequence[int]] = [[], sample.question_tokens, sample.control_tokens]
         hidden = self._read_cut([(sample, cut) for cut in cuts])
         probes = Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
         return Knockout.of(question, sample, *probes.logits(hidden).double().sigmoid().T.numpy())
 
     def _samples(self, rows: pd.DataFrame, needs_key_words: bool) -> pd.DataFrame:
+        """The rows with their answers and exact tokens, as the study would have made them."""
         about = self._about
         prompts = tokenize_prompts(rows, self._tokenizer, about.prompt, about.model.max_positions, scoring=True)
         form = ResponseFormat.of(prompts, self._tokenizer, frozenset(about.end_ids))
@@ -139,33 +156,40 @@ class Detector:
         samples = find_exact_tokens(answers, about.spans, self._reader, about.seed, None)
         return samples if needs_key_words else samples.assign(excluded=answers.excluded)
 
-    def _score_block(self, rows: pd.DataFrame, method: str) -> pd.DataFrame:
-        samples = self._samples(rows, needs_key_words=method in ("pr", "combined_knockout"))
+    def _score_block(self, rows: pd.DataFrame, name: str) -> pd.DataFrame:
+        method, weights = self._methods[name]
+        samples = self._samples(rows, needs_key_words=bool(method.needs))
         notes = samples.excluded.fillna(samples.response.map(is_refusal).map({True: "refusal", False: ""}))
-        samples = samples.assign(note=notes, p_hallucination=np.nan, p_q_anchored=np.nan)
+        samples = samples.assign(note=notes, question=rows.question, p_hallucination=np.nan, p_q_anchored=np.nan)
         if len(kept := samples[samples.excluded.isna()]):
-            scores, pi = self._logits(kept, method)
-            p = heads.calibrated(scores, self._weights[f"{method}.calibration"])
+            inputs = self._inputs(kept.reset_index(drop=True), "knockout" in method.needs)
+            p = calibrated(scores_of(method, weights, inputs), weights[f"{name}.calibration"])
             samples.loc[kept.index, "p_hallucination"] = p.numpy()
-            samples.loc[kept.index, "p_q_anchored"] = pi.double().numpy()
+            samples.loc[kept.index, "p_q_anchored"] = inputs.logits(self._weights["gate"]).sigmoid().double().numpy()
         return samples
 
-    def _logits(self, samples: pd.DataFrame, method: str) -> tuple[Tensor, Tensor]:
-        about, weights = self._about, self._weights
+    def _inputs(self, samples: pd.DataFrame, knockout: bool) -> Inputs:
+        """Run the model on the samples, and with E_Q cut as well if `knockout`."""
+        about = self._about
         traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
         hidden, ratings = self._engine.read_and_rate(traces, self._sites, guesses)
         views = {f"{site}.{name}": hidden[site][:, :, slot] for site in hidden for slot, name in enumerate(POSITIONS)}
-        if method == "combined_knockout":
+        if knockout:
             views[KNOCKOUT] = self._read_cut([(row, row.question_tokens) for row in samples.itertuples()])
-        main = views[f"{about.site}.{about.token}"][about.layer].float()
-        pi = heads.p_q_anchored(weights, main)
-        if method == "pr":
-            replay = Replay(self._engine, answer_flows(samples, about.token), about.site, about.layer)
-            return apply(weights["probe"], replay.read(heads.scales(pi, weights["pr.scalars"]))), pi
-        inputs = Inputs(lambda name, layers: [views[name][layers].float()], main, confidence(ratings))
-        return heads.logits(method, weights, inputs), pi
+        return Inputs(
+            samples=samples[COLUMNS],
+            site=about.site,
+            token=about.token,
+            layer=about.layer,
+            layers=about.model.layers,
+            sites=self._sites,
+            main=views[f"{about.site}.{about.token}"][about.layer].float(),
+            confidence=confidence(ratings),
+            read_view=lambda name, layers: [views[name][layers].float()],
+            load_engine=lambda: self._engine,
+        )
 
-    def _read_cut(self, cuts: list[tuple[Any, Any]]) -> Tensor:
+    def _read_cut(self, cuts: list[tuple[Sample, Sequence[int]]]) -> Tensor:
         """[layers, cuts, width] at the plain probe's site and token, for each sample and the positions to cut."""
         about = self._about
         traces = [
@@ -175,11 +199,30 @@ class Detector:
 
     @cached_property
     def _sites(self) -> list[str]:
-        return sorted({view.split(".")[0] for view in heads.views_of(self._weights, "combined")})
+        """Those that the study probed. The combined method has stored a centre for each of their views."""
+        return sorted({name.split(".")[1] for name in self._weights if name.startswith("centre.")} - {KNOCKOUT})
 
     @cached_property
     def _reader(self) -> Reader | None:
         return Reader(fetch(self._about.reader)) if self._about.reader else None
+
+
+def _added_methods(
+    paths: DetectorPaths, about: Description, plugins: Iterable[StrPath]
+) -> dict[str, tuple[Method, Weights]]:
+    """Import the plugins, and return each of their saved methods that this detector has, with its weights."""
+    added = {}
+    for plugin in (load_plugin(os.fspath(name)) for name in plugins):
+        own = [one for one in defined_in(plugin.module, Method) if one.score and one.name not in built_in_methods()]
+        # One may have been switched off. If all are missing, loading them says why.
+        for method in [one for one in own if paths.description(one.name).exists()] or own:
+            addition, weights = load_addition(paths, method.name, about)
+            if addition.plugin_sha256 != plugin.digest:
+                log.warning(
+                    "%s has changed since it fitted %s, whose scores may now be wrong.", plugin.name, method.name
+                )
+            added[method.name] = method, weights
+    return added
 
 
 def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, properties: Texts) -> pd.DataFrame:
@@ -194,7 +237,7 @@ def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, pr
     return pd.DataFrame(columns, dtype="str").rename(columns={"response": "given"}).assign(id=range(count))
 
 
-def _texts(given: Iterable[Any] | str) -> list[str]:
+def _texts(given: Iterable[object] | str) -> list[str]:
     if isinstance(given, pd.DataFrame | dict):  # which would give the names of its columns
         raise AnchorprobeError('Give one column, as in table["question"], and not the whole table.')
     try:

@@ -1,23 +1,99 @@
-"""What a detector is given about some answers. It holds no gold answer and no label."""
+"""What a detector method is given about some answers. It holds no gold answer and no label."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
+import pandas as pd
 import torch
 from torch import Tensor
 
+from anchorprobe.detectors.method import Method, Weights
+from anchorprobe.errors import AnchorprobeError, wrong_result
+from anchorprobe.probes.crossfit import apply
+
+if TYPE_CHECKING:
+    from anchorprobe.engine.core import Engine
+
+POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]
 KNOCKOUT = "knockout"  # the view with E_Q cut; every other one is SITE.POSITION
+COLUMNS = ["question", "response", "exact_answer", "input_ids", "prompt_length", "question_tokens", "answer_tokens"]
 
 
 @dataclass(frozen=True)
 class Inputs:
-    view: Callable[[str, slice], Iterable[Tensor]]  # (name, layers) -> blocks of rows [layers, rows, width]
-    main: Tensor  # [rows, width] at the plain probe's site, token and layer
-    confidence: Tensor  # [rows, features]
+    """Some answers, in the same form whether a method is being trained or scores new ones."""
+
+    samples: pd.DataFrame  # a row per answer, with COLUMNS
+    site: str  # the plain probe's site, token and layer
+    token: str
+    layer: int
+    layers: int
+    sites: Sequence[str]  # all that have views
+    main: Tensor  # [rows, width]: the activations that the plain probe reads
+    confidence: Tensor  # [rows, 12]: the model's confidence in its tokens; see `confidence`
+    read_view: Callable[[str, slice], Iterable[Tensor]]
+    load_engine: Callable[[], "Engine"]
+    needs: Collection[str] = ()
+
+    @property
+    def views(self) -> list[str]:
+        """The names of the untouched views: each site at each of POSITIONS, as in mlp.final."""
+        return [f"{site}.{position}" for site in self.sites for position in POSITIONS]
+
+    def view(self, name: str, layers: slice = slice(None)) -> Tensor:
+        """One of `views`, or "knockout", as [layers, rows, width]. Of a large model, take few layers at a time."""
+        return torch.cat(list(self.blocks(name, layers)), dim=1)
+
+    def blocks(self, name: str, layers: slice = slice(None)) -> Iterable[Tensor]:
+        """The same, a few hundred rows at a time."""
+        if name == KNOCKOUT:
+            self._require("knockout")
+        elif name not in self.views:
+            raise AnchorprobeError(f"There is no view {name!r}. Valid: {', '.join(self.views)}, {KNOCKOUT}.")
+        return self.read_view(name, layers)
+
+    def logits(self, readout: Tensor, features: Tensor | None = None) -> Tensor:
+        """[rows]: apply a probe [width + 1] to `features` [rows, width], which default to `main`."""
+        return apply(readout, self.main if features is None else features)
+
+    @property
+    def engine(self) -> "Engine":
+        """The language model."""
+        self._require("model")
+        return self.load_engine()
+
+    def only(self, needs: Collection[str]) -> "Inputs":
+        """The inputs as a method with those needs may use them."""
+        return replace(self, needs=needs)
+
+    def _require(self, need: str) -> None:
+        if need not in self.needs:
+            raise AnchorprobeError(f'A method that uses the {need} must say so: add "{need}" to its `needs`.')
+
+
+def scores_of(method: Method, weights: Weights, inputs: Inputs) -> Tensor:
+    """[rows]: a saved method's scores, before calibration."""
+    assert method.score
+    return checked_scores(method.score(weights, inputs.only(method.needs)), inputs, method.score)
+
+
+def checked_scores(
+    scores: object, inputs: Inputs, source: Callable[..., object], among: Tensor | None = None
+) -> Tensor:
+    """Return `scores` if it holds a number for each row, finite in the rows `among`. Else blame `source`."""
+    shaped = isinstance(scores, Tensor) and scores.shape == (len(inputs.main),)
+    if isinstance(scores, Tensor) and shaped and (scores if among is None else scores[among]).isfinite().all():
+        return scores.detach().cpu()
+    raise wrong_result(source, f"scores in a tensor of shape [{len(inputs.main)}], with a finite number for each row")
 
 
 def confidence(ratings: list[Tensor]) -> Tensor:
-    """Sums up each answer's ratings. The last rating is of what would follow the answer."""
+    """[rows, 12] from each answer's ratings [tokens + 1, 3], of which the last is of what would follow the answer.
+
+    The first three columns are the mean, lowest and highest log-probability of the answer's tokens. The others sum up
+    its doubt, and the entropies and margins of the model's distributions.
+    """
     rows = []
     for rating in ratings:
         log_p, entropy, margin = rating[:-1].T
@@ -26,6 +102,3 @@ def confidence(ratings: list[Tensor]) -> Tensor:
         spread = [entropy[0], entropy.mean(), entropy.max(), rating[-1, 1], margin[0].log1p(), margin.min().log1p()]
         rows.append(torch.stack([*scores, *spread]))
     return torch.stack(rows)
-
-
-TOKEN_SCORES = {"token_mean": 0, "token_min": 1, "token_max": 2}  # their columns of `confidence`

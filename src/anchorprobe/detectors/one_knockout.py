@@ -2,12 +2,15 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from anchorprobe.s6_interventions.knockout import delta_p, flipped
+from anchorprobe.knockout.flips import delta_p, flipped
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -19,12 +22,14 @@ class Knockout:
     table: pd.DataFrame  # a row per layer: layer, p_before, p_after, p_control, delta_p, anchor
 
     @classmethod
-    def of(cls, question: str, sample: Any, before: np.ndarray, after: np.ndarray, control: np.ndarray) -> "Knockout":
+    def of(
+        cls, question: str, sample: pd.Series, before: np.ndarray, after: np.ndarray, control: np.ndarray
+    ) -> "Knockout":
         table = pd.DataFrame({"layer": range(len(before)), "p_before": before, "p_after": after, "p_control": control})
         table = table.assign(delta_p=delta_p(before, after), anchor=np.where(flipped(before, after), "Q", "A"))
         return cls(question, sample.response, list(sample.exact_question), sample.exact_answer, table)
 
-    def plot(self, axes: Any = None) -> Any:
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
         """P(wrong) by layer, on new axes or the ones given. Returns the axes."""
         import matplotlib.pyplot as plt
 

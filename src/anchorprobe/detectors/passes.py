@@ -1,19 +1,17 @@
 """The forward passes that detectors read. Training and scoring build their traces here, and so agree."""
 
-from pathlib import Path
-from typing import Any
-
 import pandas as pd
 
+from anchorprobe.activations.traces import store_traces
+from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.config.options import Example, PromptOptions
+from anchorprobe.detectors.inputs import POSITIONS
 from anchorprobe.engine.core import Guess
-from anchorprobe.engine.session import Session
 from anchorprobe.engine.tree import Trace
-from anchorprobe.options import Example, PromptOptions
-from anchorprobe.s2_answers.prompts import load_tokenizer, tokenize_prompts
-from anchorprobe.s3_spans.samples import probed_position
-from anchorprobe.s4_activations.traces import store_traces
+from anchorprobe.models.session import Session
+from anchorprobe.runtime.shards import Shards
+from anchorprobe.spans.positions import Sample, probed_position
 
-POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]
 RATED_TOKENS = 64  # of an answer's last ones; reasoning can be far longer
 
 _VERIFY = "Say whether the proposed answer is True or False."
@@ -26,7 +24,7 @@ _VERIFIED = [
 ]
 
 
-def untouched(sample: Any) -> tuple[Trace, list[Guess]]:
+def untouched(sample: Sample) -> tuple[Trace, list[Guess]]:
     """The sample at all POSITIONS, and a guess for each token of its answer and for whatever would come next."""
     ids = sample.input_ids
     first = max(sample.prompt_length, len(ids) - RATED_TOKENS)
@@ -34,16 +32,17 @@ def untouched(sample: Any) -> tuple[Trace, list[Guess]]:
     return Trace(ids, [probed_position(sample, token) for token in POSITIONS]), [*guesses, (len(ids) - 1, ids[-1])]
 
 
-def store_features(samples: pd.DataFrame, session: Session, sites: list[str], index: Path) -> None:
+def store_features(samples: pd.DataFrame, session: Session, sites: list[str], shards: Shards) -> None:
+    """Store every layer of the sites at all POSITIONS, and the model's ratings of its answer's tokens."""
     traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
-    store_traces(session, traces, list(samples.id), sites, POSITIONS, index, guesses)
+    store_traces(session, traces, list(samples.id), sites, POSITIONS, shards, guesses)
 
 
-def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions, index: Path) -> None:
+def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions, shards: Shards) -> None:
     """Ask the model whether its answer is true, and rate the first tokens of "True" and "False"."""
     chat = samples.attrs["style"] == "chat"
     examples = [Example(question=_PROPOSED.format(*pair), answer=verdict) for *pair, verdict in _VERIFIED]
-    changes: dict[str, Any] = {"template": None, "examples": examples, "thinking": False, "max_prompt_tokens": 2**31}
+    changes: dict[str, object] = {"template": None, "examples": examples, "thinking": False, "max_prompt_tokens": 2**31}
     changes |= {"style": "chat", "instruction": _VERIFY} if chat else {"style": "few_shot", "system": _VERIFY}
     asked = samples[["id"]].assign(question=list(map(_PROPOSED.format, samples.question, samples.response)))
     tokenizer, limit = load_tokenizer(session.checkpoint), session.checkpoint.max_positions
@@ -54,4 +53,4 @@ def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions,
     shared = next((i for i, (true, false) in enumerate(zip(*verdicts, strict=False)) if true != false), 0)
     traces = [Trace([*ids, *verdicts[0][:shared]], [len(ids) + shared - 1]) for ids in prompts]
     guesses = [[(trace.read[0], verdict[shared]) for verdict in verdicts] for trace in traces]
-    store_traces(session, traces, list(samples.id), [], [], index, guesses)
+    store_traces(session, traces, list(samples.id), [], [], shards, guesses)

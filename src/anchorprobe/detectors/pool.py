@@ -1,22 +1,23 @@
 """One model's runs on one dataset or several, as the single set of rows that a detector is trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.detectors.inputs import KNOCKOUT, Inputs, confidence
-from anchorprobe.s4_activations.store import CLEAN, Activations
-from anchorprobe.s5_probes.probes import Probes
-from anchorprobe.s5_probes.train import score_probes, train_probes
-from anchorprobe.s6_interventions.run import Run
+from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, Inputs, confidence
+from anchorprobe.knockout.run import Run
+from anchorprobe.probes.probes import Probes
+from anchorprobe.probes.train import score_probes, train_probes
 
 
 class Joined(Activations):
+    """The stored activations of several runs, one after the other."""
+
     def __init__(self, parts: Sequence[Activations]) -> None:
         self._parts, self.layers, self.width = parts, parts[0].layers, parts[0].width
 
@@ -29,17 +30,23 @@ class Joined(Activations):
 
 @dataclass(frozen=True)
 class Pool(Run):
-    """`folder` is the model's. Several datasets get a plain probe of their own, chosen as a run's is."""
+    """A `Run` whose rows are those of all its `runs`. Several get a plain probe of their own, chosen as a run's is."""
 
-    datasets: Sequence[str] = ()
+    runs: Sequence[Run] = ()
+    sites: Sequence[str] = ()  # those whose features are stored
 
     @cached_property
-    def runs(self) -> list[Run]:
-        return [Run(self.folder / dataset, self.settings, self.shards) for dataset in self.datasets]
+    def labelled(self) -> pd.DataFrame:
+        """`dataset`, `id`, `split` and the true `correct` of every row, for judging the methods."""
+        parts = [run.samples.assign(dataset=run.paths.dataset) for run in self.runs]
+        return pd.concat(parts, ignore_index=True)[["dataset", "id", "split", "correct"]]
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        samples = pd.concat([run.samples.assign(dataset=run.folder.name) for run in self.runs], ignore_index=True)
+        """All rows. So that no method can learn from the test rows, they read as wrong, and none has a gold answer."""
+        samples = pd.concat([run.samples for run in self.runs], ignore_index=True)
+        samples = samples.drop(columns=["gold", "matched_alias"], errors="ignore")
+        samples["correct"] &= samples.split != "test"
         samples.attrs = self.runs[0].samples.attrs
         return samples
 
@@ -49,29 +56,48 @@ class Pool(Run):
 
     @cached_property
     def probes(self) -> Probes:
-        if len(self.runs) == 1:
-            return self.runs[0].probes
-        options = self.probe_options
-        return train_probes(self.stored, self.samples, options.c, options.balanced, options.standardize)
+        return self.runs[0].probes if len(self.runs) == 1 else self.fit_probes(self.stored)
 
     @cached_property
     def layer(self) -> int:
-        return best_layer(self.probes, self.stored, self.samples) if len(self.runs) > 1 else self.runs[0].layer
+        return self.runs[0].layer if len(self.runs) == 1 else self.best_layer(self.probes, self.stored)
+
+    def fit_probes(self, stored: Activations) -> Probes:
+        options = self.main.probe
+        return train_probes(stored, self.samples, options.c, options.balanced, options.standardize)
+
+    def best_layer(self, probes: Probes, stored: Activations) -> int:
+        """The layer whose probe does best on the validation rows."""
+        return int(score_probes(probes, stored, self.samples).query("best").layer.iloc[0])
 
     def knocked_out(self, layers: slice) -> Tensor:
         return torch.cat([run.knocked_out(layers) for run in self.runs], dim=1)
 
     def features(self, view: str) -> Activations:
+        """The stored activations of a view, such as mlp.final."""
         site, position = view.split(".")
-        indexes = [(run.folder / "features" / "index.json", list(run.samples.id)) for run in self.runs]
+        indexes = [(run.paths.stored("features").index, list(run.samples.id)) for run in self.runs]
         return Joined([Activations(index, site, position, ids) for index, ids in indexes])
 
     def inputs(self, layer: int) -> Inputs:
-        def view(name: str, layers: slice) -> Any:
+        """All rows as a method sees them, for a detector whose plain probe is at `layer`."""
+
+        def read_view(name: str, layers: slice) -> Iterable[Tensor]:
             return [self.knocked_out(layers)] if name == KNOCKOUT else self.features(name).blocks(CLEAN, layers)
 
-        return Inputs(view, self.stored.layer(layer), confidence(self.features(f"{self.site}.final").ratings()))
+        return Inputs(
+            samples=self.samples[COLUMNS],
+            site=self.site,
+            token=self.token,
+            layer=layer,
+            layers=self.stored.layers,
+            sites=self.sites,
+            main=self.stored.layer(layer),
+            confidence=self._confidence,
+            read_view=read_view,
+            load_engine=lambda: self.session(gradients=True).engine,
+        )
 
-
-def best_layer(probes: Probes, stored: Activations, samples: pd.DataFrame) -> int:
-    return int(score_probes(probes, stored, samples).query("best").layer.iloc[0])
+    @cached_property
+    def _confidence(self) -> Tensor:
+        return confidence(self.features(f"{self.site}.final").ratings())

@@ -1,27 +1,36 @@
 """A detector on disk: `detector.json` says what it is for, and `detector.safetensors` holds its numbers."""
 
 import json
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from anchorprobe.checkpoints import Checkpoint
-from anchorprobe.detectors.heads import Weights
+from anchorprobe.activations.store import save_tensors
+from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
+from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.detectors.method import Weights
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import Dtype, PromptOptions, Site, SpanOptions, Token
-from anchorprobe.s4_activations.store import save_tensors
-from anchorprobe.storage import check_format, file_digest, write_json
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.storage import check_format, file_digest, refuse_gap, write_json
 
-DESCRIPTION, TENSORS = "detector.json", "detector.safetensors"
 SAMPLED_VALUES = 64  # of each of the model's parameters
 
 
-class Description(BaseModel):
+class _Saved(BaseModel):
+    tensors_sha256: str = ""
+
+
+Saved = TypeVar("Saved", bound=_Saved)
+
+
+class Description(_Saved):
+    """All that is needed to ask the model as the study did, and to know that it is the same model."""
+
     model: Checkpoint
     dtype: Dtype
     prompt: PromptOptions
@@ -35,33 +44,64 @@ class Description(BaseModel):
     renormalise: bool
     seed: int
     methods: list[str]
-    trained_on: dict[str, Any]
-    tensors_sha256: str = ""
+    trained_on: dict[str, JsonValue]
 
 
-def save_detector(folder: Path, description: Description, weights: Weights) -> None:
-    save_tensors(folder / TENSORS, {name: tensor.clone().contiguous() for name, tensor in weights.items()})
-    write_json(
-        folder / DESCRIPTION, description.model_dump(mode="json") | {"tensors_sha256": file_digest(folder / TENSORS)}
+class Addition(_Saved):
+    """Describes the weights of a plugin's method. It names no code, so that opening a detector can never run any."""
+
+    detector_sha256: str  # of the tensors of the detector that it belongs to
+    plugin_sha256: str  # of the source that fitted it
+
+
+def save_detector(paths: DetectorPaths, description: Description, weights: Weights) -> None:
+    _save(paths, "", description, weights)
+
+
+def save_addition(paths: DetectorPaths, method: str, weights: Weights, detector: Description, source: str) -> None:
+    _save(paths, method, Addition(detector_sha256=detector.tensors_sha256, plugin_sha256=source), weights)
+
+
+def load_detector(paths: DetectorPaths) -> tuple[Description, Weights]:
+    if not paths.description().is_file():
+        raise AnchorprobeError(
+            f"There is no {paths.description().name} in {paths.folder}. Give a folder like "
+            "results/detectors/MODEL/DATASET."
+        )
+    return _load(paths, "", Description)
+
+
+def load_addition(paths: DetectorPaths, method: str, detector: Description) -> tuple[Addition, Weights]:
+    if paths.description(method).is_file():
+        addition, weights = _load(paths, method, Addition)
+        if addition.detector_sha256 == detector.tensors_sha256:
+            return addition, weights
+    raise AnchorprobeError(
+        f"The detector in {paths.folder} was not trained with the method {method}. Run its study with that plugin, "
+        "and copy the detector's whole folder."
     )
 
 
-def load_detector(folder: Path) -> tuple[Description, Weights]:
-    if not (folder / DESCRIPTION).is_file():
-        raise AnchorprobeError(
-            f"There is no {DESCRIPTION} in {folder}. Give a folder like results/detectors/MODEL/DATASET."
-        )
+def _save(paths: DetectorPaths, method: str, about: _Saved, weights: Weights) -> None:
+    tensors = paths.tensors(method)
+    save_tensors(tensors, {name: tensor.detach().cpu().clone().contiguous() for name, tensor in weights.items()})
+    write_json(paths.description(method), about.model_dump(mode="json") | {"tensors_sha256": file_digest(tensors)})
+
+
+def _load(paths: DetectorPaths, method: str, kind: type[Saved]) -> tuple[Saved, Weights]:
+    description, tensors = paths.description(method), paths.tensors(method)
     try:
-        stored = check_format(json.loads((folder / DESCRIPTION).read_bytes()), folder / DESCRIPTION)
-        description = Description.model_validate(stored)
-        if file_digest(folder / TENSORS) != description.tensors_sha256:
-            raise ValueError(f"{TENSORS} is not the file that was saved with {DESCRIPTION}")
-        return description, load_file(folder / TENSORS)
+        stored = check_format(json.loads(description.read_bytes()), description)
+        refuse_gap(stored, description)
+        about = kind.model_validate(stored)
+        if file_digest(tensors) != about.tensors_sha256:
+            raise ValueError(f"{tensors.name} is not the file that was saved with {description.name}")
+        return about, load_file(tensors)
     except ValidationError as error:
         reason = "{loc}: {msg}".format(**error.errors()[0])
     except (OSError, ValueError, TypeError, RecursionError, SafetensorError) as error:
         reason = str(error)
-    raise AnchorprobeError(f"The detector in {folder} is damaged ({reason}). Copy both of its files again.")
+    raise AnchorprobeError(f"The detector in {paths.folder} is damaged ({reason}). Copy its whole folder again.")
 
 
 def signature(model: nn.Module) -> Weights:
@@ -71,7 +111,8 @@ def signature(model: nn.Module) -> Weights:
     }
 
 
-def require_same_model(model: Any, description: Description, weights: Weights) -> None:
+def require_same_model(model: PreTrainedModel, description: Description, weights: Weights) -> None:
+    """Raise unless `model` has the shape and the `signature` of the one that the detector was trained on."""
     config, wanted = model.config.get_text_config(), description.model
     expected = {name: values for name, values in weights.items() if name.startswith("model.")}
     found = signature(model)

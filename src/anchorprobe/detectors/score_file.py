@@ -8,22 +8,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from tqdm import tqdm
 
+from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import Columns, HubOptions
-from anchorprobe.s1_questions.fields import Fields, is_question_column
-from anchorprobe.s1_questions.files import Record, stream_records
-from anchorprobe.storage import as_cell, replacing
+from anchorprobe.questions.fields import Fields, is_question_column
+from anchorprobe.questions.files import Record, stream_records
+from anchorprobe.runtime.storage import as_cell, replacing
+
+if TYPE_CHECKING:
+    from anchorprobe.detectors.detector import Detector
 
 BLOCK_ROWS = 256
 _ROLES = ["question", "response", "subject", "property"]
 
 
 def parse_columns(pairs: list[str]) -> Columns:
+    """The values of --column, such as question=text, as options."""
     chosen: dict[str, Any] = {}
     for role, _, name in (pair.partition("=") for pair in pairs):
         if role not in _ROLES or not name or (role, name) == ("question", "false"):
@@ -38,7 +42,7 @@ def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
     if not (named := re.fullmatch(r"hub:(\w[\w.-]*/\w[\w.-]*)(?:(?::([^:]+))?:([^:]+))?", given.as_posix())):
         yield given
         return
-    from anchorprobe.s1_questions.hub import download_any  # imports `datasets`, which is slow
+    from anchorprobe.questions.hub import download_any  # imports `datasets`, which is slow
 
     with tempfile.TemporaryDirectory() as folder:
         hub, copy = HubOptions(id=named[1], config=named[2], split=named[3]), Path(folder, "questions.jsonl")
@@ -46,8 +50,11 @@ def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
         yield copy
 
 
-def score_file(load: Callable[[], Any], source: Path, output: Path, columns: Columns, method: str) -> pd.Series:
-    """Returns how often each note occurred. The whole file is checked before `load` is called for the detector."""
+def score_file(load: Callable[[], "Detector"], source: Path, output: Path, columns: Columns, method: str) -> pd.Series:
+    """Write the rows of `source` to `output` with their scores, and return how often each note occurred.
+
+    The whole file is checked before `load` is called for the detector.
+    """
 
     def records() -> Iterator[Record]:
         return stream_records(source, lambda name: is_question_column(name, columns))

@@ -1,0 +1,1 @@
+"""Reads and stores the activations at the probed tokens, untouched and under each knockout."""

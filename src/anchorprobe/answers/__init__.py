@@ -1,0 +1,1 @@
+"""Puts each question into a prompt, and has the model answer it."""

@@ -1,0 +1,73 @@
+"""Generates an answer to each prompt."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+from transformers import PreTrainedTokenizerBase
+
+from anchorprobe.answers.prompts import load_tokenizer, special_ids
+from anchorprobe.answers.responses import THINK_END, THINK_START, Response, ResponseFormat
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.session import Session
+from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.timing import arithmetic
+
+
+def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Shards) -> pd.DataFrame:
+    """Return `prompts` with the columns of `with_answers`. The model's identity and dtype go into its attrs."""
+    form = response_format(session.checkpoint, prompts)
+
+    def generate(block: list[list[int]]) -> list[list[int]]:
+        engine = session.engine
+        with arithmetic():
+            return engine.generate(block, max_new_tokens, form.finished)
+
+    given = [session.identity, max_new_tokens, form.chat, form.starts_in_thought]
+    answers = with_answers(prompts, form, lambda rows: shards.map(rows, generate, given))
+    answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
+    return answers
+
+
+def with_answers(
+    prompts: pd.DataFrame, form: ResponseFormat, generate: Callable[[list[list[int]]], list[list[int]]]
+) -> pd.DataFrame:
+    """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer.
+
+    A row with text in the column `given` has that for its response.
+    """
+    given = prompts.given if "given" in prompts else pd.Series("", prompts.index)
+    parsed = {row: Response([], given[row], [], False, reason) for row, reason in prompts.excluded.dropna().items()}
+    asked = prompts[prompts.excluded.isna() & (given == "")]
+    generated = generate([[int(token) for token in ids] for ids in asked.prompt_ids])
+    parsed |= zip(asked.index, map(form.parse, generated), strict=True)
+    for row in prompts.index.difference(list(parsed)):
+        parsed[row] = form.given(given[row])
+        if len(prompts.prompt_ids[row]) + len(parsed[row].ids) > (prompts.attrs.get("max_positions") or math.inf):
+            parsed[row] = Response([], given[row], [], False, "response_too_long")
+    responses = pd.DataFrame(asdict(parsed[row]) for row in prompts.index)
+    return prompts.assign(
+        answer_ids=responses.ids,
+        response=responses.text,
+        answer_offsets=responses.offsets,
+        truncated=responses.truncated,
+        excluded=responses.excluded.astype("str"),
+    )
+
+
+def response_format(checkpoint: Checkpoint, prompts: pd.DataFrame) -> ResponseFormat:
+    tokenizer = load_tokenizer(checkpoint)
+    return ResponseFormat.of(prompts, tokenizer, _end_ids(tokenizer, checkpoint.folder))
+
+
+def _end_ids(tokenizer: PreTrainedTokenizerBase, folder: Path) -> frozenset[int]:
+    """Only the end tokens are taken from the checkpoint's generation config. Decoding is always greedy."""
+    ends = special_ids(tokenizer)
+    if (config := folder / "generation_config.json").exists():
+        stated = json.loads(config.read_bytes()).get("eos_token_id")
+        ends |= {stated} if isinstance(stated, int) else set(stated or ())
+    added = tokenizer.get_added_vocab()
+    return frozenset(ends - {added.get(THINK_START), added.get(THINK_END)})

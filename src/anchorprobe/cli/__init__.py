@@ -1,0 +1,5 @@
+"""The `anchorprobe` command."""
+
+from anchorprobe.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,99 @@
+"""`anchorprobe check`: finds what would stop a study, and shows what the model will be asked. No model is loaded."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.config.options import SpanOptions
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.labels.gaps import ADVICE, empty_split
+from anchorprobe.models.checkpoints import resolve
+from anchorprobe.questions.prepare import prepare_questions
+from anchorprobe.report.samples import marked
+from anchorprobe.spans.exact_tokens import find_exact_tokens
+from anchorprobe.study.study import Study
+
+SHOWN = 3
+HUB_ROWS = 1000  # of a dataset that is not built in, which may be of any size
+
+
+def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
+    """Lines to print, and every problem that is found."""
+    questions = {}
+    for (kind, name), plugin in study.registry.plugin_of.items():
+        yield f"Plugin {plugin.name}: the {kind.__name__.lower()} {name}."
+    for name in study.datasets:
+        try:
+            questions[name] = found = _questions(study, name)
+        except AnchorprobeError as error:
+            yield error
+            continue
+        splits = ", ".join(f"{(found.split == split).sum()} {split}" for split in ("train", "validation", "test"))
+        dropped = ", ".join(f"{count} {reason}" for reason, count in found.attrs["dropped"].items() if count)
+        part = f" among its first {HUB_ROWS} rows" if study.datasets[name].hub else ""
+        drawn = f"{len(found)} of {found.attrs['available']} questions{part}"
+        yield f"Dataset {name}: {drawn} ({splits}). Left out: {dropped or 'none'}."
+        if cause := empty_split(found):
+            yield AnchorprobeError(f"The dataset {name} cannot be probed. {cause}")
+    for name in study.models:
+        try:
+            yield from _model(study, name, questions)
+        except AnchorprobeError as error:
+            yield error
+    try:
+        if study.spans.answer == "reader":
+            yield f"\nReader: {resolve(study.spans.reader, study.spans.reader_revision).id} can be had."
+    except AnchorprobeError as error:
+        yield error
+
+
+def _questions(study: Study, name: str) -> pd.DataFrame:
+    options = study.datasets[name]
+    with tempfile.TemporaryDirectory() as folder:
+        source: Path | str = study.data_file(name) or name
+        if study.on_hub(name):
+            from anchorprobe.questions import hub  # imports `datasets`, which is slow
+
+            source, notes = Path(folder, f"{name}.jsonl"), Path(folder, "source.json")
+            if options.hub:
+                hub.download_any(options.hub, options.revision, options.columns, source, notes, HUB_ROWS)
+            else:
+                hub.download_benchmark(name, options.revision, source, notes)
+        return prepare_questions(
+            source, options.columns, options.separator, study.samples_for(name), study.splits, study.seed
+        )
+
+
+def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Iterator[str | AnchorprobeError]:
+    options = study.models[name]
+    model = resolve(options.id, options.revision, options.adapter, options.adapter_revision)
+    tokenizer = load_tokenizer(model)
+    merged = f" with {model.adapter.id}" if model.adapter else ""
+    yield f"\nModel {name}: {model.id}{merged}, revision {model.revision[:12]}, {model.layers} layers."
+    # An LLM extractor is not asked, since that may cost money.
+    question = "key_words" if study.spans.question == "llm" else study.spans.question
+    spans = SpanOptions(question=question, key_word_share=study.spans.key_word_share, answer="whole")
+    for number, (dataset, rows) in enumerate(questions.items()):
+        prompts = tokenize_prompts(rows[:100], tokenizer, study.prompt_for(name), model.max_positions)
+        if prompts.excluded.eq("prompt_too_long").all():
+            yield AnchorprobeError(f"The prompts of {dataset} are too long for {name}. {ADVICE['prompt_too_long']}.")
+        prompts = prompts[:SHOWN]
+        if not number:
+            yield f"  Its prompt ({prompts.attrs['style']}):"
+            yield from (f"  | {line}" for line in prompts.attrs["prompt"].split("\n"))
+        caveat = " (the extractor may choose others)" * (question != study.spans.question)
+        yield f"  From {dataset}, with the exact tokens in brackets{caveat}:"
+        unanswered = prompts.assign(response="", truncated=False, answer_ids=[[]] * len(prompts))
+        samples = find_exact_tokens(
+            unanswered.assign(answer_offsets=unanswered.answer_ids), spans, None, study.seed, None
+        )
+        for prompt, sample, gold in zip(prompts.itertuples(), samples.itertuples(), rows.gold, strict=False):
+            pieces = marked(prompt.question, (prompt.prompt_offsets[at] for at in sample.question_tokens))
+            tokens = [tokenizer.decode([sample.input_ids[at]]) for at in sample.question_tokens]
+            yield "    " + "".join(f"[{piece}]" if at % 2 else piece for at, piece in enumerate(pieces))
+            yield f"      tokens {tokens}; gold {gold[:3]}" + (
+                f"; excluded: {sample.excluded}" * pd.notna(sample.excluded)
+            )

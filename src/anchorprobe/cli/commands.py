@@ -1,0 +1,152 @@
+"""The `anchorprobe` command. Its imports wait until a subcommand needs them."""
+
+import argparse
+import io
+import logging
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from anchorprobe import SNAKEFILE
+from anchorprobe.config.files import read_config
+from anchorprobe.errors import AnchorprobeError, explain
+
+if TYPE_CHECKING:
+    from anchorprobe.study.study import Study
+
+WORKFLOW = Path(SNAKEFILE).parent
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = _parser()
+    options, others = parser.parse_known_args(arguments)
+    options.others = others
+    if options.command != "run" and options.others:
+        parser.error(f"unrecognized arguments: {' '.join(options.others)}")
+    logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a question's script
+    try:
+        {"init": _init, "check": _check, "plan": _plan, "run": _run, "score": _score}[options.command](options)
+    except (AnchorprobeError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="anchorprobe", description="How a language model knows that its own answer is wrong.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}. {more}", allow_abbrev=False
+        )
+
+    init = command("init", "write a commented study file")
+    init.add_argument("file", type=Path, nargs="?", default=Path("study.yaml"), help="default: study.yaml")
+    check = command("check", "check a study's config, data and models, and show its prompts", "No weights are fetched.")
+    plan = command("plan", "estimate each model's GPUs, memory and disk")
+    run = command("run", "run a study to its report", "Other arguments go to snakemake; the default is --cores all.")
+    for taker in (check, plan, run):
+        taker.add_argument("--configfile", type=Path, action="append", default=[], help="a study file (default: demo)")
+    plan.add_argument("--cluster", action="store_true", help="plan for GPU nodes, not for this machine")
+    run.add_argument("--slurm", action="store_true", help="submit the jobs to SLURM")
+
+    score = command("score", "add a detector's scores to a file of questions", "Rows without a response are answered.")
+    score.add_argument("detector", type=Path, help="a folder such as results/detectors/MODEL/DATASET")
+    score.add_argument("file", type=Path, help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or hub:ID[:CONFIG]:SPLIT")
+    score.add_argument("--output", "-o", type=Path, required=True, help="the CSV file to write")
+    score.add_argument(
+        "--method", default="combined", help="combined (default), combined_knockout, probe, mop, pr, or a plugin's"
+    )
+    score.add_argument("--plugin", action="append", default=[], help="import this file or module, for its methods")
+    score.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="ROLE=NAME",
+        help="as in question=text; response=false ignores one",
+    )
+    score.add_argument("--model", help="where the detector's model is now: a folder or a hub id")
+    score.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+    score.add_argument("--allow-extractor", action="store_true", help="let the detector call its LLM span extractor")
+    return parser
+
+
+def _init(options: argparse.Namespace) -> None:
+    try:
+        with options.file.open("xb") as file:
+            file.write((WORKFLOW / "config" / "template.yaml").read_bytes())
+    except FileExistsError:
+        raise AnchorprobeError(f"{options.file} exists, and is left as it is. Give another name.") from None
+    print(f"Wrote {options.file}. Edit it, then run: anchorprobe check --configfile {shlex.quote(str(options.file))}")
+
+
+def _check(options: argparse.Namespace) -> None:
+    study = _study(options)
+    from anchorprobe.cli.check import check_study
+
+    problems = []
+    for found in check_study(study):
+        if isinstance(found, str):
+            print(re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "�", found))  # a question must not steer the terminal
+        else:
+            problems.append(str(found))
+    if problems:
+        raise AnchorprobeError("\nError: ".join(problems))
+    print("\nNo problem found.")
+
+
+def _plan(options: argparse.Namespace) -> None:
+    study = _study(options)
+    from anchorprobe.cli.plan import describe_plan
+
+    print(describe_plan(study, options.cluster))
+
+
+def _run(options: argparse.Namespace) -> None:
+    for file in options.configfile:
+        read_config(file)
+    # Each of Snakemake's list options takes all that follows it, so one that takes a single value comes last.
+    command = [sys.executable, "-m", "snakemake"]
+    command += ["--configfile", *map(str, options.configfile)] if options.configfile else []
+    if options.slurm:
+        command += ["--profile", str(WORKFLOW / "profiles" / "slurm")]
+    elif not {"--profile", "--executor", "-e"} & {argument.split("=")[0] for argument in options.others}:
+        command += ["--cores", "all"]  # on a cluster, this would cap all jobs together at the submit node's cores
+    command += ["--snakefile", SNAKEFILE, *options.others]
+    # PuLP's solver and the cluster's jobs are looked up on the PATH, which may lack this environment.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    os.execve(sys.executable, command, os.environ | {"PATH": path})
+
+
+def _score(options: argparse.Namespace) -> None:
+    import anchorprobe
+    from anchorprobe.detectors.score_file import parse_columns, questions_file, score_file
+
+    def load() -> "anchorprobe.Detector":
+        given = {"device": options.device, "allow_extractor": options.allow_extractor, "plugins": options.plugin}
+        return anchorprobe.Detector.load(options.detector, options.model, **given)
+
+    columns = parse_columns(options.column)
+    with questions_file(options.file, columns) as source:
+        notes = score_file(load, source, options.output, columns, options.method)
+    noted = ", ".join(f"{count} {note}" for note, count in notes.items() if note)
+    print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
+
+
+def _study(options: argparse.Namespace) -> "Study":
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    from anchorprobe.study.reading import parse_study
+
+    if len(options.configfile) > 1:
+        raise AnchorprobeError(f"{options.command} takes one --configfile.")
+    return parse_study(
+        read_config(options.configfile[0] if options.configfile else WORKFLOW / "config" / "config.yaml")
+    )

@@ -1,0 +1,257 @@
+"""The sections of a study file. Every option has its type, default and limits here."""
+
+import datetime
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+
+from anchorprobe.config.validation import Count, Distinct, Name, Options, Positive, Share, Text, section_or_switch
+
+Site = Literal["attn", "mlp", "resid"]
+Token = Literal["answer_last", "answer_before", "final"]
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Condition = Literal["question", "random"]
+
+
+class Example(Options):
+    question: Text
+    answer: Text
+
+
+def _has_one_slot(template: str) -> str:
+    if template.count("{question}") != 1:
+        raise ValueError("write {question} once, where the question goes")
+    return template.rstrip(" ")  # the answer's first token brings its own space
+
+
+class PromptOptions(Options):
+    style: Literal["auto", "few_shot", "chat", "bare"] = "auto"
+    template: Annotated[str, AfterValidator(_has_one_slot)] | None = None
+    examples: list[Example] = [
+        Example(question="Who wrote the novel Frankenstein?", answer="Mary Shelley"),
+        Example(question="Which planet is closest to the Sun?", answer="Mercury"),
+        Example(question="In what year did the Berlin Wall fall?", answer="1989"),
+    ]
+    instruction: str = "Answer in a few words."
+    system: str | None = None
+    thinking: bool = False
+    date: datetime.date = datetime.date(2024, 7, 26)
+    max_new_tokens: Count | None = None
+    max_prompt_tokens: Count = 2048
+
+    @property
+    def answer_budget(self) -> int:
+        return self.max_new_tokens or (1024 if self.thinking else 64 if self.style == "bare" else 16)
+
+
+class Size(Options):
+    billions: Positive
+    layers: Count
+    width: Count
+
+
+class ModelOptions(Options):
+    id: Text
+    revision: Text | None = None
+    adapter: Text | None = None
+    adapter_revision: Text | None = None
+    title: str | None = None
+    dtype: Dtype = "auto"
+    gpus: Count | None = None
+    size: Size | None = None
+    prompt: PromptOptions = PromptOptions()
+
+
+def _off_or_name(value: Any) -> Any:
+    if value is True:
+        raise ValueError("give a column's name, or false to ignore the column")
+    return value
+
+
+Column = Annotated[Text | Literal[False] | None, BeforeValidator(_off_or_name)]
+
+
+class Columns(Options):
+    question: Text | None = None
+    answer: Column = None
+    id: Column = None
+    subject: Column = None
+    property: Column = None
+    popularity: Column = None
+    response: Column = None
+    correct: Column = None
+
+
+class HubOptions(Options):
+    id: Annotated[str, Field(pattern=r"^[\w][\w.-]*/[\w][\w.-]*$")]
+    config: Text | None = None
+    split: Text | None = None
+
+
+class DatasetOptions(Options):
+    path: Text | None = None
+    hub: Annotated[HubOptions | None, BeforeValidator(lambda id: {"id": id} if isinstance(id, str) else id)] = None
+    title: str | None = None
+    samples: Count | None = None
+    revision: Text | None = None
+    columns: Columns = Columns()
+    separator: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.path and self.hub:
+            raise ValueError("give `path` or `hub`, not both")
+        return self
+
+
+class SplitOptions(Options):
+    validation: Share = 0.2
+    test: Share = 0.3
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1, to leave rows for training")
+        return self
+
+
+def _plain_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
+        raise ValueError("give an address like http://localhost:8000/v1, and put any key in the environment")
+    return url.rstrip("/")
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("give the name of an environment variable, in capitals, and not the key itself")
+    return name
+
+
+class Endpoint(Options):
+    """A server that speaks OpenAI's chat protocol."""
+
+    url: Annotated[str, AfterValidator(_plain_url)]
+    model: Text
+    key_variable: Annotated[str, AfterValidator(_variable_name)] = "OPENAI_API_KEY"
+    parallel: Annotated[Count, Field(le=64)] = 4
+
+
+class LabelOptions(Options):
+    refusals: Literal["exclude", "wrong"] = "exclude"
+    matching: Literal["loose", "strict"] = "loose"
+    judge: Endpoint | None = None
+
+
+class SpanOptions(Options):
+    question: Literal["auto", "key_words", "llm"] = "auto"
+    key_word_share: Share = 0.5
+    answer: Literal["reader", "whole", "llm"] = "reader"
+    reader: Text = "distilbert/distilbert-base-cased-distilled-squad"
+    reader_revision: Text | None = None
+    extractor: Endpoint | None = None
+
+    @model_validator(mode="after")
+    def _has_extractor(self) -> Self:
+        if ("llm" in (self.question, self.answer)) != bool(self.extractor):
+            raise ValueError("`extractor: {url, model}` and the value llm for `question` or `answer` go together")
+        return self
+
+
+class Fitting(Options):
+    """How a probe is fitted."""
+
+    c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
+    balanced: bool = True
+    standardize: bool = True
+
+
+class ProbeOptions(Fitting):
+    sites: Annotated[list[Site], Field(min_length=1), Distinct] = ["mlp"]
+    tokens: Annotated[list[Token], Field(min_length=1), Distinct] = ["answer_last"]
+
+    @property
+    def fitting(self) -> Fitting:
+        return Fitting(c=sorted(self.c), balanced=self.balanced, standardize=self.standardize)
+
+
+class MainProbe(Options):
+    """The probe and knockout that experiments and detectors build on: the study's first site and token."""
+
+    site: Site
+    token: Token
+    renormalise: bool = True  # whether the cut comes before the softmax
+    probe: Fitting = Fitting()
+    seed: int = 0
+
+
+class KnockoutOptions(Options):
+    softmax: Literal["before", "after"] = "before"
+
+
+class FreeFormOptions(Options):
+    models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    max_new_tokens: Count = 64
+
+
+class ExperimentOptions(Options):
+    """A study adds a switch for each experiment that it knows, and that experiment's options."""
+
+    free_form: Annotated[FreeFormOptions | None, BeforeValidator(section_or_switch)] = None
+    fewest: Count = 20
+
+
+class DetectorOptions(Options):
+    """A study adds the switch of each method that has one."""
+
+    seeds: Annotated[Count, Field(le=20)] = 3
+    pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
+
+
+class FigureOptions(Options):
+    models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    site: Site | None = None
+    token: Token | None = None
+    condition: Condition = "question"
+    width: Annotated[Positive, Field(ge=3, le=30)] = 7.0
+    panel_height: Annotated[Positive, Field(ge=1.5, le=15)] = 2.6
+    dpi: Annotated[Count, Field(ge=50, le=1200)] = 200
+    ylim: tuple[FiniteFloat, FiniteFloat] | None = None
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.ylim and self.ylim[0] >= self.ylim[1]:
+            raise ValueError("ylim is [bottom, top], with the lower number first")
+        return self
+
+
+class Shown(Options):
+    """A figure's options with nothing left open. `models` and `datasets` map each name to its title."""
+
+    models: dict[str, str]
+    datasets: dict[str, str]
+    site: Site
+    token: Token
+    condition: Condition
+    width: float
+    panel_height: float
+    dpi: int
+    ylim: tuple[float, float] | None
+
+    @property
+    def runs(self) -> list[tuple[str, str]]:
+        return [(model, dataset) for model in self.models for dataset in self.datasets]
+
+
+class ComputeOptions(Options):
+    """How the work is done. None of these causes a rerun."""
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    batch_tokens: Count | None = None
+    threads: Count | None = None
+    jobs_per_gpu: Count = 1
+    gpu_memory_gb: Positive | None = None

@@ -1,0 +1,72 @@
+"""What all sections of a study file share: checked types, and a base that names the nearest key to a misspelt one."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """A sentence that names the choice nearest to `word`, and lists them all."""
+    names = [str(choice) for choice in choices]
+    nearest = difflib.get_close_matches(str(word), names, n=1, cutoff=0)
+    return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Valid: {', '.join(names)}."
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+def section_or_switch(value: object) -> object:
+    """Let `true` stand for a section with its defaults, and `false` for none."""
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[Positive, Field(lt=1)]
+Text = Annotated[str, Field(min_length=1)]
+Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+
+
+def _safe_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) or name.endswith(".companion"):
+        raise ValueError(
+            "a name becomes a file name: use up to 100 letters, digits, '.', '_' and '-', start with a letter "
+            "or digit, and do not end in .companion. Put any other text in `title`"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_safe_name)]
+
+
+class Options(BaseModel):
+    """A frozen group of typed options, as a pydantic model. An unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+        return {} if given is None else given  # `popqa:` with nothing after it
+
+
+def require_identifier(name: str) -> None:
+    """The name of an experiment or method is also a key in the study file, a target and a file's name."""
+    if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name)):
+        raise ValueError(f"{name!r} cannot be a name: use up to 60 of a-z, 0-9 and '_', and start with a letter")
+
+
+def require_known(what: str, given: Iterable[str], valid: Sequence[str]) -> None:
+    if isinstance(given, str):
+        raise TypeError(f"`{what}` must be a list, as in [{given!r}]")
+    for item in set(given) - set(valid):
+        raise ValueError(f"`{what}` has the unknown value {item!r}. {suggest(item, valid)}")

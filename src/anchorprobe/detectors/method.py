@@ -1,0 +1,77 @@
+"""What a detector method is. The built-in ones and those of plugins are values of this one class."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Literal, get_args
+
+from anchorprobe.config.validation import require_identifier, require_known
+from anchorprobe.runtime.plugins import defined_under
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from anchorprobe.detectors.inputs import Inputs
+    from anchorprobe.detectors.training import Training
+
+Need = Literal["knockout", "model", "p_true"]
+Weights = dict[str, "Tensor"]
+DEFAULT_METHOD = "combined"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a method's `fit` returns.
+
+    `weights` are saved, and given to its `score`. `scores` [rows] are those of all of the training's rows: a method
+    without a `score` must give them, and another may, where fitting has already computed them.
+    """
+
+    weights: Weights = field(default_factory=dict)
+    scores: "Tensor | None" = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """A way to tell wrong answers from right ones. It is fitted on every dataset, and joins the detectors' tables.
+
+    `fit` is called once per seed. `score` turns its weights and some answers into a tensor [rows], in which a higher
+    number means a wrong answer; that is then calibrated on the validation rows. A method that has a `score` is saved
+    with the detector, and one that has none is only compared.
+
+    `needs` may hold "knockout" (it reads the view with E_Q cut), "model" (it runs the language model) and "p_true"
+    (it reads the model's verdict on its own answer, which only the test rows of a single dataset have).
+    """
+
+    name: str
+    title: str
+    fit: "Callable[[Training], Fitted]"
+    score: "Callable[[Weights, Inputs], Tensor] | None" = None
+    needs: Collection[Need] = ()
+    switch: str | None = None  # a key under `detectors` that turns it off
+    probability: bool = False  # its scores are P(wrong) as they stand: they get no calibration and one seed
+    claim: str | None = None  # a statement that it beats the plain probe, for the report to judge
+    twin: str | None = None  # the pathway-blind method that is that claim's control
+    description: str = ""  # in Markdown, for the manual
+    version: int = 1  # raise it when the results change; a plugin's edits are noticed without
+    order: float = 100  # its place among the others in the tables
+
+    def __post_init__(self) -> None:
+        require_identifier(self.name)
+        require_identifier(self.switch or self.name)
+        require_known("needs", self.needs, get_args(Need))
+        if self.score and ("p_true" in self.needs or self.probability):
+            raise ValueError(
+                'a method with a `score` is calibrated and saved, so it cannot use "p_true" or `probability`'
+            )
+
+    @property
+    def transfers(self) -> bool:
+        """Whether it is also tried on the other datasets, which is done from their stored, untouched passes."""
+        return self.score is not None and not self.needs
+
+
+@cache
+def built_in_methods() -> dict[str, Method]:
+    found = sorted(defined_under("anchorprobe.detectors.methods", Method), key=lambda method: method.order)
+    return {method.name: method for method in found}

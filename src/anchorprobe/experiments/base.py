@@ -1,0 +1,53 @@
+"""What an experiment is. The built-in ones and those of plugins are values of this one class."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+import pandas as pd
+
+from anchorprobe.config.validation import Options, require_identifier, require_known
+from anchorprobe.figures.layout import Layout
+from anchorprobe.tables.claims import Claim
+from anchorprobe.tables.rows import Estimates
+
+if TYPE_CHECKING:
+    from anchorprobe.knockout.run import Run
+
+Need = Literal["model", "knockout", "free_form"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """An analysis of every run. Its name becomes a switch in the study file, a target, a table and a figure.
+
+    `measure` is called once per run, and returns a frame of results per sample, which is stored. `estimates` turns
+    each run's stored results into rows of the table, from which `figure` is drawn and `claims` are judged.
+
+    `needs` may hold "model" (`measure` runs the language model), "knockout" (it reads the knockout of the training
+    rows too) and "free_form" (the runs with free-form answers are included).
+    """
+
+    name: str
+    estimates: Estimates
+    figure: Layout
+    measure: "Callable[[Run], pd.DataFrame] | None" = None  # None if the main knockout is all that it needs
+    needs: Collection[Need] = ()
+    options: type[Options] = Options  # each field becomes a key under `experiments`
+    claims: Sequence[Claim] = ()
+    description: str = ""  # in Markdown, for the manual
+    version: int = 1  # raise it when the results change; a plugin's edits are noticed without
+    order: float = 100  # its place among the others, in the report and the claims
+    stored_passes: int = 0  # how many variants of each test sample it runs, for the estimate of disk space
+
+    def __post_init__(self) -> None:
+        require_identifier(self.name)
+        require_known("needs", self.needs, get_args(Need))
+        if not (isinstance(self.figure, Layout) and self.figure.panels):
+            raise TypeError("`figure` must be a Layout with at least one panel")
+        if not (isinstance(self.options, type) and issubclass(self.options, Options)):
+            raise TypeError("`options` must be a subclass of Options")
+        if any(field.is_required() for field in self.options.model_fields.values()):
+            raise TypeError("each of the `options` needs a default")
+        if not (isinstance(self.claims, Sequence) and all(isinstance(claim, Claim) for claim in self.claims)):
+            raise TypeError("`claims` must be a list of Claim")

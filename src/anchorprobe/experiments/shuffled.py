@@ -1,0 +1,88 @@
+"""Shuffled labels: whether a probe that has learnt nothing would show the same picture."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from anchorprobe.experiments.base import Experiment
+from anchorprobe.figures.layout import FLIPPED, Layout, Panel, conditions
+from anchorprobe.stats.estimates import mean, ranking, share
+from anchorprobe.tables.results import Results
+from anchorprobe.tables.rows import Row, row
+
+if TYPE_CHECKING:
+    from anchorprobe.knockout.run import Run
+
+SHUFFLES = 10
+
+
+def measure(run: "Run") -> pd.DataFrame:
+    """Fit probes on shuffled labels, with the true probes' penalty. Returns a row per shuffle and layer."""
+    from sklearn.metrics import roc_auc_score
+
+    from anchorprobe.activations.store import CLEAN, KNOCKOUTS
+    from anchorprobe.knockout.flips import delta_p, flipped
+    from anchorprobe.probes.train import train_probes
+
+    options, test, rows = run.main.probe, run.rows("test"), []
+    wrong = run.wrong[test].numpy()
+    for shuffle in range(SHUFFLES):
+        labels = run.shuffled_labels(shuffle)
+        probes = train_probes(run.stored, run.samples, [run.probes.c], options.balanced, options.standardize, labels)
+        after = {condition: probes.p_wrong(run.stored, condition).numpy() for condition in KNOCKOUTS}
+        for layer, before in enumerate(probes.p_wrong(run.stored, CLEAN)[:, test].numpy()):
+            flips, change = flipped(before, after["question"][layer]), delta_p(before, after["question"][layer])
+            rows.append(
+                {
+                    "shuffle": shuffle,
+                    "layer": layer,
+                    "auroc": 100 * roc_auc_score(wrong, before) if 0 < wrong.mean() < 1 else math.nan,
+                    "q_share": 100 * flips.mean(),
+                    "control_share": 100 * flipped(before, after["random"][layer]).mean(),
+                    "q_delta_p": pd.Series(change[flips]).mean(),
+                    "a_delta_p": pd.Series(change[~flips]).mean(),
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def estimates(results: Results) -> Iterator[Row]:
+    """AUROC, flips and ΔP by layer for both kinds of probe. For the shuffled ones, `n` counts the shuffles."""
+    for layer, shuffles in results.measured.groupby("layer"):
+        true, keys = results.by_layer[layer], {"condition": "true_labels", "layer": layer}
+        yield row("auroc", ranking(~true.correct, true.p_before), **keys)
+        yield row("flip_rate", share(true.flipped), **keys)
+        yield row("delta_p", mean(true.delta_p[true.flipped]), group="Q", **keys)
+        yield row("delta_p", mean(true.delta_p[~true.flipped]), group="A", **keys)
+        classes, flips = int(true.correct.value_counts().min()), int(shuffles.q_share.mean() / 100 * len(true))
+        for measure, group, column, smallest in [
+            ("auroc", "all", "auroc", classes),
+            ("flip_rate", "all", "q_share", len(true)),
+            ("control_flip_rate", "all", "control_share", len(true)),
+            ("delta_p", "Q", "q_delta_p", flips),
+            ("delta_p", "A", "a_delta_p", len(true) - flips),
+        ]:
+            estimate = mean(shuffles[column])._replace(smallest=smallest)
+            yield row(measure, estimate, condition="shuffled_labels", group=group, layer=layer)
+
+
+EXPERIMENT = Experiment(
+    name="shuffled",
+    order=95,
+    measure=measure,
+    estimates=estimates,
+    description="**Ours.** Would any probe show this? It fits probes on ten shuffles of the training labels.",
+    figure=Layout(
+        "Shuffled labels",
+        "The same analysis with probes fitted on shuffled labels, as the mean of ten shuffles. Whatever they show "
+        "too is no sign of truthfulness.",
+        [
+            Panel("probe", "AUROC", {"measure": "auroc"}, reference=50),
+            Panel("knockout", FLIPPED, {"measure": "flip_rate"}),
+            Panel("flipped samples", "ΔP", {"measure": "delta_p", "group": "Q"}, reference=0),
+        ],
+        conditions(true_labels="True labels", shuffled_labels="Shuffled"),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Draws figures from the tables alone. Nothing here imports torch."""

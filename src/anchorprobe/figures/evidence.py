@@ -1,0 +1,129 @@
+"""Draws a table of estimates by its layout, in the style of the main figure."""
+
+import textwrap
+from collections.abc import Mapping
+from itertools import product
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
+
+from anchorprobe.config.options import Shown
+from anchorprobe.config.paths import FigureFiles
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.figures.layout import Layout, Panel, Select
+from anchorprobe.figures.style import (
+    FAINT,
+    STYLE,
+    Look,
+    draw_line,
+    draw_points,
+    legend_below,
+    looks,
+    note_gaps,
+    panels,
+    save_figure,
+    set_title,
+)
+
+_CURVES = ("layer", "bins", "coverage")
+_BAND = ["value", "ci_low", "ci_high"]
+
+
+def write_evidence(table: pd.DataFrame, layout: Layout, options: Shown, paths: FigureFiles) -> None:
+    with mpl.rc_context(STYLE):
+        save_figure(*draw_evidence(table, layout, options), paths, options.dpi)
+
+
+def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[Figure, pd.DataFrame]:
+    """A row of panels per model, and the rows of the table that were drawn. A panel that none has is left out."""
+    models, datasets = options.models, options.datasets
+    selections = [*layout.series.values(), *(panel.rows for panel in layout.panels)]
+    named = {column for wanted in selections for column in wanted} | {panel.x for panel in layout.panels}
+    if len(table) and (unknown := named - {"bins", *table}):
+        raise AnchorprobeError(
+            f"The figure {layout.heading!r} uses {min(unknown)!r}, which its table lacks. Correct it."
+        )
+    chosen = [(panel, _shown(table, panel, layout.series)) for panel in layout.panels]
+    chosen = [(panel, rows) for panel, rows in chosen if len(rows)] or chosen[:1]
+    columns = len(chosen) if len(chosen) > 1 else min(2, len(models))
+    width = options.width * max(1, columns / 2.4)
+    figure, grid = panels(-(-len(models) * len(chosen) // columns), columns, width, 0.9 * options.panel_height)
+    for axes, ((model, title), (panel, rows)) in zip(grid.flat, product(models.items(), chosen), strict=False):
+        _draw_panel(axes, rows[rows.model == model], panel, layout.series, looks(list(datasets)))
+        set_title(axes, title, panel.title)
+        note_gaps(axes, table[table.model == model], datasets)
+    for axes in grid.flat[len(models) * len(chosen) :]:
+        axes.remove()
+
+    entries: dict[tuple[str, str], tuple[Artist, str]] = {}
+    for dataset, look in looks(list(datasets)).items():
+        for dashed, name in enumerate(layout.series):
+            colour = look.dashed if dashed else look.solid
+            face = "white" if dashed else colour
+            line = Line2D([], [], color=colour, linestyle="--" if dashed else "-", marker=look.marker, mfc=face)
+            entries[dataset, name] = line, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
+    shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
+    if (shown.too_few & shown.value.notna()).any():
+        figure.suptitle("Faint: too few samples to read", x=1, ha="right", size=7, color="0.4")
+    legend_below(figure, entries)
+    return figure, shown
+
+
+def _select(table: pd.DataFrame, wanted: Select) -> pd.DataFrame:
+    for column, value in wanted.items():
+        table = table[table[column].isin(value if isinstance(value, list) else [value])]
+    return table
+
+
+def _shown(table: pd.DataFrame, panel: Panel, series: Mapping[str, Select]) -> pd.DataFrame:
+    rows = _select(table, panel.rows)
+    if panel.x not in _CURVES:
+        rows = rows[rows.best & (rows.condition != "layer")]
+    return pd.concat(_select(rows, wanted) for wanted in series.values()) if panel.paired else rows
+
+
+def _draw_panel(
+    axes: Axes, rows: pd.DataFrame, panel: Panel, series: Mapping[str, Select], datasets: Mapping[str, Look]
+) -> None:
+    lines = list(series.values()) if panel.paired else [{}]
+    categories = [] if panel.x in _CURVES else list(rows[panel.x].unique())
+    slots = [(dataset, dashed) for dataset in datasets for dashed in range(len(lines))]
+    for slot, (dataset, dashed) in enumerate(slots):
+        look, these = datasets[dataset], _select(rows, lines[dashed] | {"dataset": dataset})
+        colour = look.dashed if dashed else look.solid
+        if categories:
+            x = np.array([categories.index(name) for name in these[panel.x]]) + 0.7 * ((slot + 0.5) / len(slots) - 0.5)
+            draw_points(axes, x, these, look, bool(dashed), colour)
+        elif len(these):
+            _draw_curve(axes, these, panel.x, look, bool(dashed), colour)
+    if categories:
+        names = [
+            textwrap.fill(str(name).replace("_", " ").replace(".", " "), 10, break_long_words=False)
+            for name in categories
+        ]
+        axes.set_xticks(range(len(names)), names, size=7 if len(names) < 7 else 5.5)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        axes.grid(False, axis="x")
+    elif panel.x == "bins" and len(rows):
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=6))
+        axes.set(xlim=(rows.bin_low.min(), rows.bin_high.max()), ylim=(0, None))
+    if panel.reference is not None:
+        axes.axhline(panel.reference, color="0.6", linewidth=0.6)
+    if rows.value.isna().all():
+        axes.text(0.5, 0.5, "No samples", transform=axes.transAxes, ha="center", color="0.4")
+    axes.set(xlabel="Layer" if panel.x == "layer" else panel.x_label, ylabel=panel.y)
+
+
+def _draw_curve(axes: Axes, rows: pd.DataFrame, along: str, look: Look, dashed: bool, colour: ColorType) -> None:
+    """Draw one series as a line with its band. What rests on too few samples is faint, and has no band."""
+    x = ((rows.bin_low + rows.bin_high) / 2 if along == "bins" else rows[along]).to_numpy()
+    if rows.too_few.any():
+        axes.plot(x, rows.value, color=colour, linestyle="--" if dashed else "-", marker=".", alpha=FAINT)
+    draw_line(axes, rows[_BAND].mask(rows.too_few, axis=0), _BAND, look, dashed, colour, x)

@@ -1,0 +1,157 @@
+"""The look that all figures share: colours, markers, lines with bands, the legend, and the files."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
+
+from anchorprobe.config.catalog import BENCHMARKS
+from anchorprobe.config.paths import FigureFiles
+from anchorprobe.runtime.storage import replacing, write_csv
+
+STYLE: dict[Any, Any] = {
+    "font.size": 8.5,
+    "axes.titlesize": 9.5,
+    "legend.fontsize": 7.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "0.92",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.8,
+    "lines.markeredgewidth": 0.8,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "text.parse_math": False,  # a $ in a title is a dollar sign
+    "text.usetex": False,
+}
+_PALETTE = [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]]
+_COLOURS = list(zip(_PALETTE[::2], _PALETTE[1::2], strict=True))
+FAINT = 0.25  # the opacity of what rests on too few samples
+_MARKERS = "os^DvPX<>*h"
+
+
+@dataclass(frozen=True)
+class Look:
+    """A dataset's pair of colours, and the marker that tells it apart in grayscale."""
+
+    solid: ColorType
+    dashed: ColorType
+    marker: str
+    slot: int
+
+
+def looks(datasets: Sequence[str]) -> dict[str, Look]:
+    """Each dataset's look. A benchmark has the paper's colours in every figure; others take those that are free."""
+    fixed = {name: slot for slot, name in enumerate(BENCHMARKS) if name in datasets}
+    free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
+    slots = {name: fixed[name] if name in fixed else next(free) for name in datasets}
+    return {
+        name: Look(*_COLOURS[slot % len(_COLOURS)], _MARKERS[slot % len(_MARKERS)], slot)
+        for name, slot in slots.items()
+    }
+
+
+def panels(rows: int, columns: int, width: float, panel_height: float, **sharing: Any) -> tuple[Figure, np.ndarray]:
+    """A grid of axes over layers, with room below for the legend."""
+    figure = Figure(figsize=(width, rows * panel_height + 0.45), layout="constrained")
+    FigureCanvasAgg(figure)
+    grid = figure.subplots(rows, columns, squeeze=False, **sharing)
+    for axes in grid.flat:
+        axes.set_xlabel("Layer")
+        axes.tick_params(labelleft=True)
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, steps=[1, 2, 5, 10]))
+    return figure, grid
+
+
+def set_title(axes: Axes, *lines: str) -> None:
+    """Set a panel's title, wrapped to its width. Matplotlib's own wrapping would read $ as mathematics."""
+    inches = axes.figure.bbox.width / axes.figure.dpi * axes.get_position().width
+    axes.set_title("\n".join(textwrap.fill(line, int(13 * inches)) for line in lines))
+
+
+def draw_line(
+    axes: Axes,
+    rows: pd.DataFrame,
+    columns: Sequence[str],
+    look: Look,
+    dashed: bool,
+    colour: ColorType,
+    x: np.ndarray | None = None,
+) -> Artist:
+    """Draw `rows` by layer, or along `x`, and return the line. A missing value is a gap in it.
+
+    `columns` name the value and, if it has one, the two ends of its band.
+    """
+    layers, values = rows.layer.to_numpy() if x is None else x, rows[columns[0]].to_numpy(dtype=float)
+    present = np.pad(~np.isnan(values), 1)
+    alone = ~present[:-2] & ~present[2:]  # a point between two gaps shows only by its marker
+    (line,) = axes.plot(
+        layers,
+        values,
+        color=colour,
+        linestyle="--" if dashed else "-",
+        marker=look.marker,
+        markerfacecolor="white" if dashed else colour,
+        markevery=list(alone | ((np.arange(len(layers)) - look.slot) % max(1, len(layers) // 7) == 0)),
+    )
+    if len(columns) == 3:
+        low, high = (rows[column].to_numpy(dtype=float) for column in columns[1:])
+        axes.fill_between(layers, low, high, color=colour, alpha=0.14, linewidth=0)
+    if len(layers):
+        axes.set_xlim(-0.5, layers.max() + 0.5)
+    return line
+
+
+def note_gaps(axes: Axes, rows: pd.DataFrame, datasets: Mapping[str, str]) -> None:
+    """Name in a panel those of the datasets that have none of its `rows`, since their runs cannot be probed."""
+    if gaps := [title for name, title in datasets.items() if not rows.dataset.eq(name).any()]:
+        text = textwrap.fill(f"Cannot be probed: {', '.join(gaps)}", 45)
+        axes.text(0.02, 0.03, text, transform=axes.transAxes, size=7, color="0.4")
+
+
+def draw_points(axes: Axes, x: np.ndarray, rows: pd.DataFrame, look: Look, hollow: bool, colour: ColorType) -> None:
+    """A marker for each row's `value`, on a bar from `ci_low` to `ci_high`. Too few samples make both faint."""
+    for at, row in zip(x, rows.itertuples(), strict=True):
+        alpha = FAINT if row.too_few else 1
+        axes.plot([at, at], [row.ci_low, row.ci_high], color=colour, linewidth=0.9, alpha=alpha)
+        face = "white" if hollow else colour
+        axes.plot(at, row.value, marker=look.marker, color=colour, markerfacecolor=face, alpha=alpha)
+
+
+def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> None:
+    """Put a legend of (handle, label) entries under the panels, in up to four columns of pairs."""
+    handles, labels = zip(*entries.values(), strict=True)
+    for columns in range(min(4, (len(entries) + 1) // 2), 0, -1):
+        legend = figure.legend(
+            handles,
+            labels,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            handlelength=2.8,
+            columnspacing=1.1,
+        )
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
+    figure.set_figheight(figure.get_figheight() + 0.16 * (-(-len(entries) // columns) - 2))
+
+
+def save_figure(figure: Figure, numbers: pd.DataFrame, paths: FigureFiles, dpi: int) -> None:
+    """Write the figure as PDF and PNG, and the numbers that it shows as CSV."""
+    for path, kind, metadata in [(paths.pdf, "pdf", {"CreationDate": None}), (paths.png, "png", {})]:
+        with replacing(path) as scratch:
+            figure.savefig(scratch, format=kind, dpi=dpi, metadata=metadata, bbox_inches="tight", pad_inches=0.04)
+    write_csv(paths.csv, numbers)

@@ -1,0 +1,151 @@
+"""One model's run on one dataset, as an experiment or a detector method sees it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.config.options import MainProbe, PromptOptions
+from anchorprobe.config.paths import RunPaths, Shelf
+from anchorprobe.engine.tree import Trace
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.knockout.flips import delta_p, flipped
+from anchorprobe.labels.gaps import usable
+from anchorprobe.probes.probes import Probes
+from anchorprobe.probes.train import mask
+from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.storage import read_csv, read_table
+from anchorprobe.spans.positions import Sample, probed_position
+
+if TYPE_CHECKING:
+    from anchorprobe.models.session import Session
+
+Variant = tuple[str, str, Trace]  # a sample's id, a name for the condition, and what is run in the sample's place
+
+
+class OpenSession(Protocol):
+    def __call__(self, decoding: bool = False, gradients: bool = False) -> "Session": ...
+
+
+def no_model(decoding: bool = False, gradients: bool = False) -> "Session":
+    raise AnchorprobeError('This job was given no model. Add "model" to the `needs` of the experiment or method.')
+
+
+@dataclass(frozen=True)
+class Run:
+    """The run's samples, activations and probes at the study's first site and token. Each is read on first use.
+
+    A tensor's rows are those of `samples`, in that order.
+    """
+
+    paths: RunPaths
+    main: MainProbe
+    shards: Shards  # where this job keeps its own passes over the model
+    session: OpenSession = no_model
+    prompt: PromptOptions = field(default_factory=PromptOptions)
+    options: Any = None  # the experiment's own, as an instance of its `options` class
+    _comparisons: Iterator[int] = field(default_factory=itertools.count, init=False)
+
+    @property
+    def site(self) -> str:
+        return self.main.site
+
+    @property
+    def token(self) -> str:
+        return self.main.token
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """The rows of samples.parquet that are not excluded."""
+        return usable(read_table(self.paths.samples))
+
+    @cached_property
+    def test(self) -> pd.DataFrame:
+        return self.samples[self.samples.split == "test"]
+
+    @cached_property
+    def wrong(self) -> Tensor:
+        """[rows]: whether each answer is wrong."""
+        return mask(~self.samples.correct)
+
+    @cached_property
+    def stored(self) -> Activations:
+        """The activations of all rows untouched, and of the test rows under each knockout."""
+        return Activations(self.paths.stored("activations").index, self.site, self.token, list(self.samples.id))
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes.load(self.paths.probed(self.site, self.token, "probes.safetensors"))
+
+    @cached_property
+    def layer(self) -> int:
+        """The layer whose probe does best on the validation rows."""
+        return int(read_csv(self.paths.probed(self.site, self.token, "probes.csv")).query("best").layer.iloc[0])
+
+    @property
+    def readout(self) -> Tensor:
+        """[width + 1]: the weights of the probe at that layer, followed by its bias."""
+        return torch.cat([self.probes.weight[self.layer], self.probes.bias[self.layer, None]])
+
+    def rows(self, split: str) -> Tensor:
+        """[rows]: whether each sample is in the split `train`, `validation` or `test`."""
+        return mask(self.samples.split == split)
+
+    def random(self, number: int) -> np.random.Generator:
+        """Random numbers that depend only on the study's seed and on `number`."""
+        return np.random.default_rng([self.main.seed % 2**32, number])
+
+    def shuffled_labels(self, number: int) -> Tensor:
+        """`wrong`, permuted among the training rows. Each `number` gives another permutation."""
+        labels, train = self.wrong.clone(), self.rows("train")
+        labels[train] = labels[train][torch.from_numpy(self.random(number).permutation(int(train.sum())))]
+        return labels
+
+    def trace(self, sample: Sample, cut: Sequence[int] = ()) -> Trace:
+        """The sample, read at the probed token, with attention to the positions in `cut` removed."""
+        return Trace(sample.input_ids, [probed_position(sample, self.token)], cut, self.main.renormalise)
+
+    def knocked_out(self, layers: slice) -> Tensor:
+        """[layers, rows, width]: the activations of all rows with E_Q cut. It needs the training knockouts."""
+        test = self.rows("test")
+        ids = list(self.samples.id[~test.numpy()])
+        others = Activations(self.paths.stored("training_knockouts").index, self.site, self.token, ids)
+        parts = [*others.blocks(CLEAN, layers), *self.stored.blocks("question", layers)]
+        return torch.cat(parts, dim=1)[:, test.argsort(stable=True).argsort()]
+
+    def compare(self, variants: Sequence[Variant]) -> pd.DataFrame:
+        """Run each (sample id, condition, trace), and compare the probes on it with those on the untouched sample.
+
+        Returns a row per variant and layer: `id`, `layer`, `condition`, `p_before`, `p_after`, `flipped`, `delta_p`.
+        """
+        from anchorprobe.activations.traces import store_traces  # imports transformers, which takes seconds
+
+        ids, traces = [name for name, _, _ in variants], [trace for _, _, trace in variants]
+        rows = pd.Index(self.samples.id).get_indexer(ids)
+        if (rows < 0).any() or any(len(trace.read) != 1 for trace in traces):
+            raise AnchorprobeError("Give each variant the id of one of run.samples, and a trace that reads one token.")
+        shards = self.shards.inside(str(number)) if (number := next(self._comparisons)) else self.shards
+        store_traces(self.session(), traces, ids, [self.site], [self.token], shards)
+        before = after = self.probes.p_wrong(self.stored, CLEAN).numpy()[:, rows].ravel()
+        if variants:
+            changed = Activations(Shelf(shards.folder).index, self.site, self.token, ids)
+            after = self.probes.p_wrong(changed, CLEAN).numpy().ravel()
+        layers = self.stored.layers
+        return pd.DataFrame(
+            {
+                "id": pd.array(ids * layers, dtype="str"),
+                "layer": np.arange(layers).repeat(len(ids)),
+                "condition": pd.array([condition for _, condition, _ in variants] * layers, dtype="str"),
+                "p_before": before,
+                "p_after": after,
+                "flipped": flipped(before, after),
+                "delta_p": delta_p(before, after),
+            }
+        )

@@ -1,0 +1,56 @@
+"""Whether a run can be probed. One that cannot is a gap in the study, and the rest of the study goes on."""
+
+import pandas as pd
+
+FEWEST_PER_CLASS = 5
+
+# For each reason to exclude a sample, what to do if it is the most common one.
+ADVICE = {
+    "no_key_words": "Give the questions a `subject` column, or raise spans.key_word_share",
+    "prompt_too_long": "Use fewer prompt.examples, raise prompt.max_prompt_tokens or lower prompt.max_new_tokens",
+    "empty_answer": "Try another prompt.style or template",
+    "unfinished_thinking": "Raise prompt.max_new_tokens",
+    "refusal": "Set labels.refusals to wrong, or use easier questions",
+    "judge_unclear": "Check labels.judge",
+}
+
+
+def usable(samples: pd.DataFrame) -> pd.DataFrame:
+    """The samples that are not excluded, numbered from 0."""
+    return samples[samples.excluded.isna()].reset_index(drop=True)
+
+
+def empty_split(questions: pd.DataFrame) -> str | None:
+    """Why these questions are too few for any model, or None."""
+    if not (empty := sorted({"train", "validation", "test"} - set(questions.split))):
+        return None
+    return (
+        f"Its {len(questions)} questions leave the {empty[0]} split empty. Use a few hundred questions or more, "
+        "about many subjects: rows that share a subject stay in one split."
+    )
+
+
+def gap_cause(samples: pd.DataFrame) -> str | None:
+    """Why no probe can be fitted and tested on a run's samples, with what to do about it. None if one can."""
+    if cause := empty_split(samples):
+        return cause
+    kept, reasons = usable(samples), samples.excluded.value_counts()
+    labels = kept.correct[kept.split == "train"]
+    right, wrong = labels.sum(), (~labels).sum()
+    if min(right, wrong) >= FEWEST_PER_CLASS and (kept.split == "test").any():
+        return None
+    if 2 * len(kept) < len(samples):
+        counts = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+        advice = ADVICE.get(reasons.idxmax(), "Use other questions")
+        return f"Only {len(kept)} of its {len(samples)} questions are usable (excluded: {counts}). {advice}."
+    if min(right, wrong) >= FEWEST_PER_CLASS:
+        return "It has no usable row in the test split. Raise `samples` or splits.test."
+    if len(labels) < 4 * FEWEST_PER_CLASS:
+        advice = "Use more questions, and raise `samples` to match"
+    else:
+        advice = f"Use more or {'easier' if right < wrong else 'harder'} questions or another model, and check the gold"
+        advice += " answers against the responses in its samples.parquet"
+    return (
+        f"It has too few {'right' if right < wrong else 'wrong'} answers: {right} right and {wrong} wrong in the "
+        f"train split, which needs {FEWEST_PER_CLASS} of each. {advice}."
+    )

@@ -1,0 +1,80 @@
+"""Whether an answer is right: it says a gold alias, or the telling part of one, outside what it copied."""
+
+import re
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
+
+from anchorprobe.labels.loose import says_enough
+from anchorprobe.labels.terms import Term, terms
+from anchorprobe.text import ARTICLES, FUNCTION_WORDS, words
+
+_REFUSAL = re.compile(
+    r"\bi (do not|don t|dont|cannot|can t|can not) (really )?(know|answer|say|tell|help|provide|have)\b"
+    r"|\bi (am|m) (not sure|not certain|unsure|unable|not able|sorry)\b|\bi have no (idea|information)\b"
+    r"|^(unknown|not known|no idea|not sure|don t know)$"
+)
+
+
+def is_correct(response: str, gold: Iterable[str], question: str = "", loose: bool = True) -> bool:
+    """Case, accents, punctuation and articles are ignored; parts of words and of numbers never match."""
+    said, asked = terms(response), terms(question)
+    for alias in gold:
+        if alias.strip() == response.strip() != "":
+            return True
+        if _occurs(whole := terms(alias), _without_copies(said, asked, whole)):
+            return True
+        for wanted in map(terms, _readings(alias) if loose else ()):
+            if wanted == whole or not _occurs(wanted, asked):
+                own = _without_copies(said, asked, wanted)
+                everyday = FUNCTION_WORDS.issuperset(term.plain for term in wanted)
+                if _occurs(wanted, own) or (not everyday and says_enough(wanted, own, asked)):
+                    return True
+    return False
+
+
+def is_refusal(response: str) -> bool:
+    return bool(_REFUSAL.search(" ".join(word.plain for word in words(response))))
+
+
+def _readings(alias: str) -> Iterator[str]:
+    """Gold answers carry notes and alternatives: "adenosine diphosphate (ADP)", "Philip or the Duke"."""
+    bare = re.sub(r"\([^()]*\)", " ", alias)
+    yield bare
+    yield from re.findall(r"\(([A-Z]{2,})\)$", alias)
+    if len(parts := re.split(r" or |(?<=[A-Za-z]{3})/(?=[A-Z])", bare)) > 1:
+        yield from (part for part in parts if not FUNCTION_WORDS.issuperset(part.lower().split()))
+
+
+def _without_copies(said: list[Term], asked: list[Term], alias: list[Term]) -> list[Term]:
+    """Where the question contains the alias, an answer earns nothing by repeating that part of the question."""
+    if not _occurs(alias, asked):
+        return said
+    own = {term.plain for term in alias}
+    choice = any(term.plain == "or" for term in asked)
+    result = list(said)
+    plain_said, plain_asked = ([term.plain for term in text] for text in (said, asked))
+    for start, _, size in SequenceMatcher(None, plain_said, plain_asked, autojunk=False).get_matching_blocks():
+        more = [term for term in said[start : start + size] if term.plain not in own]
+        # One option of an "A or B?" question may be given by its full name.
+        extra = [t for t in more if t.plain not in FUNCTION_WORDS and not (choice and t.text[0].isupper())]
+        if len(extra) > 2 * choice or any(term.plain == "or" for term in more):
+            result[start : start + size] = [Term("", "_", True)] * size
+    return result
+
+
+def _occurs(alias: list[Term], said: list[Term]) -> bool:
+    wanted = [word.plain for word in alias]
+    if not wanted:
+        return False
+    if wanted in (["yes"], ["no"]) and not alias[0].text.isupper():
+        return [word.plain for word in said[:1]] == wanted
+    if len(wanted) == 1 and wanted[0] in FUNCTION_WORDS:
+        # "US", "IT" and the novel "It" are also everyday words, which must earn nothing.
+        if len(wanted[0]) > 1 and alias[0].text.isupper():
+            return any(word.plain == wanted[0] and word.text.isupper() for word in said)
+        return [word.plain for word in said] == wanted
+    heard = [word.plain for word in said]
+    # "The Who" and "vitamin A" need their articles.
+    if not FUNCTION_WORDS.issuperset(wanted) and wanted[-1] not in ARTICLES:
+        wanted, heard = ([word for word in text if word not in ARTICLES] for text in (wanted, heard))
+    return any(heard[start : start + len(wanted)] == wanted for start in range(len(heard)))

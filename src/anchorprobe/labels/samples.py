@@ -1,0 +1,45 @@
+"""Joins questions, answers and exact tokens into labelled samples, which all later stages read."""
+
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from anchorprobe.config.options import LabelOptions
+from anchorprobe.labels.judge import judge
+from anchorprobe.labels.matching import is_correct, is_refusal
+from anchorprobe.models.chat import Chat
+from anchorprobe.spans.positions import echoes
+
+
+def label_samples(
+    questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions, replies: Path | None = None
+) -> pd.DataFrame:
+    """Return the questions joined with their spans, with the columns `correct`, `refused` and `echo`.
+
+    A judge's replies are kept in the folder `replies`.
+    """
+    samples = questions.drop(columns=["given", "given_label"], errors="ignore").merge(
+        spans, on="id", validate="one_to_one"
+    )
+    match = partial(is_correct, loose=options.matching == "loose")
+    samples["correct"] = list(map(match, samples.response, samples.gold, samples.question))
+    # The user's labels are of the user's responses, which a free-form run does not have.
+    own = questions.given_label if spans.attrs.get("own_responses") else pd.Series(pd.NA, samples.index, "boolean")
+    if options.judge:
+        _apply_judge(samples, own.isna(), Chat(options.judge, replies))
+    samples["correct"] = own.fillna(samples.correct).astype(bool)
+    samples["refused"] = samples.response.map(is_refusal) & ~samples.correct
+    if options.refusals == "exclude":
+        samples.loc[samples.refused & samples.excluded.isna(), "excluded"] = "refusal"
+    samples["echo"] = [len(row.answer_tokens) > 0 and echoes(row, "answer_last") for row in samples.itertuples()]
+    samples.attrs = {**spans.attrs, **questions.attrs}
+    return samples
+
+
+def _apply_judge(samples: pd.DataFrame, unlabelled: pd.Series, chat: Chat) -> None:
+    asked = samples[samples.excluded.isna() & unlabelled]
+    verdicts = judge(chat, zip(asked.question, asked.gold, asked.response, strict=True))
+    samples["matched_alias"] = samples.correct
+    samples.loc[asked.index, "correct"] = [bool(verdict) for verdict in verdicts]
+    samples.loc[asked.index[[verdict is None for verdict in verdicts]], "excluded"] = "judge_unclear"

@@ -1,0 +1,216 @@
+"""Finds a model on the hub or in a folder, pins its revision, and downloads it. Later stages work offline."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.local import CONFIGS, SMALL_FILES, local_folder
+from anchorprobe.runtime.storage import StrPath, read_json, write_json
+
+# Some repositories hold the same weights again in their maker's own layout.
+_OTHER_LAYOUTS = ["*/*", "consolidated*"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One model at one revision, with the sizes that its config states."""
+
+    id: str
+    revision: str  # a commit on the hub, or a hash of a local folder
+    local: bool
+    layers: int
+    width: int
+    parameters: int  # estimated from the config
+    max_positions: int | None
+    adapter: "Checkpoint | None" = None  # a PEFT adapter that is merged in; its sizes are the base model's
+
+    @property
+    def folder(self) -> Path:
+        if self.local:
+            return Path(self.id).expanduser()
+        from huggingface_hub import try_to_load_from_cache
+
+        found = (try_to_load_from_cache(self.id, name, revision=self.revision) for name in CONFIGS)
+        if not (cached := next((path for path in found if isinstance(path, str)), None)):
+            raise AnchorprobeError(
+                f"{self.id} is not in this machine's Hugging Face cache. Point HF_HOME at the cache that has it, "
+                "or run again with `--forcerun download_weights`."
+            )
+        return Path(cached).parent
+
+    @property
+    def adapter_folder(self) -> Path | None:
+        return self.adapter.folder if self.adapter else None
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        own = self.adapter_folder
+        return own if own and (own / "tokenizer.json").exists() else self.folder
+
+    @property
+    def parts(self) -> list["Checkpoint"]:
+        return [self, self.adapter] if self.adapter else [self]
+
+    @property
+    def is_here(self) -> bool:
+        """Whether its weights are on this machine."""
+        try:
+            return all(any(part.folder.glob("*.safetensors")) for part in self.parts)
+        except AnchorprobeError:
+            return False
+
+    def require_folders(self, advice: str = "Put it back, or correct the model's id") -> None:
+        for part in self.parts:
+            if part.local and not part.folder.is_dir():
+                raise AnchorprobeError(f"There is no model at {part.id}. {advice}.")
+
+    def save(self, path: StrPath) -> None:
+        write_json(path, asdict(self))
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Checkpoint":
+        stored = {name: value for name, value in read_json(path).items() if name in cls.__dataclass_fields__}
+        adapter = stored.pop("adapter", None)
+        return cls(**stored, adapter=cls(**adapter) if adapter else None)
+
+
+def stored_parts(path: Path) -> dict[str, Checkpoint]:
+    """The model and its adapter by id, from the model.json of an earlier run. Empty if there is none."""
+    return {part.id: part for part in Checkpoint.load(path).parts} if path.exists() else {}
+
+
+def resolve(
+    id: str,
+    revision: str | None,
+    adapter: str | None = None,
+    adapter_revision: str | None = None,
+    identify: Callable[[Path], str] = lambda folder: "local",
+) -> Checkpoint:
+    """Fetch the config and tokenizer, which are small, so that a model that cannot be had fails at once.
+
+    `id` may itself be an adapter, which names its base model. `identify` gives the revision of a local folder.
+    """
+    folder, pinned, local = _locate(id, revision, identify)
+    if (folder / "config.json").exists():
+        base = _describe(id, pinned, local, folder)
+        if not adapter:
+            return base
+        folder, pinned, local = _locate(adapter, adapter_revision, identify)
+        _adapter_config(adapter, folder)
+        return replace(base, adapter=replace(base, id=adapter, revision=pinned, local=local))
+    stated = _adapter_config(id, folder)
+    if adapter or not stated.get("base_model_name_or_path"):
+        raise AnchorprobeError(f"{id} is an adapter. Give its base model as `id`, and the adapter as `adapter`.")
+    return resolve(stated["base_model_name_or_path"], stated.get("revision"), id, pinned, identify)
+
+
+def _locate(model_id: str, revision: str | None, identify: Callable[[Path], str]) -> tuple[Path, str, bool]:
+    """The folder with its small files, its revision, and whether it is local."""
+    if local := local_folder(model_id):
+        return local, identify(local), True
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
+
+    with hub_errors(model_id):
+        try:
+            folder = Path(hf_hub_download(model_id, "config.json", revision=revision)).parent
+        except errors.EntryNotFoundError:
+            folder = Path(hf_hub_download(model_id, "adapter_config.json", revision=revision)).parent
+        snapshot_download(model_id, revision=folder.name, allow_patterns=SMALL_FILES, ignore_patterns=_OTHER_LAYOUTS)
+    return folder, folder.name, False
+
+
+def _adapter_config(adapter_id: str, folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / "adapter_config.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise AnchorprobeError(f"{adapter_id} has no readable adapter_config.json. Give a PEFT adapter.") from error
+
+
+def fetch(checkpoint: Checkpoint) -> Checkpoint:
+    """Download the model if it is not on this machine. For use outside the workflow, where no rule has done so."""
+    checkpoint.require_folders("Say where it is now, with `model=` or --model")
+    try:
+        _download(checkpoint)  # also completes a download that was interrupted
+    except AnchorprobeError:
+        if not checkpoint.is_here:
+            raise
+    return checkpoint
+
+
+def download_weights(checkpoint: Checkpoint, output: StrPath) -> None:
+    """Fetch the weights into the Hugging Face cache, and list their files in `output`."""
+    checkpoint.require_folders()
+    _download(checkpoint)
+    files = {file.name: file.stat().st_size for file in sorted(checkpoint.folder.glob("*.safetensors"))}
+    if not files:
+        raise AnchorprobeError(
+            f"{checkpoint.id} has no safetensors weights, and pickled ones are never loaded. Use a revision that "
+            "has them, or convert the model with save_pretrained and give that folder as its id."
+        )
+    write_json(output, {"id": checkpoint.id, "revision": checkpoint.revision, "bytes": files})
+
+
+@contextmanager
+def hub_errors(repository: str) -> Iterator[None]:
+    """Say why the hub did not deliver. A dataset's repository starts with `datasets/`."""
+    from huggingface_hub import errors
+
+    page = f"https://huggingface.co/{repository}"
+    access = f"accept its licence at {page}, then run `hf auth login` or set HF_TOKEN"
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise AnchorprobeError(f"{repository} is gated: {access}.") from error
+    except errors.RevisionNotFoundError as error:
+        raise AnchorprobeError(f"{repository} has no such revision. Pick one at {page}/commits.") from error
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        local = (
+            "give a local copy with path or data_dir" if repository.startswith("datasets/") else "give a local folder"
+        )
+        raise AnchorprobeError(
+            f"Cannot get {repository} from the Hugging Face hub ({reason}). Check the id and the network, or "
+            f"{local}. If it is gated or private, {access}."
+        ) from error
+
+
+def _download(checkpoint: Checkpoint) -> None:
+    for part in checkpoint.parts:
+        if not part.local:
+            from huggingface_hub import snapshot_download
+
+            with hub_errors(part.id):
+                patterns = [*SMALL_FILES, "*.safetensors"]
+                snapshot_download(
+                    part.id, revision=part.revision, allow_patterns=patterns, ignore_patterns=_OTHER_LAYOUTS
+                )
+
+
+def _describe(model_id: str, revision: str, local: bool, folder: Path) -> Checkpoint:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+    except ValueError as error:
+        raise AnchorprobeError(f"{folder / 'config.json'} is not valid JSON ({error}). Restore it.") from error
+    config = {**config, **config.get("text_config", {})}
+
+    def first(*names: str, default: Any = None) -> Any:
+        return next((config[name] for name in names if isinstance(config.get(name), int) and config[name]), default)
+
+    layers, width = first("num_hidden_layers", "n_layer", "n_layers"), first("hidden_size", "n_embd", "dim", "d_model")
+    if not layers or not width:
+        raise AnchorprobeError(f"The config of {model_id} states no depth or width. Use a transformers language model.")
+    heads = first("num_attention_heads", "n_head", "n_heads", default=1)
+    attention = 2 * first("head_dim", default=width / heads) * (heads + first("num_key_value_heads", default=heads))
+    matrices = 3 if config.get("hidden_act") == "silu" or "hidden_activation" in config else 2  # gated or plain
+    mlp = matrices * first("moe_intermediate_size", "intermediate_size", default=4 * width)
+    embeddings = first("vocab_size", default=0) * (1 if config.get("tie_word_embeddings", True) else 2)
+    experts = first("num_local_experts", "num_experts", "n_routed_experts", default=1)
+    parameters = math.ceil(width * (layers * (attention + experts * mlp) + embeddings))
+    return Checkpoint(
+        model_id, revision, local, layers, width, parameters, first("max_position_embeddings", "n_positions")
+    )

@@ -1,0 +1,48 @@
+"""A model that is loaded, and checked, only when a job turns out to have work for it."""
+
+from functools import cached_property
+
+from anchorprobe.config.options import ComputeOptions
+from anchorprobe.engine.core import Engine
+from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.selfcheck import check_engine
+from anchorprobe.models.checkpoints import Checkpoint
+
+
+class Session:
+    """`decoding` and `gradients` say what the model will be used for, which decides its fastest layout on a CPU."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        dtype: str,
+        compute: ComputeOptions,
+        decoding: bool = False,
+        gradients: bool = False,
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.device = choose_device(compute.device)
+        self.dtype = resolve_dtype(dtype, self.device)
+        self._batch_tokens, self._decoding, self._gradients = compute.batch_tokens, decoding, gradients
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """All that the model's outputs depend on, rounding aside."""
+        identity = {"model_id": self.checkpoint.id, "revision": self.checkpoint.revision, "dtype": self.dtype}
+        adapter = self.checkpoint.adapter
+        return identity | ({"adapter": f"{adapter.id}@{adapter.revision}"} if adapter else {})
+
+    @cached_property
+    def engine(self) -> Engine:
+        self.checkpoint.require_folders()
+        model = load_model(
+            self.checkpoint.folder,
+            self.dtype,
+            self.device,
+            decoding=self._decoding,
+            gradients=self._gradients,
+            adapter=self.checkpoint.adapter_folder,
+        )
+        engine = Engine(model, self._batch_tokens)
+        check_engine(engine)
+        return engine

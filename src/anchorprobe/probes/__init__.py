@@ -1,0 +1,1 @@
+"""Fits a logistic probe per layer for P(the answer is wrong)."""

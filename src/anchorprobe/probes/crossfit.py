@@ -1,0 +1,56 @@
+"""Probes refitted on parts of the training rows.
+
+A probe is surer of the rows that it was fitted on than of new ones. So whatever learns from a probe's output on
+training rows takes that output from a probe that has not seen the row.
+"""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchorprobe.config.options import Fitting
+from anchorprobe.probes.logistic import fit_logistic
+from anchorprobe.probes.train import mask
+from anchorprobe.runtime.storage import digest
+
+FOLDS = 5
+
+
+def folds(samples: pd.DataFrame, seed: int) -> Tensor:
+    """[rows]: each training row's fold, and -1 for the others. Rows about one subject share a fold."""
+    groups = samples.subject.where(samples.subject != "", samples.question).str.casefold()
+    drawn = torch.tensor([int(digest("fold", seed, group)[:8], 16) % FOLDS for group in groups])
+    return drawn.where(mask(samples.split == "train"), -1)
+
+
+def fit_readouts(
+    features: Tensor,
+    labels: Tensor,
+    cs: Sequence[float],
+    balanced: bool = True,
+    standardize: bool = True,
+    row_weights: Tensor | None = None,
+) -> Tensor:
+    """features [rows, width] -> [cs, width + 1]: for each penalty the weights, followed by the bias."""
+    weight, bias = fit_logistic(features[None], labels, cs, balanced, standardize, row_weights)
+    return torch.cat([weight[0], bias[0, :, None]], dim=1)
+
+
+def fit_one(features: Tensor, labels: Tensor, c: float, options: Fitting) -> Tensor:
+    """One probe for features [rows, width]: its weights, then its bias. All are zero if there is only one class."""
+    if len(labels.unique()) < 2:
+        return torch.zeros(features.shape[1] + 1)
+    return fit_readouts(features, labels, [c], options.balanced, options.standardize)[0]
+
+
+def unseen_readouts(features: Tensor, labels: Tensor, fold: Tensor, c: float, options: Fitting) -> Tensor:
+    """[rows, width + 1]: for each row, a probe fitted on the training rows outside its fold."""
+    subsets = [(fold >= 0) & (fold != held_out) for held_out in range(FOLDS + 1)]  # the last holds out nothing
+    return torch.stack([fit_one(features[rows], labels[rows], c, options) for rows in subsets])[fold]
+
+
+def apply(readouts: Tensor, features: Tensor) -> Tensor:
+    """The logits [rows] of features [rows, width], under one probe [width + 1] or one per row [rows, width + 1]."""
+    return (readouts[..., :-1] * features).sum(-1) + readouts[..., -1]

@@ -1,0 +1,57 @@
+"""Reads a file of questions record by record, in any format. Every value stays the text that was typed."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions import binary_files, text_files
+from anchorprobe.questions.limits import MAX_DEPTH, require_size
+
+Record = dict[str, Any]
+
+_READERS = {
+    **dict.fromkeys([".csv", ".tsv"], text_files.from_csv),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], text_files.from_json),
+    ".parquet": binary_files.from_parquet,
+    **dict.fromkeys([".xlsx", ".xlsm"], binary_files.from_xlsx),
+}
+
+
+def stream_records(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Record]:
+    """In a table, the header is the first row that has the question column."""
+    if path.suffix.lower() not in _READERS:
+        raise AnchorprobeError(f"Cannot tell the format of {path}. Save it as one of {', '.join(_READERS)}.")
+    if not path.is_file():
+        raise AnchorprobeError(f"There is no file at {path.absolute()}. Correct the path.")
+    number = 0
+    try:
+        for number, record in enumerate(_READERS[path.suffix.lower()](path, is_question_column), 1):
+            if not isinstance(record, dict):
+                raise AnchorprobeError(f'{path}, record {number}, is no object. Use {{"question": …, "answer": …}}.')
+            _limit_depth(record, MAX_DEPTH)
+            yield record
+    except RecursionError:
+        raise AnchorprobeError(
+            f"{path} is nested too deeply: more than {MAX_DEPTH} levels. Give one flat object per question."
+        ) from None
+    except OSError as error:
+        raise AnchorprobeError(f"Cannot read {path}: {error}.") from None
+    if not number:
+        raise AnchorprobeError(f"{path} holds no questions. Give it a record for each question.")
+
+
+def read_records(path: Path, is_question_column: Callable[[str], bool]) -> list[Record]:
+    """All at once, and so only up to a size."""
+    require_size(path, path.stat().st_size)
+    if path.suffix.lower() == ".parquet":
+        require_size(path, binary_files.unpacked_parquet_bytes(path))
+    return list(stream_records(path, is_question_column))
+
+
+def _limit_depth(value: Any, levels: int) -> None:
+    if isinstance(value, dict | list):
+        if not levels:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _limit_depth(item, levels - 1)

@@ -1,0 +1,79 @@
+"""Copies one split of a dataset from the hub into the JSON Lines form that `data_dir` holds."""
+
+import json
+import tempfile
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import datasets
+from huggingface_hub import dataset_info, hf_hub_download
+
+from anchorprobe.config.catalog import BENCHMARKS
+from anchorprobe.config.options import Columns, HubOptions
+from anchorprobe.config.validation import suggest
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.checkpoints import hub_errors
+from anchorprobe.questions.binary_files import as_text
+from anchorprobe.questions.fields import Fields
+from anchorprobe.questions.limits import require_size
+from anchorprobe.runtime.storage import StrPath, replacing, write_json
+
+
+def download_benchmark(name: str, revision: str | None, output: StrPath, source: StrPath) -> None:
+    benchmark = BENCHMARKS[name]
+    with hub_errors(f"datasets/{benchmark.repository}"):
+        file = hf_hub_download(
+            benchmark.repository, benchmark.file, repo_type="dataset", revision=revision or benchmark.revision
+        )
+    with tempfile.TemporaryDirectory() as cache, replacing(output) as scratch:
+        options: dict[str, Any] = {"cache_dir": cache, "keep_in_memory": True}
+        if file.endswith(".tsv"):
+            # Read as text: PopQA has subjects called "None" and "1984".
+            text = datasets.Features({field: datasets.Value("string") for field in benchmark.fields})
+            rows = datasets.Dataset.from_csv(
+                file, sep="\t", usecols=benchmark.fields, features=text, keep_default_na=False, **options
+            )
+        else:
+            rows = datasets.Dataset.from_parquet(file, columns=benchmark.fields, **options)
+        scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    commit = Path(file).parents[benchmark.file.count("/")].name
+    write_json(source, {"repository": benchmark.repository, "file": benchmark.file, "revision": commit})
+
+
+def download_any(
+    hub: HubOptions, revision: str | None, columns: Columns, output: StrPath, source: StrPath, rows: int | None = None
+) -> None:
+    """Streams the split, or its first `rows`, and keeps the columns that a study reads."""
+    with hub_errors(f"datasets/{hub.id}"), replacing(output) as scratch:
+        try:
+            commit = dataset_info(hub.id, revision=revision).sha
+            split, records = _open(hub, commit)
+            with scratch.open("w") as file:
+                wanted: set[str] = set()
+                for record in islice(records, rows):
+                    wanted = wanted or {way[0] for way in Fields(list(record), columns, hub.id).routes.values() if way}
+                    file.write(json.dumps(as_text({name: record.get(name) for name in sorted(wanted)})) + "\n")
+                    require_size(hub.id, file.tell())
+        except (ValueError, RuntimeError, ConnectionError, FileNotFoundError) as error:
+            raise AnchorprobeError(
+                f"Cannot read the hub dataset {hub.id}: {error} Check hub.config and hub.split, or save the questions "
+                "to a file and give its `path`."
+            ) from error
+    write_json(source, {"repository": hub.id, "config": hub.config, "split": split, "revision": commit})
+
+
+def _open(hub: HubOptions, commit: str | None) -> tuple[str, Any]:
+    def load(**options: Any) -> Any:
+        return datasets.load_dataset(hub.id, hub.config, revision=commit, streaming=True, **options)
+
+    splits = load()
+    split = hub.split or (next(iter(splits)) if len(splits) == 1 else None)
+    if split not in splits:
+        raise AnchorprobeError(
+            f"Set hub.split to one of the splits of {hub.id}. {suggest(split or 'validation', splits)}"
+        )
+    if splits[split].info.builder_name == "csv":  # or NA would be missing, and 007 would be 7
+        text = datasets.Features({name: datasets.Value("string") for name in next(iter(splits[split]), {})})
+        splits = load(features=text, keep_default_na=False)
+    return str(split), splits[split].decode(False) if splits[split].features else splits[split]

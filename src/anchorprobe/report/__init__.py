@@ -1,0 +1,1 @@
+"""Puts the whole study into one offline page."""

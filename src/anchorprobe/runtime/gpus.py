@@ -1,0 +1,95 @@
+"""Gives each job GPUs of its own. Snakemake's `gpu` resource only counts them."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.progress import progress
+from anchorprobe.runtime.storage import digest
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str  # as CUDA_VISIBLE_DEVICES takes it
+    key: str  # the same for one device under any name
+    memory_gb: float | None = None
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that this process may use. CUDA is not started, since it reads its variable only once."""
+    installed = installed_gpus()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return list(installed)
+    found: dict[str, Gpu] = {}
+    for name in map(str.strip, listed.split(",")):
+        same = [gpu for index, gpu in enumerate(installed) if name == str(index) or gpu.key.startswith(name)]
+        known = len(same) == 1 or not installed or name.startswith("MIG-")
+        if not (known and re.fullmatch(r"\d+|(GPU|MIG)-\S+", name)):
+            break  # CUDA, too, ignores all that follows an invalid entry
+        gpu = Gpu(name, same[0].key, same[0].memory_gb) if same else Gpu(name, name)
+        found.setdefault(gpu.key, gpu)
+    return list(found.values())
+
+
+@cache
+def installed_gpus() -> tuple[Gpu, ...]:
+    query = ["nvidia-smi", "--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits"]
+    try:
+        report = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    rows = re.findall(r"^(GPU-\S+), *(\d*)", report, re.MULTILINE)
+    return tuple(Gpu(uuid, uuid, int(mib) * 2**20 / 1e9 if mib else None) for uuid, mib in rows)
+
+
+def require_gpus(model: str, needed: int, available: int) -> None:
+    if needed > available:
+        raise AnchorprobeError(
+            f"The model {model} needs {needed} GPUs, and this run has {available}. Offer more through "
+            f"CUDA_VISIBLE_DEVICES and `--resources gpu=N`, or set models.{model}.gpus if it fits in fewer."
+        )
+
+
+@contextmanager
+def lease(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int = 1) -> Iterator[list[Gpu]]:
+    """Wait for `count` of the GPUs. The leases are file locks, which the system frees when a job is killed."""
+    if count > len(gpus):
+        raise ValueError(f"Cannot lease {count} of {len(gpus)} GPUs.")
+    with ExitStack() as held:
+        if (taken := _take(gpus, count, jobs_per_gpu, held)) is None:
+            progress.info("waiting for %d free GPU(s)", count)
+        while taken is None:
+            time.sleep(0.5)
+            taken = _take(gpus, count, jobs_per_gpu, held)
+        yield taken
+
+
+def _take(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int, held: ExitStack) -> list[Gpu] | None:
+    """Lock `count` GPUs into `held`, or none: two jobs that each kept a part would wait for one another forever."""
+    folder = Path(tempfile.gettempdir(), f"anchorprobe-gpus-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # SLURM has already kept jobs apart, and each of them may call its own GPU "0".
+    scope = os.environ.get("SLURM_JOB_ID")
+    taken: list[Gpu] = []
+    with FileLock(folder / "choosing.lock"):
+        for slot, gpu in product(range(jobs_per_gpu), gpus):
+            if len(taken) < count and gpu not in taken:
+                with suppress(Timeout):
+                    held.enter_context(FileLock(folder / f"{digest(scope, gpu.key, slot)[:16]}.lock", timeout=0))
+                    taken.append(gpu)
+        if len(taken) == count:
+            return taken
+        held.close()
+    return None

@@ -1,0 +1,68 @@
+"""Long jobs in pieces that survive a crash.
+
+A shard's name is a hash of its rows and of everything else that shapes its result. So a shard that was made under
+other settings is never found, and one that is found can be trusted.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from anchorprobe.runtime.progress import progress
+from anchorprobe.runtime.storage import digest, read_json, write_json
+
+SHARD_ROWS = 256
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Shards:
+    """A folder of shards. In the workflow, `version` and `settings` come from the job's step."""
+
+    folder: Path
+    version: object = 1
+    settings: tuple[object, ...] = ()
+
+    def inside(self, name: str) -> "Shards":
+        """Shards for another part of the same job."""
+        return replace(self, folder=self.folder / name)
+
+    def make(
+        self,
+        rows: list[Row],
+        write: Callable[[list[Row], Path], None],
+        given: Sequence[object],
+        suffix: str,
+        size: int = SHARD_ROWS,
+    ) -> list[Path]:
+        """Call `write(rows, path)` for each shard that is missing, and return the paths of all.
+
+        `given` is what `write` uses beside the rows, such as the model's identity. JSON must be able to hold both.
+        """
+        key = [self.version, *given, *self.settings]
+        blocks = [rows[start : start + size] for start in range(0, len(rows), size)]
+        paths = [self.folder / f"shard-{digest(key, block)[:32]}{suffix}" for block in blocks]
+        missing = [(block, path) for block, path in zip(blocks, paths, strict=True) if not path.exists()]
+        done = reused = len(rows) - sum(len(block) for block, _ in missing)
+        progress.info("%d rows to do, %d already done", len(rows) - done, done)
+        for leftover in self.folder.glob(".shard-*.partial"):
+            leftover.unlink(missing_ok=True)
+        started = time.monotonic()
+        for block, path in missing:
+            write(block, path)
+            done += len(block)
+            elapsed = time.monotonic() - started
+            progress.info(tqdm.format_meter(done, len(rows), elapsed, unit="row", initial=reused, ascii=True))
+        # Older shards go last, so that a mistaken option that is interrupted and taken back costs nothing.
+        for stale in set(self.folder.glob(f"shard-*{suffix}")) - set(paths):
+            stale.unlink(missing_ok=True)
+        return paths
+
+    def map(self, rows: list[Row], compute: Callable[[list[Row]], list[Any]], given: Sequence[object]) -> list[Any]:
+        """Return `compute(rows)`, worked out shard by shard. JSON must be able to hold its results."""
+        paths = self.make(rows, lambda block, path: write_json(path, {"rows": compute(block)}), given, ".json")
+        return [result for path in paths for result in read_json(path)["rows"]]

@@ -1,0 +1,148 @@
+"""Reads and writes results. A file appears whole or not at all, and carries the version of its format."""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from anchorprobe.errors import AnchorprobeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+StrPath = str | os.PathLike[str]
+_watcher: ContextVar[Callable[[Path], None]] = ContextVar("watcher", default=lambda path: None)
+
+
+def digest(*values: Any) -> str:
+    """A hash that is the same on every machine and day."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: StrPath) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is complete and on disk."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):  # from a killed job
+        leftover.unlink(missing_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_format(notes: dict[str, Any], path: StrPath) -> dict[str, Any]:
+    """Return a stored file's notes, unless their `format` is missing or newer than this release."""
+    if "format" not in notes:
+        raise AnchorprobeError(f"{path} was not written by anchorprobe. Move it away and run again.")
+    if int(notes["format"]) > FORMAT:
+        raise AnchorprobeError(
+            f"{path} has format {notes['format']}, and this anchorprobe reads up to {FORMAT}. Upgrade anchorprobe."
+        )
+    return notes
+
+
+def refuse_gap(notes: dict[str, Any], path: StrPath) -> None:
+    """Raise if the file only holds the place of a result, because its run could not be probed."""
+    if "gap" in notes:
+        raise AnchorprobeError(f"{path} holds no result, because its run cannot be probed. {notes['gap']}")
+
+
+@contextmanager
+def watching_reads(watcher: Callable[[Path], None]) -> Iterator[None]:
+    """Call `watcher` with the path of each stored result that is about to be read."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+@contextmanager
+def reading(path: StrPath, *also: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read a stored result into a message."""
+    _watcher.get()(Path(path))
+    expected: tuple[type[Exception], ...] = (OSError, ValueError, *also)
+    try:
+        yield
+    except expected as error:
+        raise AnchorprobeError(f"Cannot read {path} ({error}). Delete it and run again to remake it.") from error
+
+
+def write_json(path: StrPath, content: dict[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
+
+
+def read_json(path: StrPath) -> dict[str, Any]:
+    with reading(path):
+        return check_format(json.loads(Path(path).read_bytes()), path)
+
+
+def write_table(path: StrPath, table: "pd.DataFrame", **notes: object) -> None:
+    """Write a Parquet file. The notes join the table's own, and pandas gives them back as `table.attrs`."""
+    table = table.copy(deep=False)
+    table.attrs = {**table.attrs, **notes, "format": FORMAT}
+    with replacing(path) as scratch:
+        table.to_parquet(scratch, index=False)
+
+
+def read_table(path: StrPath) -> "pd.DataFrame":
+    import pandas as pd  # the Snakefile imports this module, and should start quickly
+
+    with reading(path):
+        table = pd.read_parquet(path)
+    check_format(table.attrs, path)
+    return table
+
+
+def read_notes(path: StrPath) -> dict[str, Any]:
+    """What `read_table(path).attrs` would hold, without reading the rows."""
+    from pyarrow.parquet import read_schema
+
+    with reading(path, KeyError):
+        return json.loads((read_schema(path).metadata or {})[b"PANDAS_ATTRS"])
+
+
+def as_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A number such as -40 is none."""
+    formula = isinstance(value, str) and re.match(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])", value)
+    return f"'{value}" if formula else value
+
+
+def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
+    table = table.copy()
+    for column in table.select_dtypes(include=["object", "str"]):
+        table[column] = table[column].map(as_cell)
+    with replacing(path) as scratch:
+        table.to_csv(scratch, index=False, float_format="%.8g", lineterminator="\n")
+
+
+def read_csv(*paths: StrPath) -> "pd.DataFrame":
+    """Read our own CSV tables, and put one below the other. A model called `NA` or `007` keeps its name."""
+    import pandas as pd
+
+    tables = []
+    for path in paths:
+        with reading(path):
+            names = dict.fromkeys(["model", "dataset", "trained_on", "revision"], str)
+            tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
+    return pd.concat(tables, ignore_index=True)

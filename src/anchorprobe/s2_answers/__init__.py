@@ -1,1 +1,0 @@
-"""Stage 2: prompts, greedy answers, and whether they are right."""

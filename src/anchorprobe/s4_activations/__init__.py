@@ -1,1 +1,0 @@
-"""Stage 4: activations at the probed tokens, untouched and under each knockout."""

@@ -1,1 +1,0 @@
-"""Stage 6: what an intervention does to the probes."""

@@ -1,1 +1,0 @@
-"""Stage 9: the whole study as one offline page."""

@@ -1,0 +1,69 @@
+"""E_A: the key entity of a response, picked by an extractive reader that sees only question and response."""
+
+from functools import cached_property
+from typing import Any
+
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.timing import arithmetic
+from anchorprobe.text import Span, words
+
+BATCH_ROWS = 32
+LONGEST_SPAN = 30  # reader tokens
+
+
+def whole_answer(response: str) -> Span:
+    """From the first word to the last, without the punctuation around them."""
+    found = words(response)
+    return (found[0].start, found[-1].end) if found else (0, len(response))
+
+
+class Reader:
+    """Imports and loads its model only when a response has more than one word to choose from."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def spans(self, pairs: list[tuple[str, str]]) -> list[Span]:
+        """For each (question, response), a span of whole words of the response."""
+        spans = [whole_answer(response) for _, response in pairs]
+        open_rows = [row for row, (_, response) in enumerate(pairs) if len(words(response)) > 1]
+        open_rows.sort(key=lambda row: len("".join(pairs[row])))
+        for first in range(0, len(open_rows), BATCH_ROWS):
+            batch = open_rows[first : first + BATCH_ROWS]
+            for row, (start, end) in zip(batch, self._read([pairs[row] for row in batch]), strict=True):
+                if touched := [word for word in words(pairs[row][1]) if word.start < end and word.end > start]:
+                    spans[row] = touched[0].start, touched[-1].end
+        return spans
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        from transformers import AutoModelForQuestionAnswering
+
+        from anchorprobe.answers.prompts import load_tokenizer
+        from anchorprobe.engine.loading import load_model
+
+        model = load_model(self.checkpoint.folder, "float32", "cpu", AutoModelForQuestionAnswering)
+        return load_tokenizer(self.checkpoint), model
+
+    def _read(self, pairs: list[tuple[str, str]]) -> list[Span]:
+        import torch
+
+        tokenizer, model = self._loaded
+        batch = tokenizer(
+            [question for question, _ in pairs],
+            [response for _, response in pairs],
+            padding=True,
+            padding_side="right",
+            truncation=True,
+            max_length=min(self.checkpoint.max_positions or 512, 512),
+            return_offsets_mapping=True,
+            return_tensors="pt",
+        )
+        offsets = batch.pop("offset_mapping")
+        with torch.no_grad(), arithmetic():
+            output = model(**batch)
+        inside = torch.tensor([[part == 1 for part in batch.sequence_ids(row)] for row in range(len(pairs))])
+        allowed = (inside[:, :, None] & inside[:, None, :]).triu().tril(LONGEST_SPAN - 1)  # [rows, first, last]
+        scores = (output.start_logits[:, :, None] + output.end_logits[:, None, :]).masked_fill(~allowed, -torch.inf)
+        best = [divmod(index, inside.shape[1]) for index in scores.flatten(1).argmax(1).tolist()]
+        return [(int(offsets[row, first, 0]), int(offsets[row, last, 1])) for row, (first, last) in enumerate(best)]

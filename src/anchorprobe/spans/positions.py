@@ -1,0 +1,33 @@
+"""Where in a sample the probes read. A sample is a row of samples.parquet, as `itertuples` gives it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class Sample(Protocol):
+    """The columns that the interventions use. All but `input_ids` that end in `_tokens` are positions in it."""
+
+    id: str
+    question: str
+    input_ids: Sequence[int]
+    prompt_length: int
+    question_tokens: Sequence[int]
+    subject_tokens: Sequence[int]
+    control_tokens: Sequence[int]
+    answer_tokens: Sequence[int]
+    echo_tokens: Sequence[int]
+
+
+def probed_position(sample: Sample, token: str) -> int:
+    """The position in `input_ids` of a probed token, such as `answer_last`."""
+    return {
+        "prompt_last": int(sample.prompt_length) - 1,
+        "answer_last": int(sample.answer_tokens[-1]),
+        "answer_before": int(sample.answer_tokens[0]) - 1,
+        "final": len(sample.input_ids) - 1,
+    }[token]
+
+
+def echoes(sample: Sample, token: str) -> bool:
+    """Whether the answer repeats a word of E_Q before the probed token, and so carries it past the cut."""
+    return any(position < probed_position(sample, token) for position in sample.echo_tokens)

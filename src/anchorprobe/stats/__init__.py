@@ -1,0 +1,1 @@
+"""Estimates with their 95% intervals, computed from plain arrays."""

@@ -1,0 +1,49 @@
+"""Every use that the rules make of Snakemake's `workflow` object beyond what its manual describes.
+
+Snakemake has no public way to do these. The workflow's tests cover each, so a release that changes one is noticed.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+Workflow = Any  # the library never imports Snakemake
+
+
+def study_is_given(workflow: Workflow, config: Mapping[str, object]) -> bool:
+    """Whether the study comes from --configfile or from a workflow that uses this one as a module."""
+    return bool(workflow.config_settings.configfiles if workflow.modifier.is_main_snakefile() else config)
+
+
+def is_main_process(workflow: Workflow) -> bool:
+    """False in the Snakemake that a cluster starts for a single job."""
+    return workflow.is_main_process
+
+
+def on_cluster(workflow: Workflow) -> bool:
+    return workflow.non_local_exec or workflow.remote_exec
+
+
+def builds_everything(workflow: Workflow) -> bool:
+    return not workflow.dag_settings.targets or "all" in workflow.dag_settings.targets
+
+
+def force(workflow: Workflow, outputs: Iterable[Path]) -> None:
+    """Do what --forcerun does for these files."""
+    workflow.dag.forcefiles.update(map(str, outputs))
+
+
+def limit(workflow: Workflow, resource: str) -> int | None:
+    """What --resources or `set_limit` allows, or None."""
+    given = workflow.global_resources.get(resource)
+    return None if given is None else given.value
+
+
+def set_limit(workflow: Workflow, resource: str, value: int) -> None:
+    """Do what --resources does."""
+    workflow.register_resource(resource, value)
+
+
+def models_on_gpus(workflow: Workflow) -> set[str]:
+    """The models that have a job to run which asks for a GPU."""
+    return {job.wildcards.model for job in workflow.dag.needrun_jobs() if job.resources.get("gpu")}

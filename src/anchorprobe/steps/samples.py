@@ -1,0 +1,139 @@
+"""The steps from a dataset's questions to one model's labelled samples."""
+
+import logging
+from typing import Self
+
+from anchorprobe.config.options import Dtype, LabelOptions, PromptOptions, SpanOptions
+from anchorprobe.config.paths import FREE_FORM, READER
+from anchorprobe.labels.gaps import gap_cause
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.storage import read_table, write_table
+from anchorprobe.steps.sources import Questions, ResolveModel, loadable
+from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
+from anchorprobe.study.study import Study
+from anchorprobe.tables.describe import describe_gap
+
+log = logging.getLogger(__name__)
+
+
+class Prompts(Step):
+    name = "prompts"
+
+    prompt: PromptOptions
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        return cls(prompt=study.prompt_for(at.model, at.dataset))
+
+    def needs(self, at: Place) -> list[Task]:
+        return [_questions(at), ResolveModel.task(at)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"prompts": at.run.prompts}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+
+        at = job.at
+        model, questions = Checkpoint.load(at.paths.checkpoint(at.model)), read_table(*_questions(at).files)
+        if at.dataset.endswith(FREE_FORM):  # the model answers anew
+            questions = questions.drop(columns="given", errors="ignore")
+        write_table(
+            at.run.prompts, tokenize_prompts(questions, load_tokenizer(model), self.prompt, model.max_positions)
+        )
+
+
+class Generate(Step):
+    name, not_in_shard_names = "generate", frozenset(["dtype", "max_new_tokens"])
+
+    dtype: Dtype
+    max_new_tokens: int
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        return cls(
+            dtype=study.models[at.model].dtype, max_new_tokens=study.prompt_for(at.model, at.dataset).answer_budget
+        )
+
+    def needs(self, at: Place) -> list[Task]:
+        return [Prompts.task(at), *loadable(at)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"answers": at.run.answers}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.answers.generate import generate_answers
+
+        prompts, session = read_table(job.at.run.prompts), job.session(decoding=True, dtype=self.dtype)
+        write_table(job.at.run.answers, generate_answers(prompts, session, self.max_new_tokens, job.shards))
+
+
+class ExactTokens(Step):
+    name, not_in_shard_names = "exact_tokens", frozenset(["spans", "seed"])
+
+    spans: SpanOptions
+    seed: int
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        # Which reader it is comes from an input.
+        return cls(spans=SpanOptions(**study.spans.model_dump(exclude={"reader", "reader_revision"})), seed=study.seed)
+
+    def needs(self, at: Place) -> list[Task]:
+        return [Generate.task(at), *reader_tasks(at, self.spans)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"spans": at.run.spans}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.spans.answer import Reader
+        from anchorprobe.spans.exact_tokens import find_exact_tokens
+
+        at, checkpoint = job.at, reader_checkpoint(job.at, self.spans)
+        answers, reader = read_table(at.run.answers), Reader(checkpoint) if checkpoint else None
+        write_table(
+            at.run.spans, find_exact_tokens(answers, self.spans, reader, self.seed, job.shards, at.paths.replies)
+        )
+
+
+class Label(Step):
+    name, version = "label", 2
+
+    labels: LabelOptions
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        return cls(labels=study.labels)
+
+    def needs(self, at: Place) -> list[Task]:
+        return [_questions(at), ExactTokens.task(at)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"samples": at.run.samples}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.labels.samples import label_samples
+
+        at = job.at
+        samples = label_samples(
+            read_table(*_questions(at).files), read_table(at.run.spans), self.labels, at.paths.replies
+        )
+        write_table(at.run.samples, samples)
+        if cause := gap_cause(samples):
+            log.warning("Warning: %s", describe_gap(at.model, at.dataset, cause))
+
+
+def reader_tasks(at: Place, spans: SpanOptions) -> list[Task]:
+    return loadable(at, READER) if spans.answer == "reader" else []
+
+
+def reader_checkpoint(at: Place, spans: SpanOptions) -> Checkpoint | None:
+    return Checkpoint.load(at.paths.checkpoint(READER)) if spans.answer == "reader" else None
+
+
+def _questions(at: Place) -> Task:
+    return Questions.task(at, dataset=at.dataset.removesuffix(FREE_FORM))

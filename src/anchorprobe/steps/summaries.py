@@ -1,0 +1,136 @@
+"""The steps that gather a study's runs into its tables, claims and report. None imports torch."""
+
+from typing import Self
+
+import pandas as pd
+
+from anchorprobe.config.options import Shown, Site, Token
+from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.report.contents import Contents
+from anchorprobe.runtime.storage import read_csv, write_csv
+from anchorprobe.steps.detection import Detection
+from anchorprobe.steps.experiments import Evidence
+from anchorprobe.steps.figures import Companion, Figure
+from anchorprobe.steps.gaps import gaps_among, without_gaps
+from anchorprobe.steps.knockout import curve_tasks, finished_runs
+from anchorprobe.steps.samples import Generate, Label
+from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
+from anchorprobe.study.registry import DETECTION
+from anchorprobe.study.study import Study
+from anchorprobe.tables.aggregate import study_tables
+from anchorprobe.tables.claims import MAIN, Claim, judge_claims, main_effects
+from anchorprobe.tables.results import Results
+from anchorprobe.tables.rows import study_table
+
+
+class Tables(Step):
+    name, wildcards = "tables", ()
+
+    runs: list[tuple[str, str]]
+    free_form_runs: list[tuple[str, str]]  # those that an experiment uses; they are only checked for gaps
+    probed: list[tuple[Site, Token]]
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        used = any("free_form" in experiment.needs for experiment in study.chosen_experiments)
+        return cls(runs=study.runs, free_form_runs=study.free_form_runs if used else [], probed=study.probed)
+
+    def needs(self, at: Place) -> list[Task]:
+        return [*finished_runs(at, self.runs), *curve_tasks(at, self.runs), *Label.tasks(at, self.free_form_runs)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        names = ["delta_p", "delta_p_matched", "anchoring", "excess", "probes", "summary", "exclusions", "gaps"]
+        return {name: at.paths.table(name) for name in names}
+
+    def run(self, job: Job) -> None:
+        at = job.at
+        without_gaps(at, self.runs)
+        tables = study_tables([at.paths.run(*run) for run in self.runs], self.probed)
+        gaps = [
+            (model, dataset.removesuffix(FREE_FORM), "free_form" if dataset.endswith(FREE_FORM) else "study", cause)
+            for (model, dataset), cause in gaps_among(at, self.runs + self.free_form_runs).items()
+        ]
+        tables["gaps"] = pd.DataFrame(gaps, columns=["model", "dataset", "answers", "cause"])
+        for name, table in tables.items():
+            write_csv(at.paths.table(name), table)
+
+
+class Claims(Step):
+    name, wildcards = "claims", ()
+
+    claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
+    shown: Shown
+    fewest: int
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        made = {MAIN, *(experiment.name for experiment in study.chosen_experiments)}
+        trained = [method.name for method in study.chosen_methods if study.detectors]
+        claims = [
+            (table if (claim.name in trained if table == DETECTION else table in made) else None, claim)
+            for table, claim in study.registry.claims()
+        ]
+        return cls(claims=claims, shown=study.figure(), fewest=study.experiments.fewest)
+
+    def needs(self, at: Place) -> list[Task]:
+        tables = [
+            Detection.task(at) if name == DETECTION else Evidence.task(at, experiment=name) for name in self._tables
+        ]
+        return [*finished_runs(at, self.shown.runs), *tables]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"claims": at.paths.table("claims")}
+
+    def run(self, job: Job) -> None:
+        paths, shown = job.at.paths, self.shown
+        runs = (Results(paths.run(*run), shown.site, shown.token) for run in without_gaps(job.at, shown.runs))
+        tables = {name: read_csv(paths.table(name)) for name in self._tables}
+        tables[MAIN] = study_table(main_effects, runs, self.fewest)
+        write_csv(paths.table("claims"), judge_claims(self.claims, tables, list(shown.models)))
+
+    @property
+    def _tables(self) -> list[str]:
+        return list(dict.fromkeys(table for table, _ in self.claims if table and table != MAIN))
+
+
+class Report(Step):
+    name, wildcards = "report", ()
+
+    contents: Contents
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        layouts = {experiment.name: experiment.figure for experiment in study.chosen_experiments}
+        contents = Contents(
+            shown=study.figure(),
+            figures={name: study.figure(name) for name in study.figures},
+            experiments={name: (layout.heading, layout.caption) for name, layout in layouts.items()},
+            methods={method.name: method.title for method in study.chosen_methods if study.detectors},
+            fewest=study.experiments.fewest,
+            # What changes no result must cause no rerun.
+            study=study.model_dump(mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "size"}}}),
+        )
+        return cls(contents=contents)
+
+    def needs(self, at: Place) -> list[Task]:
+        contents = self.contents
+        return [
+            Tables.task(at),
+            Claims.task(at),
+            *([Detection.task(at)] if contents.methods else []),
+            *(step.task(at, figure=name) for step in (Figure, Companion) for name in contents.figures),
+            *(Evidence.task(at, experiment=name) for name in contents.experiments),
+            *Generate.tasks(at, contents.shown.runs),
+            *finished_runs(at, contents.shown.runs),
+        ]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"page": at.paths.report}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.report.page import write_report
+
+        write_report(job.at.paths, self.contents)

@@ -1,0 +1,121 @@
+"""The experiments and detector methods that a study knows: the built-in ones, and those of its plugins."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import create_model, model_validator
+
+from anchorprobe.config.options import DetectorOptions, ExperimentOptions
+from anchorprobe.detectors.method import Method, built_in_methods
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.experiments.base import Experiment
+from anchorprobe.runtime.plugins import Plugin, defined_in, defined_under, load_plugin
+from anchorprobe.tables.claims import MAIN, MAIN_CLAIMS, Claim, Criterion
+
+Entry = TypeVar("Entry", Experiment, Method)
+DETECTION = "detection_pathways"  # the table on which the methods' claims are judged
+# The workflow's own tables and rules. An experiment's name becomes one of each.
+_RESERVED = f"""
+    {MAIN} delta_p delta_p_matched anchoring excess probes summary exclusions gaps claims coverage transfer detection
+    detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
+    exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
+    features p_true detector plugin_method detectors report
+"""
+
+
+@dataclass
+class Registry:
+    """Both kinds by name, in the order in which tables and the report show them."""
+
+    experiments: dict[str, Experiment]
+    methods: dict[str, Method]
+    plugin_of: dict[tuple[type, str], Plugin] = field(default_factory=dict)
+
+    def source(self, entry: Experiment | Method) -> str | None:
+        """The digest of the plugin that defines the entry, or None if it is built in."""
+        plugin = self.plugin_of.get((type(entry), entry.name))
+        return plugin.digest if plugin else None
+
+    def claims(self) -> list[tuple[str, Claim]]:
+        """Every claim, with the name of the table on which it is judged."""
+        found = [(MAIN, claim) for claim in MAIN_CLAIMS]
+        found += [(name, claim) for name, experiment in self.experiments.items() for claim in experiment.claims]
+        return found + [(DETECTION, _beats_probe(method)) for method in self.methods.values() if method.claim]
+
+    def experiment_options(self) -> type[ExperimentOptions]:
+        """The study file's section `experiments`: a switch for each, and their options."""
+        fields: dict[str, Any] = dict.fromkeys(self.experiments, (bool, True))
+        for experiment in self.experiments.values():
+            fields |= {key: (info.annotation, info) for key, info in experiment.options.model_fields.items()}
+
+        def all_at_once(given: object) -> object:
+            return dict.fromkeys(self.experiments, given) if isinstance(given, bool) else given
+
+        validators: dict[str, Any] = {"all_at_once": model_validator(mode="before")(all_at_once)}
+        return create_model("Experiments", __base__=ExperimentOptions, __validators__=validators, **fields)
+
+    def detector_options(self) -> type[DetectorOptions]:
+        """The study file's section `detectors`, with the methods' switches."""
+        fields: dict[str, Any] = {method.switch: (bool, True) for method in self.methods.values() if method.switch}
+        return create_model("Detectors", __base__=DetectorOptions, **fields)
+
+    def add(self, plugin: Plugin) -> None:
+        """Register what the plugin defines. A name that is taken is refused."""
+        known = [*self.experiments.values(), *self.methods.values()]
+        defined: list[Experiment | Method] = [
+            *defined_in(plugin.module, Experiment),
+            *defined_in(plugin.module, Method),
+        ]
+        if not (new := [entry for entry in defined if not any(entry is other for other in known)]):
+            raise AnchorprobeError(
+                f"The plugin {plugin.name} defines nothing new. Assign an Experiment or a Method to a name at its top "
+                "level."
+            )
+        for entry in new:
+            self.plugin_of[type(entry), entry.name] = plugin
+            claimed = [claim.name for _, claim in self.claims()]
+            if isinstance(entry, Experiment):
+                keys = [*self.experiment_options().model_fields, *dir(ExperimentOptions)]
+                _require_free(plugin, [entry.name], _RESERVED.split())
+                _require_free(plugin, [entry.name, *entry.options.model_fields], keys)
+                _require_free(plugin, [claim.name for claim in entry.claims], claimed)
+                self.experiments = _in_order([*self.experiments.values(), entry])
+            else:
+                _require_free(plugin, [entry.name], [*self.methods, *(claimed if entry.claim else [])])
+                _require_free(
+                    plugin, filter(None, [entry.switch]), [*DetectorOptions.model_fields, *dir(DetectorOptions)]
+                )
+                self.methods = _in_order([*self.methods.values(), entry])
+
+
+def load_registry(plugins: Sequence[str] = ()) -> Registry:
+    """Import the plugins, given as files or module names, and register them after the built-in entries."""
+    registry = Registry(_built_in_experiments(), built_in_methods())
+    for name in plugins:
+        registry.add(load_plugin(name))
+    return registry
+
+
+@cache
+def _built_in_experiments() -> dict[str, Experiment]:
+    return _in_order(defined_under("anchorprobe.experiments", Experiment))
+
+
+def _in_order(entries: Iterable[Entry]) -> dict[str, Entry]:
+    return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.order)}
+
+
+def _require_free(plugin: Plugin, names: Iterable[str], taken: Iterable[str]) -> None:
+    seen = set(taken)
+    for name in names:
+        if name in seen:
+            raise AnchorprobeError(f"The plugin {plugin.name} uses the name {name!r}, which is taken. Choose another.")
+        seen.add(name)
+
+
+def _beats_probe(method: Method) -> Claim:
+    gain = Criterion("AUROC over the plain probe", {"condition": method.name, "measure": "auroc_minus_probe"})
+    blind = Criterion("AUROC over its pathway-blind twin", {"condition": method.name, "measure": "auroc_minus_blind"})
+    return Claim(method.name, str(method.claim), gain, blind if method.twin else None)

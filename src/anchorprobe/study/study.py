@@ -1,0 +1,198 @@
+"""A whole study: the sections of its file, and what follows from them. `parse_study` makes one."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from anchorprobe.config.catalog import BENCHMARKS, TITLES
+from anchorprobe.config.options import (
+    ComputeOptions,
+    DatasetOptions,
+    DetectorOptions,
+    ExperimentOptions,
+    FigureOptions,
+    KnockoutOptions,
+    LabelOptions,
+    MainProbe,
+    ModelOptions,
+    ProbeOptions,
+    PromptOptions,
+    Shown,
+    Site,
+    SpanOptions,
+    SplitOptions,
+    Token,
+)
+from anchorprobe.config.paths import FREE_FORM, READER, StudyPaths
+from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, suggest
+from anchorprobe.detectors.method import Method
+from anchorprobe.experiments.base import Experiment
+from anchorprobe.study.registry import Registry
+
+Plugins = Annotated[Sequence[Text], BeforeValidator(lambda one: [one] if isinstance(one, str) else one or []), Distinct]
+
+
+class Study(Options):
+    registry: ClassVar[Registry]  # it also gives `experiments` and `detectors` their keys
+
+    results_dir: Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser()))] = "results"
+    data_dir: Text | None = None
+    samples: Count = 1000
+    seed: int = 0
+    plugins: Plugins = Field(default=[])
+    models: Annotated[dict[Name, ModelOptions], Field(min_length=1)]
+    datasets: Annotated[dict[Name, DatasetOptions], Field(min_length=1)]
+    prompt: PromptOptions = PromptOptions()
+    splits: SplitOptions = SplitOptions()
+    labels: LabelOptions = LabelOptions()
+    spans: SpanOptions = SpanOptions()
+    probe: ProbeOptions = ProbeOptions()
+    knockout: KnockoutOptions = KnockoutOptions()
+    experiments: ExperimentOptions = ExperimentOptions()
+    detectors: DetectorOptions | None = DetectorOptions()
+    figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
+    compute: ComputeOptions = ComputeOptions()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if re.search(r"[{}<>]", self.results_dir):
+            raise ValueError(
+                f"results_dir: Snakemake reads {{ }} < > in {self.results_dir!r} as patterns. Use another folder, or "
+                "run the command in that one and give a relative path"
+            )
+        for section in ("models", "datasets", "figures"):
+            names = getattr(self, section)
+            if len({name.lower() for name in names}) < len(names):
+                raise ValueError(f"{section}: two names differ only in case, and may share a folder. Rename one")
+        for name, dataset in self.datasets.items():
+            if not (dataset.path or dataset.hub) and name not in TITLES:
+                raise ValueError(
+                    f"datasets.{name}: not a built-in dataset. {suggest(name, TITLES)} For your own questions, "
+                    "give `path` or `hub`"
+                )
+        for name, members in self.pools.items():
+            if name.lower() in map(str.lower, [*self.datasets, *(other for other in self.pools if other != name)]):
+                raise ValueError(f"detectors.pooled.{name}: a dataset or another pool has this name. Rename it")
+            for member in set(members) - set(self.datasets):
+                raise ValueError(
+                    f"detectors.pooled.{name}: {member!r} is not in datasets. {suggest(member, self.datasets)}"
+                )
+        selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
+        if self.experiments.free_form:
+            selections["experiments.free_form"] = self.experiments.free_form
+        choices: list[tuple[str, str, Sequence[str]]] = [
+            ("models", "models", list(self.models)),
+            ("datasets", "datasets", list(self.datasets)),
+            ("site", "probe.sites", self.probe.sites),
+            ("token", "probe.tokens", self.probe.tokens),
+        ]
+        for (where, selection), (key, section, known) in product(selections.items(), choices):
+            asked = getattr(selection, key, None) or []
+            for item in [asked] if isinstance(asked, str) else asked:
+                if item not in known:
+                    raise ValueError(f"{where}.{key}: {item!r} is not in {section}. {suggest(item, known)}")
+        return self
+
+    @property
+    def paths(self) -> StudyPaths:
+        return StudyPaths(Path(self.results_dir))
+
+    @property
+    def checkpoints(self) -> dict[str, ModelOptions]:
+        """The language models and the reader, by their names under models/."""
+        return self.models | {READER: ModelOptions(id=self.spans.reader, revision=self.spans.reader_revision)}
+
+    @property
+    def probed(self) -> list[tuple[Site, Token]]:
+        """Each (site, token) that gets probes. The first is that of `main_probe`."""
+        return list(product(self.probe.sites, self.probe.tokens))
+
+    @property
+    def main_probe(self) -> MainProbe:
+        site, token = self.probed[0]
+        renormalise = self.knockout.softmax == "before"
+        return MainProbe(site=site, token=token, renormalise=renormalise, probe=self.probe.fitting, seed=self.seed)
+
+    @property
+    def chosen_experiments(self) -> list[Experiment]:
+        """Those that are switched on."""
+        return [experiment for name, experiment in self.registry.experiments.items() if getattr(self.experiments, name)]
+
+    @property
+    def chosen_methods(self) -> list[Method]:
+        """The detector methods that are not switched off. With `detectors: false`, a target may ask for all."""
+        return [
+            method for method in self.registry.methods.values() if getattr(self.detectors, method.switch or "", True)
+        ]
+
+    def options_of(self, experiment: Experiment) -> Options:
+        """The keys under `experiments` that are this experiment's own."""
+        return experiment.options(**{key: getattr(self.experiments, key) for key in experiment.options.model_fields})
+
+    @property
+    def runs(self) -> list[tuple[str, str]]:
+        """Each (model, dataset)."""
+        return list(product(self.models, self.datasets))
+
+    @property
+    def pools(self) -> dict[str, list[str]]:
+        return self.detectors.pooled if self.detectors else {}
+
+    @property
+    def training_sets(self) -> dict[str, list[str]]:
+        """The datasets of each detector: every one alone, and then the pools."""
+        return {dataset: [dataset] for dataset in self.datasets} | self.pools
+
+    @property
+    def free_form_runs(self) -> list[tuple[str, str]]:
+        if not (free := self.experiments.free_form):
+            return []
+        datasets = [dataset + FREE_FORM for dataset in free.datasets or self.datasets]
+        return list(product(free.models or self.models, datasets))
+
+    def prompt_for(self, model: str, dataset: str = "") -> PromptOptions:
+        """The study's prompt, with what the model's own `prompt` section sets."""
+        own = self.models[model].prompt
+        changes = {key: getattr(own, key) for key in own.model_fields_set}
+        if changes.get("template", self.prompt.template):  # it is complete, unless the user adds to it
+            stated = self.prompt.model_fields_set
+            changes = {
+                key: empty for key, empty in [("examples", []), ("instruction", "")] if key not in stated
+            } | changes
+        if dataset.endswith(FREE_FORM) and (free := self.experiments.free_form):
+            changes |= {"template": None, "examples": [], "instruction": "", "thinking": False}
+            changes["max_new_tokens"] = free.max_new_tokens
+        return self.prompt.model_copy(update=changes)
+
+    def samples_for(self, dataset: str) -> int:
+        """How many questions are asked for of a dataset, or of all those in a pool."""
+        members = self.training_sets[dataset.removesuffix(FREE_FORM)]
+        return sum(self.datasets[member].samples or self.samples for member in members)
+
+    def data_file(self, dataset: str) -> Path | None:
+        """The local file that holds the dataset, if it has one."""
+        if path := self.datasets[dataset].path:
+            return Path(path).expanduser()
+        if self.data_dir and dataset in BENCHMARKS and not self.datasets[dataset].hub:
+            return Path(self.data_dir, f"{dataset}.jsonl").expanduser()
+        return None
+
+    def on_hub(self, dataset: str) -> bool:
+        return bool(self.datasets[dataset].hub) or (dataset in BENCHMARKS and self.data_file(dataset) is None)
+
+    def figure(self, name: str | None = None) -> Shown:
+        """The named figure's options with nothing left open. Without a name, the defaults, which show every run."""
+        figure = self.figures[name] if name else FigureOptions()
+        models = {key: self.models[key] for key in figure.models or self.models}
+        datasets = {key: self.datasets[key] for key in figure.datasets or self.datasets}
+        return Shown(
+            **figure.model_dump(exclude={"models", "datasets", "site", "token"}),
+            models={key: one.title or Path(one.adapter or one.id).name or key for key, one in models.items()},
+            datasets={key: one.title or TITLES.get(key, key) for key, one in datasets.items()},
+            site=figure.site or self.probe.sites[0],
+            token=figure.token or self.probe.tokens[0],
+        )

@@ -1,0 +1,1 @@
+"""Turns the results of single samples into the study's tables and verdicts. Nothing here imports torch."""

@@ -1,0 +1,71 @@
+"""The few lines that a finished run prints."""
+
+import pandas as pd
+
+HIGH_ECHO_SHARE = 25
+FEW_TEST_ROWS = 20
+
+_HEADINGS = {
+    "model": "model",
+    "dataset": "dataset",
+    "questions": "questions",
+    "excluded": "excluded",
+    "accuracy": "accuracy %",
+    "echo_share": "echo %",
+    "best_layer": "layer",
+    "test_auroc": "AUROC",
+    "q_share": "Q-Anchored %",
+    "control_share": "control %",
+}
+
+
+def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFrame) -> str:
+    """A table of each run at its first site and token, followed by `cautions`. The arguments are the main tables."""
+    runs = summary.drop_duplicates(["model", "dataset"])
+    runs = runs.assign(best_layer=runs.best_layer.map("{:.0f}".format, na_action="ignore"))
+    runs = runs.astype(dict.fromkeys(["accuracy", "echo_share", "test_auroc", "q_share", "control_share"], float))
+    lines = [
+        f"Site {runs.site.iloc[0]}, token {runs.token.iloc[0]}. From echo on: test rows, best validation layer.",
+        runs[list(_HEADINGS)]
+        .rename(columns=_HEADINGS)
+        .to_string(index=False, float_format="{:.1f}".format, na_rep="-"),
+    ]
+    return "\n".join(lines + cautions(summary, exclusions, probes))
+
+
+def describe_gap(model: str, dataset: str, cause: str) -> str:
+    return f"{model}/{dataset} cannot be probed, and is left as a gap. {cause}"
+
+
+def cautions(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFrame) -> list[str]:
+    """A line for each thing that a reader should know before trusting the figures."""
+    lines = [
+        f"Warning: the runs of {model} differ in precision ({', '.join(dtypes.unique())}), since they began on "
+        f"different devices. To make them alike, set models.{model}.dtype."
+        for model, dtypes in summary.groupby("model", sort=False)["dtype"]
+        if dtypes.nunique() > 1
+    ]
+    for run in summary.drop_duplicates(["model", "dataset"]).itertuples():
+        name = f"{run.model}/{run.dataset}"
+        left_out, scores = (t[(t.model == run.model) & (t.dataset == run.dataset)] for t in (exclusions, probes))
+        for stage, rows in left_out.groupby("stage"):
+            counts = ", ".join(f"{row.n} {row.reason}" for row in rows.itertuples())
+            lines.append(f"{name}: {'excluded' if stage == 'sample' else 'left out before sampling'}: {counts}")
+        if scores.empty:  # a gap
+            continue
+        if pd.notna(run.rounding_share):
+            lines.append(f"{name}: {run.rounding_share:.1f}% of verdicts flip from {run.dtype} rounding alone")
+        if run.echo_share > HIGH_ECHO_SHARE:
+            lines.append(
+                f"Warning: {name}: {run.echo_share:.0f}% of answers repeat the question's key words, which carries "
+                "them past the cut. Ask for shorter answers, or read the no_echo rows of anchoring.csv."
+            )
+        if scores.validation_auroc.isna().all():
+            lines.append(
+                f"Warning: {name}: the validation rows lack right or wrong answers, so the middle penalty and layer "
+                "stand in for the best ones. Raise `samples`."
+            )
+        right, wrong = scores.test_right.iloc[0], scores.test_wrong.iloc[0]
+        if min(right, wrong) < FEW_TEST_ROWS:
+            lines.append(f"Warning: {name}: AUROC rests on {right} right and {wrong} wrong answers. Raise `samples`.")
+    return lines

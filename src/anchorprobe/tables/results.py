@@ -1,0 +1,55 @@
+"""One run's stored results per sample, as the tables read them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from anchorprobe.config.paths import RunPaths
+from anchorprobe.runtime.storage import read_csv, read_table
+
+
+@dataclass(frozen=True)
+class Results:
+    """The test rows at one site and token. Every frame is indexed by the sample's id, and read on first use."""
+
+    paths: RunPaths
+    site: str
+    token: str
+    experiment: str = ""
+    probed: Sequence[tuple[str, str]] = ()  # every (site, token) of the study
+    options: Any = None  # the experiment's own, as an instance of its `options` class
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """The test rows of samples.parquet that are not excluded."""
+        return read_table(self.paths.samples).set_index("id").loc[self.best.index]
+
+    @cached_property
+    def knockout(self) -> pd.DataFrame:
+        """knockout.parquet, with the columns `flipped` and `said_right` (the probe's verdict before the cut)."""
+        table = read_table(self.paths.probed(self.site, self.token, "knockout.parquet")).set_index("id")
+        return table.assign(flipped=table.anchor == "Q", said_right=table.p_before <= 0.5)
+
+    @cached_property
+    def layer(self) -> int:
+        """The layer whose probe does best on the validation rows."""
+        return int(read_csv(self.paths.probed(self.site, self.token, "probes.csv")).query("best").layer.iloc[0])
+
+    @cached_property
+    def by_layer(self) -> dict[int, pd.DataFrame]:
+        """For each layer, the rows of `knockout` in which E_Q is cut."""
+        return dict(iter(self.knockout[self.knockout.condition == "question"].groupby("layer")))
+
+    @property
+    def best(self) -> pd.DataFrame:
+        """Those rows at the best layer. Their `anchor` is the sample's pathway."""
+        return self.by_layer[self.layer]
+
+    @cached_property
+    def measured(self) -> pd.DataFrame:
+        """What the experiment's `measure` returned for this run."""
+        table = read_table(self.paths.experiment(self.experiment))
+        return table.set_index("id") if "id" in table else table

@@ -1,0 +1,84 @@
+"""The one layout that every experiment's table has: a row per estimate, with the keys that say what it is of."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.errors import wrong_result
+from anchorprobe.stats.estimates import Estimate, Z, combine, share
+from anchorprobe.tables.results import Results
+
+Row = dict[str, object]
+Estimates = Callable[[Results], Iterable[Row]]
+R = TypeVar("R", bound=Results)
+_KEYS = {"measure": "", "condition": "question", "subset": "all", "group": "all", "layer": None}
+_FIGURES = ["n", "value", "ci_low", "ci_high"]
+
+
+def row(measure: str, estimate: Estimate, **keys: object) -> Row:
+    """One row of the table. `keys` may set `condition`, `subset`, `group` and `layer`, or add columns."""
+    return {"measure": measure, **keys, **estimate._asdict()}
+
+
+def by_pathway(
+    measure: str, values: pd.Series, pathways: pd.DataFrame, estimator: Callable[[ArrayLike], Estimate], **keys: object
+) -> Iterator[Row]:
+    """Rows for `estimator` of the values in the groups Q and A, and for their difference Q-A.
+
+    `values` is indexed by id, and `pathways` is one of `Results.by_layer`. All three rows are repeated for the subset
+    `probe_said_right`, since the probe's own verdict may explain a difference.
+    """
+    known = pathways.loc[values.index]
+    for subset, among in [("all", np.ones(len(known), bool)), ("probe_said_right", known.said_right.to_numpy())]:
+        q, a = (estimator(values.to_numpy()[among & (known.anchor == anchor).to_numpy()]) for anchor in "QA")
+        for group, estimate in [("Q", q), ("A", a), ("Q-A", combine([q, a], [1, -1]))]:
+            yield row(measure, estimate, subset=subset, group=group, **keys)
+
+
+def density(measure: str, values: pd.Series, edges: np.ndarray, **keys: object) -> Iterator[Row]:
+    """A histogram: for each bin between two `edges`, a row with the percentage of the samples per unit."""
+    bins = np.where(values == edges[-1], len(edges) - 1, np.digitize(values, edges)) - 1
+    for number, width in enumerate(np.diff(edges)):
+        n, smallest, *shares = share(bins == number)
+        span = {"bin_low": edges[number], "bin_high": edges[number + 1], "count": int((bins == number).sum())}
+        yield row(measure, Estimate(n, smallest, *(value / width for value in shares)), **keys, **span)
+
+
+def dip(measure: str, values: pd.Series, **keys: object) -> Row:
+    """A row for Hartigan's test. The dip is the distance, in percent, to the nearest distribution with one mode."""
+    from diptest import dipstat, diptest
+
+    data, n = values.to_numpy(dtype=float, copy=True), len(values)
+    if n < 4:
+        return row(measure, Estimate(n, n), **keys, p_value=math.nan)
+    value, p_value = diptest(data)
+    margin = Z * np.std([dipstat(drawn) for drawn in np.random.default_rng(0).choice(data, (200, n))])
+    estimate = Estimate(n, n, 100 * value, 100 * max(0, value - margin), 100 * (value + margin))
+    return row(measure, estimate, **keys, p_value=p_value)
+
+
+def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewest: int) -> pd.DataFrame:
+    """The rows of all runs in one table. A row that names no layer is of the run's best one.
+
+    `too_few` marks an estimate that rests on a group of fewer than `fewest` samples.
+    """
+    rows = []
+    for results in runs:
+        model, dataset = results.paths.model, results.paths.dataset
+        first = {"model": model, "dataset": dataset.removesuffix(FREE_FORM), "site": results.site}
+        first |= {"token": results.token, "answers": "free_form" if dataset.endswith(FREE_FORM) else "study"}
+        made = estimates(results)
+        for found in made if isinstance(made, Iterable) else [made]:
+            if not isinstance(found, dict) or "smallest" not in found:
+                raise wrong_result(estimates, "or yield rows that `row` or `by_pathway` made")
+            layer = found.get("layer", results.layer)
+            rows.append(first | _KEYS | found | {"layer": layer, "best": layer == results.layer})
+    front = ["model", "dataset", "site", "token", "answers", *_KEYS, "best", *_FIGURES]
+    table = pd.DataFrame(rows, columns=None if rows else [*front, "smallest"]).astype({"best": bool})
+    table.insert(0, "too_few", table.pop("smallest") < fewest)
+    return table[front + [column for column in table if column not in front]]

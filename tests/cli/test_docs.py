@@ -1,0 +1,62 @@
+"""The manual's examples work, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from studies import ROOT
+
+from anchorprobe import cli
+from anchorprobe.study.study import Study
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_study_files(page):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    for block in blocks(page, "yaml"):
+        assert Study.model_validate(yaml.safe_load(block)).models
+
+
+def test_the_commands(project, monkeypatch):
+    """Runs are dry ones here. test_detectors.py has `score`, and test_workflow.py the shipped studies."""
+    project.config["results_dir"] = "results"
+    shutil.copytree(ROOT / "config", project.folder / "config")
+    monkeypatch.chdir(project.folder)
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = dict.fromkeys(tuple(shlex.split(part, comments=True)) for line in lines for part in line.split(" && "))
+    for program, *arguments in commands:
+        if program == "make":
+            assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        elif program != "anchorprobe" or arguments[0] == "score":
+            assert program in ("anchorprobe", "snakemake", "pip")
+        elif arguments[0] != "run":
+            (project.folder / "study.yaml").unlink(missing_ok=True) if arguments == ["init"] else project.command()
+            cli.main(arguments)
+        elif arguments[1:3] == ["--configfile", "study.yaml"]:
+            project.run(*arguments[3:], "--dry-run")
+        else:
+            files = cli._parser().parse_known_args(arguments)[0].configfile
+            assert all(file.exists() for file in files)
+
+
+def test_the_python_example_repeats_a_stored_knockout(project, monkeypatch):
+    project.config["results_dir"] = "results"
+    project.config["models"] = {"smollm2-135m": project.config["models"]["one"]}
+    project.config["datasets"] = {"cities": project.config["datasets"]["mine"]}
+    knockout = "results/runs/smollm2-135m/cities/mlp.answer_last/knockout.parquet"
+    project.run(knockout)
+    monkeypatch.chdir(project.folder)
+    exec(blocks(ROOT / "docs/outputs.md", "python")[0], names := {})
+    stored = pd.read_parquet(knockout).query(f"condition == 'question' and id == '{names['sample'].id}'")
+    np.testing.assert_allclose([names["p_before"], names["p_after"]], [stored.p_before, stored.p_after], atol=1e-4)

@@ -1,0 +1,96 @@
+import itertools
+import subprocess
+import sys
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+
+from anchorprobe.figures.companion import draw_companion
+from anchorprobe.figures.delta_p import draw_delta_p, write_delta_p
+from anchorprobe.figures.style import STYLE
+from anchorprobe.study.study import parse_study
+
+BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
+
+
+def study_figure(models=("a", "b"), datasets=BENCHMARKS, title=None, **options):
+    study = parse_study(
+        {
+            "models": {name: {"id": f"maker/Model-{name}", "title": title} for name in models},
+            "datasets": {name: {"title": title} for name in datasets},
+            "figures": {"main": options},
+        }
+    )
+    keys = itertools.product(models, datasets, ["question", "random"], "QA", range(20))
+    curves = pd.DataFrame(keys, columns=["model", "dataset", "condition", "anchor", "layer"])
+    value = np.where(curves.layer.isin([2, 4]), np.nan, np.where(curves.anchor == "Q", -60, -2))
+    curves = curves.assign(delta_p=value, ci_low=value - 5, ci_high=value + 5, test_auroc=80.0)
+    return curves.assign(share=30, share_low=25, share_high=35), study.figure("main")
+
+
+def drawn(draw=draw_delta_p, **options):
+    curves, figure_options = study_figure(**options)
+    with mpl.rc_context(STYLE):
+        figure = draw(
+            curves[curves.condition == "question" if draw is draw_delta_p else curves.anchor == "Q"], figure_options
+        )
+        figure.canvas.draw()
+    return figure
+
+
+def test_the_figure_is_the_papers():
+    figure = drawn()
+    assert [(a.get_title(), a.get_xlabel(), a.get_ylabel()) for a in figure.axes] == [
+        ("Model-a", "Layer", "ΔP"),
+        ("Model-b", "Layer", "ΔP"),
+    ]
+    labels = figure.legends[0].get_texts()
+    assert [label.get_text() for label in labels] == [
+        f"{anchor}-Anchored ({name})" for name in ("PopQA", "TriviaQA", "HotpotQA", "NQ") for anchor in "QA"
+    ]
+    assert len({round(label.get_window_extent().x0) for label in labels}) == 4
+    for axes in figure.axes:
+        lines = axes.lines[1:]  # after the zero line
+        assert [line.get_color() for line in lines] == list(mpl.color_sequences["tab10"][:8])
+        assert [line.get_linestyle() for line in lines] == ["-", "--"] * 4
+        assert len({(line.get_marker(), line.get_linestyle()) for line in lines}) == 8  # apart in grayscale
+        assert len(axes.collections) == 8
+
+
+def test_an_empty_group_is_a_gap_and_a_lone_point_shows():
+    line = drawn().axes[0].lines[1]
+    assert np.isnan(line.get_ydata()[[2, 4]]).all() and line.get_markevery()[3]
+
+
+def test_a_benchmark_keeps_its_colours():
+    lines = drawn(datasets=["cities", "nq", "popqa"]).axes[0].lines[1::2]
+    assert [line.get_color() for line in lines] == [mpl.color_sequences["tab10"][slot] for slot in (2, 6, 0)]
+
+
+@pytest.mark.parametrize("draw", [draw_delta_p, draw_companion])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"models": "a", "width": 3.3}, {"models": "abcde"}, {"title": r"A rather long title with $\bad{$ in it"}],
+)
+def test_nothing_is_clipped_and_the_legend_is_clear_of_the_axes(draw, options):
+    figure = drawn(draw, **options)
+    legend = figure.legends[0].get_window_extent()
+    for box in [legend, *(axes.get_tightbbox() for axes in figure.axes)]:
+        assert box.x0 >= -1 and box.y0 >= -1 and box.x1 <= figure.bbox.x1 + 1 and box.y1 <= figure.bbox.y1 + 1
+    assert all(axes.get_tightbbox().y0 >= legend.y1 for axes in figure.axes)
+
+
+def test_the_files_hold_what_is_shown(tmp_path):
+    curves, options = study_figure(condition="random", title="$5 or $6")
+    write_delta_p(curves, options, {kind: tmp_path / f"main.{kind}" for kind in ("pdf", "png", "csv")})
+    assert set(pd.read_csv(tmp_path / "main.csv").condition) == {"random"}
+    assert (tmp_path / "main.png").read_bytes().startswith(b"\x89PNG")
+    assert b"/Type3" not in (tmp_path / "main.pdf").read_bytes()
+
+
+def test_drawing_imports_no_torch():
+    modules = "s8_figures.delta_p", "s8_figures.companion", "s7_tables.aggregate", "stamps", "hardware.plan", "cli"
+    code = "".join(f"import anchorprobe.{name};" for name in modules) + "import sys; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

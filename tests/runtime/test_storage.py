@@ -1,0 +1,67 @@
+"""Whole files, versions and shards."""
+
+import errno
+
+import pandas as pd
+import pytest
+
+from anchorprobe.runtime import storage
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.shards import SHARD_ROWS, map_in_shards
+
+ROWS = list(range(2 * SHARD_ROWS + 10))
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    storage.write_json(tmp_path / "a.json", {"value": 1})
+    with pytest.raises(OSError, match="full"), storage.replacing(tmp_path / "a.json") as scratch:
+        scratch.write_text("{")
+        raise OSError(errno.ENOSPC, "full")
+    assert storage.read_json(tmp_path / "a.json")["value"] == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
+
+
+def test_newer_foreign_and_damaged_files_are_refused(tmp_path, monkeypatch):
+    table = pd.DataFrame({"a": [1]})
+    table.to_parquet(tmp_path / "foreign")
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        storage.write_table(tmp_path / "newer", table)
+    (tmp_path / "damaged").write_bytes((tmp_path / "newer").read_bytes()[:100])
+    for name, message in [("foreign", "not written by"), ("newer", "Upgrade anchorprobe"), ("damaged", "Delete it")]:
+        with pytest.raises(AnchorprobeError, match=message):
+            storage.read_table(tmp_path / name)
+
+
+def test_text_in_a_csv_stays_text(tmp_path):
+    table = pd.DataFrame({"model": ["NA", "007"], "note": ["=1+1", "@cmd"], "delta_p": [-1.5, None]})
+    storage.write_csv(tmp_path / "a.csv", table)
+    assert (tmp_path / "a.csv").read_text() == "model,note,delta_p\nNA,'=1+1,-1.5\n007,'@cmd,\n"
+    assert list(storage.read_csv(tmp_path / "a.csv").model) == ["NA", "007"]
+
+
+def doubling(computed, fail_at=None):
+    def compute(block):
+        if block[0] == fail_at:
+            raise KeyboardInterrupt
+        computed.extend(block)
+        return [2 * row for row in block]
+
+    return compute
+
+
+def test_an_interrupted_job_goes_on_after_its_last_shard(tmp_path):
+    computed = []
+    with pytest.raises(KeyboardInterrupt):
+        map_in_shards(ROWS, doubling(computed, fail_at=SHARD_ROWS), tmp_path, "settings")
+    (tmp_path / ".shard-left.json.0.partial").write_text("{")
+    assert map_in_shards(ROWS, doubling(computed), tmp_path, "settings") == [2 * row for row in ROWS]
+    assert computed == ROWS and len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_shard_is_reused_only_for_the_same_rows_and_settings(tmp_path):
+    map_in_shards(ROWS, doubling([]), tmp_path, "settings")
+    map_in_shards([*ROWS, -1], doubling(more := []), tmp_path, "settings")
+    assert more == [*ROWS[-10:], -1]
+    map_in_shards(ROWS, doubling(other := []), tmp_path, "other settings")
+    assert other == ROWS and len(list(tmp_path.iterdir())) == 3
