@@ -1,6 +1,10 @@
 """Whole files, versions and shards."""
 
 import errno
+import fcntl
+import os
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -19,6 +23,43 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         raise OSError(errno.ENOSPC, "full")
     assert storage.read_json(tmp_path / "a.json")["value"] == 1
     assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
+
+
+WRITE = """
+import sys
+from anchorprobe.storage import replacing
+with replacing(sys.argv[1]) as scratch:
+    scratch.write_text("theirs")
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_another_writers_scratch_file_is_deleted_only_if_it_was_killed(tmp_path, killed):
+    target = tmp_path / "scores [1].csv"
+    (tmp_path / ".scores [1].csv.0123abcd.partial").write_text("left without a marker")
+    with subprocess.Popen([sys.executable, "-c", WRITE, target], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        if killed:
+            job.kill()
+            job.wait()
+        with storage.replacing(target) as scratch:
+            scratch.write_text("ours")
+    assert target.read_text() == ("ours" if killed else "theirs") and list(tmp_path.iterdir()) == [target]
+
+
+def test_without_locks_only_old_scratch_files_are_deleted(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    (old := tmp_path / ".a.json.0123abcd.partial").touch()
+    os.utime(old, (0, 0))
+    with storage.replacing(tmp_path / "a.json") as scratch:
+        scratch.write_text("slow")
+        storage.write_json(tmp_path / "a.json", {})
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["slow"]
 
 
 def test_newer_foreign_and_damaged_files_are_refused(tmp_path, monkeypatch):

@@ -1,13 +1,15 @@
 """Reads and writes results. A file appears whole or not at all, and carries the version of its format."""
 
+import fcntl
 import glob
 import hashlib
 import json
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,19 +34,48 @@ def file_digest(path: StrPath) -> str:
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is complete and on disk."""
+    """Yield a scratch path, which takes the place of `path` once it is complete and on disk.
+
+    Several processes may write one path at once, and the last to finish wins. Each locks a marker beside its scratch
+    file, so scratch files with no locked marker are those of killed jobs, and are deleted. On a file system without
+    locks they are deleted after a day without a write.
+    """
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    for leftover in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):  # from a killed job
-        leftover.unlink(missing_ok=True)
-    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
+    prefix = f".{target.name}."
+
+    def files(writer: str) -> tuple[Path, Path]:
+        # The scratch file is not itself locked, because on SMB a lock would block the caller's writes.
+        return target.with_name(f"{prefix}{writer}.partial"), target.with_name(f"{prefix}{writer}.lock.partial")
+
+    for leftover in target.parent.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.*partial"):
+        scratch, marker = files(leftover.name.removeprefix(prefix)[:8])
+        with suppress(OSError), marker.open("ab") as lock:  # NFS locks only files that are open for writing
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            except OSError:
+                if time.time() - (scratch if scratch.exists() else marker).stat().st_mtime < 24 * 3600:
+                    continue
+            scratch.unlink(missing_ok=True)
+            marker.unlink()
+
+    with ExitStack() as cleanup:
+        while True:
+            scratch, marker = files(uuid.uuid4().hex[:8])
+            lock = cleanup.enter_context(marker.open("ab"))
+            cleanup.callback(marker.unlink, missing_ok=True)
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            with suppress(FileNotFoundError):  # another writer may have deleted it just before it was locked
+                if os.path.samestat(marker.stat(), os.fstat(lock.fileno())):
+                    break
+        cleanup.callback(scratch.unlink, missing_ok=True)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def check_format(notes: dict[str, Any], path: StrPath) -> dict[str, Any]:
