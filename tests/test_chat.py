@@ -1,6 +1,13 @@
 """The LLM judge and extractor, against a server on this machine."""
 
+import errno
+import fcntl
+import itertools
 import json
+import os
+import re
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,28 +15,42 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from anchorprobe import chat
+from anchorprobe import chat, storage
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.options import Endpoint
+from anchorprobe.options import Endpoint, LabelOptions, SpanOptions
 from anchorprobe.s3_spans.extractor import answer_spans, question_spans
+from anchorprobe.s3_spans.samples import label_samples
+from anchorprobe.settings import stage_settings
 from anchorprobe.study import parse_study
 
 KEY = "sk-made-up-0123456789"
 
 
+def completion(content, **choice):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": content}, **choice}]})
+
+
+NO_REPLY = {
+    "400": ((400, {}, "too long"), "HTTP 400: 'too long'"),
+    "413": ((413, {}, ""), "HTTP 413"),
+    "422": ((422, {}, ""), "HTTP 422"),
+    "moderated": ((403, {}, "Flagged by moderation"), "content filter"),
+    "filtered": (completion("CORRECT", finish_reason="content_filter"), "content filter"),
+    "null": (completion(None), "empty reply.*max_completion_tokens"),
+    "only thought": (completion("<think>hm</think> "), "empty reply"),
+}
+
+
 @pytest.fixture
 def server(monkeypatch):
-    """`reply` turns a user's message into text. `failures` are (status, headers, body), sent first."""
+    """`reply` turns a user's message into text or a failure: (status, headers, body). `failures` are sent first."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             mock.seen.append((self.path, self.headers["Authorization"], body))
-            if mock.failures:
-                status, headers, text = mock.failures.pop(0)
-            else:
-                content = mock.reply(body["messages"][-1]["content"])
-                status, headers, text = 200, {}, json.dumps({"choices": [{"message": {"content": content}}]})
+            content = mock.failures.pop(0) if mock.failures else mock.reply(body["messages"][-1]["content"])
+            status, headers, text = content if isinstance(content, tuple) else completion(content)
             self.send_response(status)
             for header in headers.items():
                 self.send_header(*header)
@@ -91,6 +112,133 @@ def test_failures_name_their_cause_and_keep_earlier_replies(server, client, wait
         client.ask("", ["a", "b"])
     assert KEY[:12] not in str(error.value) and client.ask("", ["a"]) == ["A"]
     assert {path for path, _, _ in server.seen} == {"/v1/chat/completions"}
+
+
+@pytest.mark.parametrize("status", [500, 507, 520, 524, 529])
+def test_a_5xx_is_retried(server, client, waits, status):
+    server.failures = [(status, {}, "")] * 2
+    assert client.ask("", ["a"]) == ["A"] and len(server.seen) == 3
+
+
+ASK = """
+import json, sys
+from pathlib import Path
+from anchorprobe.chat import Chat
+from anchorprobe.options import Endpoint
+client = Chat(Endpoint(**json.loads(sys.argv[1])), Path(sys.argv[2]))
+print(flush=True)
+sys.stdin.readline()
+print(json.dumps(client.ask("", [str(number) for number in range(300)])))
+"""
+
+
+def test_three_processes_end_with_the_same_replies(server, client, tmp_path):
+    serial = itertools.count()
+    server.reply = lambda message: f"{message} {next(serial)}"
+    server.socket.listen(64)
+    command = [sys.executable, "-c", ASK, json.dumps(server.options), tmp_path]
+    jobs = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)]
+    for job in jobs:
+        job.stdout.readline()
+    for job in jobs:
+        os.write(job.stdin.fileno(), b"\n")
+    outputs = [job.communicate()[0] for job in jobs]
+    assert [job.returncode for job in jobs] == [0, 0, 0]
+    messages = [str(number) for number in range(300)]
+    kept = client.ask("", messages)
+    assert list(map(json.loads, outputs)) == [kept] * 3 and [reply.split()[0] for reply in kept] == messages
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 300
+
+
+def unsupported(*_):
+    raise OSError(errno.ENOLCK, "not on this file system")
+
+
+@pytest.mark.parametrize("plain_file_system", [False, True])
+def test_the_first_reply_to_be_cached_stands(server, client, monkeypatch, plain_file_system):
+    def overtaken(message):
+        server.reply = lambda _: "first"
+        client.ask("", [message])
+        return "second"
+
+    if plain_file_system:
+        monkeypatch.setattr(os, "link", unsupported)
+        monkeypatch.setattr(fcntl, "flock", unsupported)
+    server.reply = overtaken
+    assert client.ask("", ["a"]) == client.ask("", ["a"]) == ["first"] and len(server.seen) == 2
+
+
+def test_request_fields_are_set_and_dropped(server, client, tmp_path):
+    client.ask("", ["a"])
+    judge = server.options | {"request": {"temperature": None, "max_completion_tokens": 2000, "extra": {"on": False}}}
+    given = {"labels": {"judge": judge}, "spans": {"answer": "llm", "extractor": judge}}
+    study = parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, **given})
+    chat.Chat(LabelOptions(**stage_settings(study, "labels")["labels"]).judge, tmp_path).ask("", ["a"])
+    chat.Chat(SpanOptions(**stage_settings(study, "spans")["spans"]).extractor, tmp_path).ask("", ["b"])
+    sent = [{name: value for name, value in body.items() if name != "messages"} for _, _, body in server.seen]
+    changed = {"model": "mock", "max_completion_tokens": 2000, "extra": {"on": False}}
+    assert sent == [{"model": "mock", "temperature": 0}, changed, changed]
+    assert "request" not in Endpoint(**server.options).model_dump()
+
+
+@pytest.mark.parametrize("fields", [{"messages": []}, {"model": None}, {"stream": True}, {"top_p": float("nan")}])
+def test_request_fields_that_break_the_protocol_are_refused(fields):
+    judge = {"url": "http://localhost/v1", "model": "m", "request": fields}
+    with pytest.raises(AnchorprobeError, match=r"Remove it from `request`|cannot be sent as JSON"):
+        parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, "labels": {"judge": judge}})
+
+
+def test_a_refused_temperature_names_the_option(server, client):
+    server.reply = lambda _: (400, {}, "Unsupported value: 'temperature' does not support 0")
+    with pytest.raises(AnchorprobeError, match=r"Set `request: \{temperature: null\}`"):
+        client.ask("", ["a"])
+
+
+def test_an_older_cache_is_used_but_for_its_empty_replies(server, client, tmp_path):
+    for message, reply in [("a", "kept"), ("b", "")]:
+        turns = [{"role": "system", "content": "Shout."}, {"role": "user", "content": message}]
+        name = storage.digest(server.options["url"][:-1], {"model": "mock", "messages": turns, "temperature": 0})
+        storage.write_json(tmp_path / name[:2] / f"{name[:32]}.json", {"reply": reply})
+    assert client.ask("Shout.", ["a", "b"]) == client.ask("Shout.", ["a", "b"]) == ["kept", "B"]
+    assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("kind", NO_REPLY)
+def test_a_message_without_a_reply_stops_no_run_and_is_not_cached(server, client, caplog, kind):
+    failure, cause = NO_REPLY[kind]
+    server.reply = lambda message: failure if message == "bad" else message.upper()
+    for _ in range(2):
+        caplog.clear()
+        assert client.ask("", ["bad", "a", "bad"]) == ["", "A", ""]
+        assert re.search(f"no reply to 2 of 3 messages.*{cause}", caplog.text)
+    assert client.ask("", ["bad"]) == [""]
+    server.reply = str.upper
+    assert client.ask("", ["bad"]) == ["BAD"]
+
+
+def test_a_rerun_that_sends_only_bad_messages_goes_on(server, client):
+    server.reply = lambda message: (400, {}, "") if int(message) % 2 else "yes"
+    messages = [str(number) for number in range(4 * chat.FAILURES_IN_A_ROW)]
+    assert client.ask("", messages) == client.ask("", messages) == ["yes", ""] * 2 * chat.FAILURES_IN_A_ROW
+
+
+@pytest.mark.parametrize("kind", ["400", "filtered", "null"])
+@pytest.mark.parametrize(("answered", "asked"), [(0, 1), (0, 1000), (5, 7), (5, 1000)])
+def test_a_server_that_gives_no_more_replies_stops_the_job_early(server, client, kind, answered, asked):
+    failure, cause = NO_REPLY[kind]
+    server.failures, server.reply = [completion("yes")] * answered, lambda _: failure
+    with pytest.raises(AnchorprobeError, match=f"every message.*{cause}"):
+        client.ask("", [str(number) for number in range(asked)])
+    assert len(server.seen) < 200
+
+
+def test_a_refused_row_is_unclear_to_the_judge_and_taken_whole_by_the_extractor(server, client):
+    server.reply = lambda message: (400, {}, "") if "bad" in message else 'Correct {"answer": "Lima"}'
+    questions = pd.DataFrame({"id": ["1", "2"], "question": ["bad?", "good?"], "gold": [["Lima"]] * 2})
+    spans = pd.DataFrame({"id": ["1", "2"], "response": "In Lima", "excluded": None, "answer_tokens": [[], []]})
+    samples = label_samples(questions, spans, LabelOptions(judge=server.options))
+    assert list(samples.excluded.fillna("")) == ["judge_unclear", ""] and samples.correct[1]
+    assert answer_spans(client, [("bad?", "In Lima"), ("good?", "In Lima")]) == [(0, 7), (3, 7)]
 
 
 def test_a_key_is_refused_in_the_study_file_without_being_repeated(server, monkeypatch):

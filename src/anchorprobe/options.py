@@ -1,11 +1,12 @@
 """The sections of a study file. Every option has its type, default and limits here."""
 
 import datetime
+import json
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_serializer, model_validator
 
 from anchorprobe.experiments import CATALOGUE
 from anchorprobe.validation import Count, Distinct, Name, Options, Positive, Share, Text, section_or_switch
@@ -138,6 +139,24 @@ class Endpoint(Options):
     model: Text
     key_variable: Annotated[str, AfterValidator(_variable_name)] = "OPENAI_API_KEY"
     parallel: Annotated[Count, Field(le=64)] = 4
+    # Merged into the body of each request. None drops a field.
+    request: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = {}
+
+    @model_validator(mode="after")
+    def _request_can_be_sent(self) -> Self:
+        for name in ("messages", "model", "stream"):
+            if name in self.request:
+                raise ValueError(f"anchorprobe decides the field {name!r} of a request. Remove it from `request`")
+        try:
+            json.dumps(self.request, allow_nan=False, sort_keys=True)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"`request` cannot be sent as JSON ({error}). Put that value in quotes") from None
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_empty_request(self, dump: Any) -> dict[str, Any]:
+        """Results and detectors made without `request` keep their settings, and so stay current."""
+        return {name: value for name, value in dump(self).items() if name != "request" or value}
 
 
 class LabelOptions(Options):

@@ -15,7 +15,7 @@ _VERDICTS = {"correct": True, "incorrect": False}
 
 
 def judge(chat: Chat, rows: Iterable[tuple[str, Sequence[str], str]]) -> list[bool | None]:
-    """For each (question, gold, response). None where the reply does not open with a verdict."""
+    """Whether each (question, gold, response) is correct. None where there is no reply that opens with a verdict."""
     messages = [
         json.dumps({"question": question, "accepted": list(gold), "response": response}, ensure_ascii=False)
         for question, gold, response in rows

@@ -22,7 +22,7 @@ _ANSWER = (
 
 
 def question_spans(chat: Chat, questions: Sequence[str]) -> list[QuestionSpans | None]:
-    """None where the reply quotes nothing of the question."""
+    """The subject and property of each question. None where there is no reply that quotes the question."""
     found = [
         from_fields(question, _field(reply, "subject"), _field(reply, "property"), source="llm")
         for question, reply in zip(questions, chat.ask(_QUESTION, questions), strict=True)
