@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import json
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -97,6 +98,20 @@ def test_aliases(tmp_path, answer):
         ("q.csv", b'question,answer\na,b\n"Who,b\nc,d\n', "line 3, has unbalanced quotes"),
         ("q.csv", b"question,answer,answer\na,b,c\n", "two columns called 'answer'"),
         ("q.csv", "question,answer\nКто это?,Пушкин\n".encode("cp1251"), "line 2, is not valid UTF-8"),
+        (
+            "q.csv",
+            "question,answer\nWho owns the café?,a\n".encode() + b"Who else?,Zo\xeb",
+            "line 3, is not valid UTF-8",
+        ),
+        ("q.csv", b"question,answer\nWho owns the place?,\x81\n", "line 2, is not valid UTF-8"),
+        ("q.csv", "question,answer\na,b\n".encode("utf-16-le"), "it has zero bytes"),
+        ("q.csv", "question,answer\na,b".encode("utf-16")[:-1], "Save the file as UTF-8"),
+        ("q.json", b" \n", "holds no questions"),
+        ("q.json", b'[{"question": "a"},\n{"question": "b"}', "line 2, is not valid JSON"),
+        ("q.jsonl", b'{"question": "a"}\n"cut off 1', "line 2, is not valid JSON"),
+        ("q.jsonl", b'{"question": "a"}\n{"question": "b\n1"}\n', "line 2, is not valid JSON"),
+        ("q.jsonl", b'{"question": "a", "answer": 007}', "line 1, is not valid JSON"),
+        ("q.jsonl", rb'{"question": "a\ud83d", "answer": "b"}', "half of a .u surrogate pair"),
         ("q.csv", b"question,answer\na,\n", "No row .* has both"),
         ("q.csv", b"question,answer\na,b\n", "split empty"),
         ("q.csv", b"question,answer,popularity\na,b,high\n", "record 1: the popularity 'high'"),
@@ -120,6 +135,78 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(AnchorprobeError, match=message):
         prepare(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"]
+)
+def test_an_encoding_is_found_wherever_its_letters_come(tmp_path, monkeypatch, caplog, encoding):
+    monkeypatch.setattr(text_files, "CHUNK", 64)
+    mark, answer = "\ufeff" * encoding.endswith("e"), "½±¼ Zoë’s" if encoding == "cp1252" else "東京😊é😊"
+    for padding in range(150):
+        question = "Who is the owner of the place" + "?" * padding
+        (path := tmp_path / f"{padding}.csv").write_bytes(
+            f"{mark}question,answer\n{question},{answer}".encode(encoding)
+        )
+        assert read_records(path, bool) == [{"question": question, "answer": answer}]
+    assert caplog.text.count("read as Windows-1252") == (150 if encoding == "cp1252" else 0)
+
+
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_two_encodings_far_apart_are_refused(tmp_path, monkeypatch, encodings):
+    monkeypatch.setattr(text_files, "CHUNK", 64)
+    first, last = ("Who?,Zoë\n".encode(encoding) for encoding in encodings)
+    (tmp_path / "q.csv").write_bytes(b"question,answer\n" + first + b"Who?,me\n" * 100 + last)
+    with pytest.raises(AnchorprobeError, match=f"line {103 if encodings[0] == 'utf-8' else 2}, is not valid UTF-8"):
+        read_records(tmp_path / "q.csv", bool)
+
+
+@pytest.mark.parametrize("chunk", [4, 12, 2**20])
+def test_json_values_stay_as_typed(tmp_path, monkeypatch, chunk):
+    numbers = ["1.50", "-0", "1e5", "0.0000001", "9" * 5000]
+    strings = ["\ud800", "\udc00a\ud83d", "😊", r"\ud800", "\0d800", 'NaN "1.0" \\']
+    text = f'{{"a": [{", ".join(numbers)}, NaN, Infinity, -Infinity, true], "\\udfff": {json.dumps(strings)}}}'
+    (tmp_path / "q.json").write_bytes(f"{text}\n".encode("utf-8-sig") + f"[{text}]".encode("utf-8-sig") * 2)
+    monkeypatch.setattr(text_files, "CHUNK", chunk)
+    expected = {"a": [*numbers, None, None, None, True], "\udfff": strings}
+    assert read_records(tmp_path / "q.json", bool) == [expected] * 3
+
+
+@pytest.mark.parametrize("long", ['"' + "x" * 2000, "[" + "1, " * 700], ids=["text", "list"])
+def test_the_limit_is_on_a_json_record_and_not_on_the_file(tmp_path, monkeypatch, long):
+    monkeypatch.setattr(text_files, "CHUNK", 64)
+    monkeypatch.setattr(text_files, "MAX_RECORD_CHARACTERS", 1000)
+    (tmp_path / "q.json").write_text(json.dumps(RECORDS)[:-1] + f', {{"question": {long}\n never reached')
+    records = stream_records(tmp_path / "q.json", bool)
+    assert [next(records) for _ in RECORDS] == RECORDS
+    with pytest.raises(AnchorprobeError, match="more than 64 million characters"):
+        next(records)
+
+
+@pytest.mark.parametrize("name", ["q.csv", "q.json"])
+def test_a_streamed_file_is_never_in_memory(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(text_files, "CHUNK", 4096)
+    table = pd.DataFrame({"question": ["é" + "x" * 2000] * 1000})
+    (tmp_path / name).write_text(
+        table.to_csv(index=False) if name == "q.csv" else table.to_json(orient="records"), "utf-8"
+    )
+    tracemalloc.start()
+    try:
+        count = sum(1 for _ in stream_records(tmp_path / name, bool))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == 1000 and peak < 1_000_000
+
+
+def test_a_long_cell_is_read_and_the_limit_of_the_csv_module_is_left_alone(tmp_path):
+    (tmp_path / "q.csv").write_text(f"question,context\na,{'x' * 200_000}\n")
+    before = csv.field_size_limit(1000)
+    try:
+        seen = [(len(row["context"]), csv.field_size_limit()) for row in stream_records(tmp_path / "q.csv", bool)]
+    finally:
+        after = csv.field_size_limit(before)
+    assert seen == [(200_000, 1000)] and after == 1000
 
 
 def test_typed_values_become_the_text_that_was_meant(tmp_path):
