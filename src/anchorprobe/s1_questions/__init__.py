@@ -1,1 +1,1 @@
-"""Stage 1: from a benchmark, a package of facts or a file to questions with gold answers and splits."""
+"""Stage 1: reads a benchmark, an embedded set or a user's file, and gives questions with gold answers and splits."""

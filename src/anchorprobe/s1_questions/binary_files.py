@@ -1,4 +1,4 @@
-"""Parquet and xlsx, whose values have types. Each becomes the text that a person would have typed."""
+"""Reads Parquet and xlsx files record by record, and turns their numbers and dates into text."""
 
 import datetime
 import math
@@ -19,7 +19,7 @@ from anchorprobe.s1_questions.rows import HEADER_SEARCH_ROWS, under_header
 
 
 def as_text(value: Any) -> Any:
-    """Lists and objects keep their shape, and a missing value is None."""
+    """Turn a value into text, or each value inside a list or dict. A missing value becomes None."""
     if isinstance(value, dict):
         return {key: as_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -46,7 +46,7 @@ def unpacked_parquet_bytes(path: Path) -> int:
 
 
 def from_xlsx(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[dict[str, str]]:
-    """The one sheet that has the question column. A formula gives its last result."""
+    """Yield {column name: cell} for each row of the sheet with the question column. A formula gives its last result."""
     import openpyxl
 
     with _reading(path):
@@ -78,7 +78,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _shown(cell: Any) -> str:
-    """A number as its format shows it, as in 007, 1.50 and 25%. An error such as #N/A is no value."""
+    """A cell's text. A number keeps its format, as in 007, 1.50 and 25%, and an error such as #N/A gives nothing."""
     if cell.data_type == "e":
         return ""
     shape = re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format or "")

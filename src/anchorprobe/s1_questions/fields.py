@@ -47,7 +47,10 @@ def is_question_column(name: str, columns: Columns) -> bool:
 
 
 class Fields:
-    """Where each role is in one source's records. A role that is not asked for, or switched off, has no route."""
+    """Maps each role (question, answer and so on) to the field that holds it, given a source's field names.
+
+    `routes[role]` is the list of keys that lead to the field. It is empty if the role is absent or switched off.
+    """
 
     def __init__(self, names: list[str], columns: Columns, source: str, roles: Iterable[str] = USUAL_NAMES) -> None:
         self._source = source
@@ -62,7 +65,10 @@ class Fields:
         self._unseen = {role for role in roles if getattr(columns, role)}
 
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
-        """With the keys id, question, gold, subject, property, popularity, given and given_label."""
+        """Turn a raw record into one with id, question, gold, subject, property, popularity, given and given_label.
+
+        `given` and `given_label` are the user's own response and its label. Errors name the record by `number`.
+        """
         found = {role: _follow(record, route) for role, route in self.routes.items()}
         self._unseen = {role for role in self._unseen if found[role] is None}
         try:
@@ -74,7 +80,7 @@ class Fields:
             raise AnchorprobeError(f"{self._source}, record {number}: {error}.") from None
 
     def require_named_fields(self) -> None:
-        """After all records: a field that the user named must have occurred."""
+        """Raise an error if a field named in `columns` was in none of the records passed to `standard`."""
         for role in sorted(self._unseen):
             raise AnchorprobeError(
                 f"No record of {self._source} has {'.'.join(self.routes[role])!r}. Correct columns.{role}."
@@ -82,7 +88,7 @@ class Fields:
 
 
 def standard_records(records: list[Record], columns: Columns, separator: str | None, source: str) -> list[Record]:
-    """For a study, which needs gold answers, or else responses with labels."""
+    """Apply `Fields.standard` to a study's records, which must have gold answers or labelled responses."""
     names = list(dict.fromkeys(name for record in records for name in record))
     fields = Fields(names, columns, source)
     if not fields.routes["answer"] and not fields.routes["correct"]:
@@ -179,7 +185,7 @@ def _aliases(value: Any, separator: str | None) -> list[str]:
 
 
 def _list_in_cell(cell: str) -> Any:
-    """A JSON or Python list. Anything else, such as the film "[REC]", is one answer."""
+    """Parse a cell that holds a JSON or Python list. Any other, such as the film "[REC]", is returned as it is."""
     for parse in (lambda text: json.loads(text, parse_int=str, parse_float=str), ast.literal_eval):
         try:
             if isinstance(parsed := parse(cell), list):

@@ -19,7 +19,7 @@ _READERS = {
 
 
 def stream_records(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Record]:
-    """In a table, the header is the first row that has the question column."""
+    """Yield each record as a dict. The suffix decides the format, and `is_question_column` finds a table's header."""
     if path.suffix.lower() not in _READERS:
         raise AnchorprobeError(f"Cannot tell the format of {path}. Save it as one of {', '.join(_READERS)}.")
     if not path.is_file():
@@ -42,7 +42,7 @@ def stream_records(path: Path, is_question_column: Callable[[str], bool]) -> Ite
 
 
 def read_records(path: Path, is_question_column: Callable[[str], bool]) -> list[Record]:
-    """All at once, and so only up to a size."""
+    """All records of `stream_records` as a list. A file of more than 1 GiB after unpacking is refused."""
     require_size(path, path.stat().st_size)
     if path.suffix.lower() == ".parquet":
         require_size(path, binary_files.unpacked_parquet_bytes(path))

@@ -44,7 +44,10 @@ def download_benchmark(name: str, revision: str | None, output: StrPath, source:
 def download_any(
     hub: HubOptions, revision: str | None, columns: Columns, output: StrPath, source: StrPath, rows: int | None = None
 ) -> None:
-    """Streams the split, or its first `rows`, and keeps the columns that a study reads."""
+    """Write a hub split, or its first `rows`, to `output` as JSON Lines, and its origin and commit to `source`.
+
+    Only the columns that a study reads are kept.
+    """
     with hub_errors(f"datasets/{hub.id}"), replacing(output) as scratch:
         try:
             commit = dataset_info(hub.id, revision=revision).sha

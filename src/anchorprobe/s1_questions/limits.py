@@ -1,4 +1,4 @@
-"""What a file of questions may hold. Each limit lies far above real use."""
+"""Limits on the size of a file of questions, of one record and of one text."""
 
 from anchorprobe.errors import AnchorprobeError
 

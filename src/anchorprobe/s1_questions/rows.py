@@ -9,7 +9,10 @@ HEADER_SEARCH_ROWS = 20
 
 
 def under_header(rows: Iterable[tuple[int, list[str]]], source: object, advice: str) -> Iterator[dict[str, str]]:
-    """`rows` are numbered, and the first with any text is the header. Empty rows and repeats of it are passed over."""
+    """Turn (line number, cells) pairs into {column name: cell} records. The first row with any text is the header.
+
+    Empty rows and repeats of the header are skipped. `advice` ends the error for a row with too many cells.
+    """
     header: list[str] = []
     for line, row in rows:
         cells = [cell.strip() for cell in row]
