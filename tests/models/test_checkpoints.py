@@ -9,10 +9,10 @@ from huggingface_hub import errors
 from safetensors.torch import load_file, save_file
 from tiny import save_model
 
-from anchorprobe.models.checkpoints import resolve
+from anchorprobe.answers.prompts import load_tokenizer
 from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.answers.prompts import load_tokenizer
+from anchorprobe.models.checkpoints import resolve
 
 
 @pytest.mark.parametrize(

@@ -1,35 +1,36 @@
-"""CSV and JSON, read as streams."""
+"""Reads CSV, TSV and JSON files record by record."""
 
-import codecs
 import csv
 import json
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from itertools import islice, product
 from pathlib import Path
 from typing import Any, TextIO
 
+import charset_normalizer
+import ijson
+
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions import limits
 from anchorprobe.questions.limits import MAX_RECORD_CHARACTERS
 from anchorprobe.questions.rows import HEADER_SEARCH_ROWS, under_header
 
 log = logging.getLogger(__name__)
 
 CHUNK = 2**20
-# UTF-32 comes first, because its mark starts like that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_SPACE = re.compile(r"[\s\ufeff]*")
+# In order of preference. Excel's plain "CSV" is Windows-1252 in the West; a guess among more would garble questions.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
+_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 
 
 def from_csv(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[dict[str, str]]:
-    csv.field_size_limit(MAX_RECORD_CHARACTERS)
+    """Yield each row under the header as {column name: cell}. The delimiter is the one that the header uses."""
     with _open(path) as file:
         top = [file.readline(CHUNK) for _ in range(HEADER_SEARCH_ROWS)]
         delimiter, skipped = _find_header(top, is_question_column, "\t" if path.suffix.lower() == ".tsv" else ",")
@@ -39,7 +40,7 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[
         def rows() -> Iterator[tuple[int, list[str]]]:
             line = skipped + 1
             try:
-                for row in reader:
+                while (row := _next_row(reader)) is not None:
                     yield line, row
                     line = skipped + reader.line_num + 1
             except csv.Error as error:
@@ -51,76 +52,61 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[
         yield from under_header(rows(), path, f"Put double quotes around each cell that contains {delimiter!r}.")
 
 
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The next row, or None at the end. The whole process shares csv's limit on a cell, so it is put back at once."""
+    before = csv.field_size_limit(MAX_RECORD_CHARACTERS)
+    try:
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(before)
+
+
 def from_json(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Any]:
-    """An array of objects, objects one after another, or an array inside an object, as in {"data": [...]}."""
+    """Yield the records of an array, of objects one after another, or of an array in an object like {"data": [...]}.
+
+    Numbers become the text that was typed, and NaN and Infinity become None.
+    """
     with _open(path) as file:
-        for value in _JsonStream(file, path):
+        is_array = file.read(CHUNK).lstrip().startswith("[")
+        file.seek(0)
+        too_large = is_array and path.stat().st_size > limits.MAX_BYTES
+        for value in _streamed_array(file, path) if too_large else _json_values(file, path, whole=is_array):
             inner = _wrapped(value, is_question_column) if isinstance(value, dict) else None
             yield from [value] if inner is None else inner
 
 
-class _JsonStream:
-    """Gives the values at the top level, and the items of those that are arrays."""
-
-    _decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
-
-    def __init__(self, file: TextIO, path: Path) -> None:
-        self._file, self._path, self._text, self._at, self._lines_before = file, path, "", 0, 0
-
-    def __iter__(self) -> Iterator[Any]:
-        while self._peek():
-            if not self._take("["):
-                yield self._value()
-            elif not self._take("]"):
-                yield self._value()
-                while not self._take("]"):
-                    if not self._take(","):
-                        raise self._invalid(json.JSONDecodeError("Expecting ',' or ']'", self._text, self._at))
-                    yield self._value()
-
-    def _peek(self) -> str:
-        while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
-
-    def _take(self, char: str) -> bool:
-        found = self._peek() == char
-        self._at += found
-        return found
-
-    def _value(self) -> Any:
-        self._peek()
-        while True:
+def _json_values(file: TextIO, path: Path, whole: bool) -> Iterator[Any]:
+    """Yield each value at the top level or, if it is an array, its items. Unless `whole`, it is read in blocks of lines."""
+    lines = 0
+    while text := file.read(-1 if whole else MAX_RECORD_CHARACTERS) + file.readline(MAX_RECORD_CHARACTERS):
+        end = 0
+        while start := _NEXT_VALUE.search(text, end):
             try:
-                value, self._at = self._decoder.raw_decode(self._text, self._at)
-                return value
+                value, end = _AS_TYPED.raw_decode(text, start.start())
             except json.JSONDecodeError as error:
-                # What is merely cut off fails at the end of the text, or in a string that does not end.
-                cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if cut_off and len(self._text) - self._at > MAX_RECORD_CHARACTERS:
+                if "\n" not in text[error.pos :] and file.read(1):
                     raise AnchorprobeError(
-                        f"{self._path} has an object of more than 64 million characters. Save it as JSON Lines, with "
-                        "an object per question."
+                        f"{path} is more than 64 million characters long, and not one object per line. Save it as "
+                        "JSON Lines, with an object per question."
                     ) from None
-                problem = self._invalid(error)
-                if not (cut_off and self._read_more()):
-                    raise problem from None
+                raise AnchorprobeError(
+                    f"{path}, line {lines + error.lineno}, is not valid JSON ({error.msg}). Correct it."
+                ) from None
+            yield from value if isinstance(value, list) else [value]
+        lines += text.count("\n")
 
-    def _read_more(self) -> bool:
-        more = self._file.read(max(CHUNK, len(self._text) - self._at))
-        self._lines_before += self._text.count("\n", 0, self._at)
-        self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
 
-    def _invalid(self, error: json.JSONDecodeError) -> AnchorprobeError:
-        line = self._lines_before + error.lineno
-        return AnchorprobeError(f"{self._path}, line {line}, is not valid JSON ({error.msg}). Correct it.")
+def _streamed_array(file: TextIO, path: Path) -> Iterator[Any]:
+    """Yield the items of an array that is too large for memory. ijson takes strict JSON only, which has no NaN."""
+    try:
+        for item in ijson.items(ijson.from_iter(map(str.encode, iter(partial(file.read, CHUNK), ""))), "item"):
+            yield _AS_TYPED.decode(json.dumps(item, default=str))
+    except ijson.JSONError as error:
+        raise AnchorprobeError(f"{path} is not strict JSON ({error}). Correct it, or save it as JSON Lines.") from None
 
 
 def _wrapped(record: dict[str, Any], is_question_column: Callable[[str], bool]) -> list[Any] | None:
-    """The record's list of questions, if it is only a wrapper around one."""
+    """The list of questions inside an object such as {"data": [...]}, or None if it has no single such list."""
     if any(is_question_column(name) and isinstance(value, str) for name, value in record.items()):
         return None
     lists = [
@@ -132,41 +118,43 @@ def _wrapped(record: dict[str, Any], is_question_column: Callable[[str], bool]) 
 
 
 def _find_header(top: list[str], is_question_column: Callable[[str], bool], usual: str) -> tuple[str, int]:
-    """The delimiter, and the number of lines above the header. A title such as "Questions" has one cell alone."""
+    """The delimiter and the number of lines above the header, given the first lines of the file.
+
+    The header is the first line with the question column. One with several cells is preferred, since a single cell
+    may be a title such as "Questions".
+    """
     for fewest, (number, line), delimiter in product((2, 1), enumerate(top), f"{usual},;\t|"):
-        cells = [cell for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) if cell]
+        cells = list(filter(None, _next_row(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) or []))
         if len(cells) >= fewest and any(map(is_question_column, cells)):
             return delimiter, number
     return max(f"{usual},;\t|", key=top[0].count), 0
 
 
-def _open(path: Path) -> TextIO:
+@contextmanager
+def _open(path: Path) -> Iterator[TextIO]:
+    """Open the file as text. Bytes that its encoding does not allow are refused, with their line."""
     status = path.stat()
-    return path.open(encoding=_encoding(path, status.st_size, status.st_ctime_ns), newline="")
+    try:
+        with path.open(encoding=_encoding(path, status.st_size, status.st_ctime_ns), newline="") as file:
+            yield file
+    except UnicodeError:
+        with path.open(encoding="utf-8", errors="replace") as lines:
+            line = next((number for number, text in enumerate(lines, 1) if "\ufffd" in text), 1)
+        raise AnchorprobeError(f"{path}, line {line}, is not valid UTF-8. Save the file as UTF-8.") from None
 
 
 @cache
-def _encoding(path: Path, *state: int) -> str:
-    with path.open("rb") as file:
-        start = file.read(4)
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    lines = stray = valid = first_stray_line = 0
-    plausible = not marked
-    with path.open(encoding=marked or "utf-8-sig", errors="replace" if marked else "surrogateescape") as text:
-        while chunk := text.read(CHUNK):
-            if "\0" in chunk:
-                raise AnchorprobeError(f"{path} is not UTF-8 text: it has zero bytes. Save the file as UTF-8.")
-            if not chunk.isascii():
-                found = re.findall("\ufffd" if marked else "[\udc80-\udcff]", chunk)
-                if found and not stray:
-                    first_stray_line = lines + chunk.count("\n", 0, chunk.index(found[0])) + 1
-                stray, valid = stray + len(found), valid + len(re.findall("[^\0-\x7f]", chunk)) - len(found)
-                plausible &= not re.search("[\udc81\udc8d\udc8f\udc90\udc9d]", chunk)
-            lines += chunk.count("\n")
-    if not stray:
-        return marked or "utf-8-sig"
-    # Excel's plain "CSV" is Windows-1252 in the West. Any other guess would garble questions silently.
-    if valid or not plausible or stray > state[0] / 8:
-        raise AnchorprobeError(f"{path}, line {first_stray_line}, is not valid UTF-8. Save the file as UTF-8.")
-    log.warning("%s is not UTF-8, and is read as Windows-1252.", path)
-    return "cp1252"
+def _encoding(path: Path, size: int, changed: int) -> str:
+    """`changed` tells the cache one version of the file from another. A file too large for memory must be UTF-8."""
+    data = path.read_bytes() if size <= limits.MAX_BYTES else b""
+    # The library's measure of mess is turned off: it refuses right text with many symbols.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    found = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+    if found in ("utf_8", "cp1252") and b"\0" in data:
+        raise AnchorprobeError(f"{path} is not UTF-8 text: it has zero bytes. Save the file as UTF-8.")
+    if found == "cp1252":
+        # Nearly any bytes pass as Windows-1252. Text that really is has no UTF-8 in it, and is mostly ASCII.
+        if len(data.decode("utf-8", "ignore").encode("ascii")) < size * 7 / 8:
+            raise UnicodeError
+        log.warning("%s is not UTF-8, and is read as Windows-1252.", path)
+    return found.replace("utf_8", "utf_8_sig")

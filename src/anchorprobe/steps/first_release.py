@@ -29,9 +29,6 @@ def hidden_stamp_holds(study: Study, task: Task, step: Step) -> bool:
 def _as_released(study: Study, task: Task, now: dict[str, Any]) -> dict[str, Any] | None:
     at = task.at
     dtype = {"dtype": study.models[at.model].dtype} if at.model in study.models else {}
-    for section, key in [("labels", "judge"), ("spans", "extractor")]:
-        if (server := now.get(section, {}).get(key)) and not server["request"]:
-            del server["request"]
     match task.step.name:
         case "resolve_model":  # a local folder's revision was a setting
             local = {name: part for name, part in stored_parts(at.paths.checkpoint(at.model)).items() if part.local}
