@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-oldest lint benchmark slurm-test install-test
+.PHONY: demo test test-oldest lint docs benchmark slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
@@ -15,12 +15,18 @@ test: .venv/with-dev
 test-oldest: .venv/with-dev
 	.venv/bin/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest \
 		"transformers==$$(sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)"
-	PYTHONPATH=.venv/oldest .venv/bin/pytest $(patsubst %,tests/test_%.py,engine flows prompts answers spans checkpoints)
+	PYTHONPATH=.venv/oldest .venv/bin/pytest $(addprefix tests/,engine answers spans models/test_checkpoints.py)
 
 lint: .venv/with-dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/snakefmt --check Snakefile workflow/rules
+
+# The manual's tables of experiments, claims and methods.
+docs: .venv/with-dev
+	.venv/bin/python docs/tables.py
 
 benchmark: .venv/with-benchmark
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""From questions to the report. Each rules file is one stage, in the order that data flows."""
+# From questions to the report. Each rules file is one stage, in the order that data flows.
 
 from snakemake.utils import min_version
 
@@ -22,10 +22,10 @@ include: "workflow/rules/report.smk"
 
 
 rule all:
+    default_target: True
     input:
         list(map(str, GRAPH.step(any_job_of(Report)).inputs(GRAPH.root))),
         rules.report.output,
-    default_target: True
 
 
 onstart:

@@ -4,8 +4,8 @@ from functools import partial
 
 import torch
 
-from anchorprobe.config.options import PromptOptions
 from anchorprobe.answers.generate import response_format
+from anchorprobe.config.options import PromptOptions
 from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks.workload import Rows, Workload, in_turns, typical
 

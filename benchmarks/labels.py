@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
 from anchorprobe.labels.matching import is_correct
-from anchorprobe.stats.estimates import wilson_interval
 from anchorprobe.runtime.storage import digest
+from anchorprobe.stats.estimates import wilson_interval
 
 
 def has_substring(response: str, gold: list[str], question: str) -> bool:

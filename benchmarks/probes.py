@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from anchorprobe.engine.tree import Trace
 from anchorprobe.config.options import ProbeOptions
+from anchorprobe.engine.tree import Trace
 from anchorprobe.probes.logistic import fit_logistic
 from benchmarks.workload import Rows, Workload, in_turns
 

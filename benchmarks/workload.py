@@ -11,14 +11,16 @@ from typing import Any, TypeVar
 import pandas as pd
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from anchorprobe.models.checkpoints import download_weights, resolve
-from anchorprobe.models.session import Session
-from anchorprobe.config.options import Columns, ComputeOptions, LabelOptions, PromptOptions, SpanOptions, SplitOptions
-from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.config.options import Columns, ComputeOptions, LabelOptions, PromptOptions, SpanOptions, SplitOptions
+from anchorprobe.labels.gaps import usable
+from anchorprobe.labels.samples import label_samples
+from anchorprobe.models.checkpoints import download_weights, resolve
+from anchorprobe.models.session import Session
+from anchorprobe.questions.prepare import prepare_questions
+from anchorprobe.runtime.shards import Shards
 from anchorprobe.spans.exact_tokens import find_exact_tokens
-from anchorprobe.labels.samples import label_samples, usable
 
 T = TypeVar("T")
 Rows = list[dict[str, Any]]
@@ -46,7 +48,7 @@ class Workload:
         return tokenize_prompts(self.questions(count), load_tokenizer(self.checkpoint), PromptOptions(), None)
 
     def samples(self, count: int) -> pd.DataFrame:
-        shards = self.folder / "answers"
+        shards = Shards(self.folder / "answers")
         answers = generate_answers(self.prompts(count), self.decoding, PromptOptions().answer_budget, shards)
         spans = find_exact_tokens(answers, SpanOptions(answer="whole"), None, 0, shards)
         return usable(label_samples(self.questions(count), spans, LabelOptions()))

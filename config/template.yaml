@@ -30,6 +30,9 @@ datasets:
 # experiments: {saliency: false, free_form: true}
 # detectors: {pr: false}
 
+## Your own experiments and detector methods.
+# plugins: []
+
 ## A panel per model, and a pair of lines per dataset.
 # figures:
 #   main: {models: [smol]}

@@ -17,7 +17,7 @@ torch.set_num_threads(1)  # the tests run in parallel already
 def warm():
     # A socket's path must be short, which pytest's own folders are not.
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, ROOT / "tests" / "warm.py", "serve", f"{folder}/socket"]
+        command = [sys.executable, ROOT / "tests" / "warm.py", f"{folder}/socket"]
         env = os.environ | ENV | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
             assert server.stdout.readline() == "ready\n"

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.literal import literal_read, literal_scaled
 from anchorprobe.engine.tree import Trace
 
 
@@ -30,3 +30,18 @@ def assert_knockout_is_literal(run, model, site, token, rows):
             stored = knockout[(knockout.id == name) & (knockout.condition == condition)].sort_values("layer")
             np.testing.assert_allclose(stored.p_before, p_wrong([]), atol=1e-4)
             np.testing.assert_allclose(stored.p_after, p_wrong(cut), atol=1e-4)
+
+
+def region(flow):
+    """[queries, keys]: the weights that belong to the flow."""
+    size = len(flow.ids)
+    return torch.tensor([[q in flow.queries and k in flow.keys and k < q for k in range(size)] for q in range(size)])
+
+
+def scaled(model, flow, site, scales):
+    """`scales` has a factor for each of the first layers."""
+
+    def factor(layer, weights):
+        return torch.where(region(flow), scales[layer], 1) if layer < len(scales) else 1
+
+    return literal_scaled(model, flow.ids, flow.read, site, factor)

@@ -1,12 +1,14 @@
 """Runs studies in a temporary folder, as a user would."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import yaml
 from tiny import made_up_questions, save_model, write_jsonl
+from warm import request
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = Path(sys.executable).parent
@@ -29,7 +31,7 @@ def tiny_study(folder, samples=80):
 
 
 class Project:
-    """A working folder with a study file. With `warm`, the address of warm.py's server, jobs start at once."""
+    """A working folder with a study file. With `warm`, the address of warm.py's server, all starts at once."""
 
     def __init__(self, folder, config, warm=None):
         self.folder, self.config, self.warm = folder, config, warm
@@ -40,26 +42,25 @@ class Project:
 
     def command(self, *arguments):
         (self.folder / "study.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
-        if not self.warm:
-            return [SCRIPTS / "anchorprobe", "run", "--configfile", "study.yaml", *arguments]
-        start = [sys.executable, ROOT / "tests" / "warm.py", "snakemake", self.warm]
-        return [*start, "--configfile", "study.yaml", "--cores", "2", "--snakefile", ROOT / "Snakefile", *arguments]
+        return [SCRIPTS / "anchorprobe", "run", "--configfile", "study.yaml", *arguments]
 
     def run(self, *arguments, succeeds=True, env=None):
         """Return the jobs that ran, as in "generate/one/mine". What was printed is kept in `output`."""
-        before = self._logs()
-        done = subprocess.run(
-            self.command(*arguments),
-            cwd=self.folder,
-            env=os.environ | ENV | (env or {}),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=900,
-        )
-        self.output = done.stdout
-        assert (done.returncode == 0) == succeeds, self.output[-6000:]
+        before, command, env = self._logs(), self.command(*arguments), os.environ | ENV | (env or {})
+        if self.warm:
+            usual = ["--cores", "2", "--scheduler", "greedy", "--snakefile", ROOT / "Snakefile"]
+            given = list(map(str, ["--configfile", "study.yaml", *usual, *arguments]))
+            status, self.output = request(self.warm, self.folder, env, arguments=given)
+        else:
+            merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            done = subprocess.run(command, cwd=self.folder, env=env, timeout=900, **merged)
+            status, self.output = done.returncode, done.stdout
+        assert (status == 0) == succeeds, self.output[-6000:]
         return {job for job, stamp in self._logs().items() if before.get(job) != stamp}
+
+    def tables(self):
+        """The text of each table, by its name."""
+        return {path.name: path.read_text() for path in (self.results / "tables").iterdir()}
 
     def loaded_a_model(self, jobs):
         return any("Loaded " in (self.results / "logs" / f"{job}.log").read_text() for job in jobs)
@@ -71,3 +72,8 @@ class Project:
 
 def rules_of(jobs):
     return {job.split("/")[0] for job in jobs}
+
+
+def blocks(page, language):
+    """The code blocks of that language in a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)

@@ -1,9 +1,11 @@
-"""Lets workflow tests skip the seconds that each job spends on imports.
+"""Lets workflow tests skip the seconds that Snakemake and each job spend on imports.
 
-`warm.py serve SOCKET` imports the libraries once and forks for each script. `warm.py snakemake SOCKET ...` is
-Snakemake with its scripts sent there. Nothing else differs, and test_faults.py runs without this.
+`warm.py SOCKET` imports the libraries once, and forks for each request: Snakemake itself, or one of its scripts.
+Nothing else differs, and test_faults.py and test_install.py also run without this. The variable WARM_SETUP holds code
+that every process runs first, with which a test pretends another release or device.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -13,57 +15,97 @@ import socket
 import socketserver
 import subprocess
 import sys
+import time
+import traceback
+from contextlib import suppress
 
 
-class Script(socketserver.StreamRequestHandler):
+def request(address, cwd, env, **what):
+    """Have the server run a `script`, or Snakemake with `arguments`. Returns the exit status and all output."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(900)
+        connection.connect(address)
+        connection.sendall(json.dumps({"cwd": os.fspath(cwd), "env": dict(env), **what}).encode() + b"\n")
+        output, _, status = connection.makefile("rb").read().rpartition(b"\0")
+    return int(status or 1), output.decode()
+
+
+class Handler(socketserver.StreamRequestHandler):
     def handle(self):
-        request = json.loads(self.rfile.readline())
+        asked = json.loads(self.rfile.readline())
         if (pid := os.fork()) == 0:
-            os.chdir(request["cwd"])
+            os.chdir(asked["cwd"])
             os.environ.clear()
-            os.environ.update(request["env"])
+            os.environ.update(asked["env"])
             for stream in (1, 2):
                 os.dup2(self.connection.fileno(), stream)
-            runpy.run_path(request["script"], run_name="__main__")  # ends with os._exit
+            os._exit(self.run(asked))
         self.wfile.write(b"\0%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+    def run(self, asked):
+        try:
+            exec(os.environ.get("WARM_SETUP", ""), {})
+            if "script" in asked:
+                runpy.run_path(asked["script"], run_name="__main__")
+            else:
+                snakemake(self.server.server_address, asked["arguments"])
+        except SystemExit as stop:
+            return int(bool(stop.code))
+        except BaseException:
+            traceback.print_exc()
+            return 1
+        finally:
+            sys.stdout.flush()
+        return 0
 
 
 class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
     pass
 
 
-def serve(address):
-    import anchorprobe
-
-    for module in pkgutil.walk_packages(anchorprobe.__path__, "anchorprobe."):
-        importlib.import_module(module.name)
-    for name in ("llama", "mistral", "qwen3", "distilbert"):
-        importlib.import_module(f"transformers.models.{name}.modeling_{name}")
-    for name in ("snakemake.iocontainers", "snakemake.logging", "matplotlib.backends.backend_pdf", "pyarrow.dataset"):
-        importlib.import_module(name)
-    with Server(address, Script) as server:
-        print("ready", flush=True)
-        server.serve_forever()
-
-
-def snakemake(address, *arguments):
-    from snakemake.benchmark import benchmarked
+def snakemake(address, arguments):
     from snakemake.cli import main
     from snakemake.script import PythonScript
 
     def execute_script(self, fname, edit=False):
-        with benchmarked(benchmark_record=self.bench_record), socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(address)
-            request = {"script": os.fspath(fname), "cwd": os.path.realpath("."), "env": dict(os.environ)}
-            connection.sendall(json.dumps(request).encode() + b"\n")
-            output, _, status = connection.makefile("rb").read().rpartition(b"\0")
-        sys.stderr.write(output.decode())
-        if status != b"0":
-            raise subprocess.CalledProcessError(int(status or 1), fname)
+        started = time.time()
+        status, output = request(address, os.path.realpath("."), os.environ, script=os.fspath(fname))
+        self.bench_record.running_time = time.time() - started
+        sys.stderr.write(output)
+        if status:
+            raise subprocess.CalledProcessError(status, fname)
 
     PythonScript.execute_script = execute_script
-    main(list(arguments))
+    main(arguments)
+
+
+def warm_up():
+    """Import what jobs use, and draw a figure, which loads matplotlib's fonts."""
+    import io
+
+    from matplotlib.figure import Figure
+
+    import anchorprobe
+    from anchorprobe.text import zipf
+
+    for module in pkgutil.walk_packages(anchorprobe.__path__, "anchorprobe."):
+        if module.name != "anchorprobe.questions.hub":
+            importlib.import_module(module.name)
+    for name in ("llama", "mistral", "qwen3", "distilbert"):
+        importlib.import_module(f"transformers.models.{name}.modeling_{name}")
+    others = "snakemake.cli snakemake.workflow snakemake.script snakemake.iocontainers snakemake.benchmark pulp diptest"
+    others += " pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
+    for name in others.split():
+        importlib.import_module(name)
+    (figure := Figure(layout="constrained")).subplots().set_title("ΔP")
+    for kind in ("pdf", "png"):
+        figure.savefig(io.BytesIO(), format=kind)
+    zipf("the")
+    gc.freeze()  # or each fork's first collection would copy every page
 
 
 if __name__ == "__main__":
-    {"serve": serve, "snakemake": snakemake}[sys.argv[1]](*sys.argv[2:])
+    warm_up()
+    with Server(sys.argv[1], Handler) as server, suppress(KeyboardInterrupt):
+        print("ready", flush=True)
+        server.serve_forever()

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from tiny import byte_tokenizer, fallback_tokenizer, made_up_questions, save_model
 from transformers import AutoModelForCausalLM
 
-from anchorprobe.models.checkpoints import resolve
-from anchorprobe.models.session import Session
-from anchorprobe.config.options import ComputeOptions, PromptOptions
 from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, special_ids, tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.config.options import ComputeOptions, PromptOptions
+from anchorprobe.models.checkpoints import resolve
+from anchorprobe.models.session import Session
+from anchorprobe.runtime.shards import Shards
 from anchorprobe.spans.exact_tokens import overlapping
 
 BYTES, FALLBACK = byte_tokenizer(), fallback_tokenizer()
@@ -85,7 +86,7 @@ def test_greedy_whatever_the_checkpoint_says(tmp_path):
     tokenizer = load_tokenizer(checkpoint)
     questions = pd.DataFrame(made_up_questions(40)).rename(columns={"answers": "gold"})
     prompts = tokenize_prompts(questions, tokenizer, PromptOptions(), None)
-    answers = generate_answers(prompts, Session(checkpoint, "auto", ComputeOptions(device="cpu")), 6, tmp_path)
+    answers = generate_answers(prompts, Session(checkpoint, "auto", ComputeOptions(device="cpu")), 6, Shards(tmp_path))
 
     ends = [*special_ids(tokenizer), *range(20, 35)]
     for row in answers.itertuples():

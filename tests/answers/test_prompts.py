@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 from tiny import CHAT, byte_tokenizer
 
-from anchorprobe.errors import AnchorprobeError
-from anchorprobe.config.options import PromptOptions
 from anchorprobe.answers.prompts import tokenize_prompts
+from anchorprobe.config.options import PromptOptions
+from anchorprobe.errors import AnchorprobeError
 
 QUESTION = "What is the capital of Peru?"
 

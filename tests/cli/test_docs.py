@@ -1,31 +1,39 @@
 """The manual's examples work, and its links lead somewhere."""
 
+import os
 import re
+import runpy
 import shlex
 import shutil
+import tomllib
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from studies import ROOT
+from studies import ENV, ROOT, blocks
+from warm import request
 
 from anchorprobe import cli
-from anchorprobe.study.study import Study
+from anchorprobe.config.files import read_config
+from anchorprobe.study.reading import study_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_study_files(page):
+def test_links_and_study_files(page, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples/plugin")
+    assert "shared/" not in page.read_text()
     for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
     for block in blocks(page, "yaml"):
-        assert Study.model_validate(yaml.safe_load(block)).models
+        assert study_of(yaml.safe_load(block)).models
+
+
+def test_the_tables_of_experiments_claims_and_methods_follow_from_the_registry():
+    pages = runpy.run_path(str(ROOT / "docs/tables.py"))["pages"]()
+    assert len(pages) == 3 and all(page.read_text() == text for page, text in pages.items()), "run `make docs`"
 
 
 def test_the_commands(project, monkeypatch):
@@ -38,16 +46,25 @@ def test_the_commands(project, monkeypatch):
     for program, *arguments in commands:
         if program == "make":
             assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
-        elif program != "anchorprobe" or arguments[0] == "score":
-            assert program in ("anchorprobe", "snakemake", "pip")
+        elif program == "pip":
+            extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+            assert re.fullmatch(rf"install \.\[({'|'.join(extras)})\]", " ".join(arguments))
+        elif program == "snakemake":
+            given = [*arguments, "--dry-run", "--snakefile", str(ROOT / "Snakefile")]
+            status, output = request(project.warm, project.folder, os.environ | ENV, arguments=given)
+            assert status == 0 and "rule report" in output, output
+        elif program != "anchorprobe":
+            pytest.fail(f"{program} is not checked")
+        elif arguments[0] == "score":
+            assert cli.commands._parser().parse_args(arguments).output.suffix == ".csv"
         elif arguments[0] != "run":
             (project.folder / "study.yaml").unlink(missing_ok=True) if arguments == ["init"] else project.command()
             cli.main(arguments)
         elif arguments[1:3] == ["--configfile", "study.yaml"]:
             project.run(*arguments[3:], "--dry-run")
         else:
-            files = cli._parser().parse_known_args(arguments)[0].configfile
-            assert all(file.exists() for file in files)
+            files = cli.commands._parser().parse_known_args(arguments)[0].configfile
+            assert all(study_of(read_config(file)).runs for file in files)
 
 
 def test_the_python_example_repeats_a_stored_knockout(project, monkeypatch):

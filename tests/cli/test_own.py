@@ -16,11 +16,12 @@ from tiny import CHAT, WORDS, byte_tokenizer, fallback_tokenizer, made_up_questi
 from transformers import AutoModelForCausalLM
 
 from anchorprobe import AnchorprobeError, Detector, cli
-from anchorprobe.models.checkpoints import resolve
-from anchorprobe.engine.adapters import merge_adapter
 from anchorprobe.answers.prompts import prompt_frame
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.study.study import Study, read_config
+from anchorprobe.config.files import read_config
+from anchorprobe.engine.adapters import merge_adapter
+from anchorprobe.models.checkpoints import resolve
+from anchorprobe.study.reading import parse_study, study_of
 
 
 def test_own_responses_and_labels_need_no_generation(project):
@@ -47,7 +48,7 @@ def test_a_given_response_gets_the_tokens_that_it_would_have_in_the_prompt(token
 
 def test_a_template_is_the_whole_prompt_unless_more_is_given():
     def frame(tokenizer, **prompt):
-        study = Study(models={"m": {"id": "a/b", "prompt": prompt}}, datasets={"cities": {}})
+        study = parse_study({"models": {"m": {"id": "a/b", "prompt": prompt}}, "datasets": {"cities": {}}})
         return prompt_frame(tokenizer, study.prompt_for("m"))[1:]
 
     template, example = "{x} Frage: {question}\nAntwort: ", [{"question": "Wo?", "answer": "Da"}]
@@ -110,9 +111,9 @@ def test_an_adapter_that_does_not_fit_is_refused(tmp_path):
 def test_init_writes_a_study_whose_comments_are_valid_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cli.main(["init"])
-    assert list(Study(**read_config(tmp_path / "study.yaml")).datasets) == ["cities"]
+    assert list(parse_study(read_config(tmp_path / "study.yaml")).datasets) == ["cities"]
     body = (tmp_path / "study.yaml").read_text().partition("\n\n")[2]
-    assert len(Study(**yaml.safe_load(re.sub(r"(?m)^( *)# ", r"\1", body))).datasets) == 4
+    assert len(study_of(yaml.safe_load(re.sub(r"(?m)^( *)# ", r"\1", body))).datasets) == 4
     (tmp_path / "study.yaml").write_text("mine")
     with pytest.raises(SystemExit, match="exists"):
         cli.main(["init"])
@@ -129,9 +130,13 @@ def test_check_shows_the_prompt_and_every_problem_and_writes_nothing(tmp_path, m
     assert len(re.findall(r"What is the \[colour\] of \[\w+ \w+\] in .*\n +tokens \['colour', ", shown)) == 3
 
     config["datasets"]["bad"] = {"path": write_jsonl(tmp_path / "bad.jsonl", [{"text": "a"}])}
+    config["datasets"]["few"] = {"path": write_jsonl(tmp_path / "few.jsonl", made_up_questions(2))}
     config["prompt"]["style"] = "chat"
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(config))
-    with pytest.raises(SystemExit, match=r"(?s)no column 'question'.*Error: This model has no chat template"):
+    with pytest.raises(
+        SystemExit,
+        match=r"(?s)no column 'question'.*few cannot be probed.*split empty.*Error: This model has no chat template",
+    ):
         cli.main(["check", "--configfile", "s.yaml"])
     assert not (tmp_path / "my results").exists()
 

@@ -12,15 +12,20 @@ from tiny import byte_tokenizer, tiny_model
 from torch.testing import assert_close
 
 from anchorprobe import Engine
-from anchorprobe.models.checkpoints import resolve
-from anchorprobe.detectors import combined, heads
-from anchorprobe.detectors.inputs import Inputs
-from anchorprobe.detectors.mixture import fit_experts, fit_gate
-from anchorprobe.detectors.passes import store_p_true
-from anchorprobe.detectors.methods.reweighting import fit_scalars
-from anchorprobe.config.options import ProbeOptions, PromptOptions
 from anchorprobe.activations.store import Activations
+from anchorprobe.config.options import MainProbe, PromptOptions
+from anchorprobe.detectors import ridge
+from anchorprobe.detectors.calibration import fit_calibration
+from anchorprobe.detectors.gates import fit_gate
+from anchorprobe.detectors.inputs import POSITIONS, Inputs, scores_of
+from anchorprobe.detectors.method import built_in_methods
+from anchorprobe.detectors.methods.mixture import fit_experts, mixture
+from anchorprobe.detectors.methods.reweighting import fit_scalars, scales
+from anchorprobe.detectors.passes import store_p_true
+from anchorprobe.detectors.training import Training
+from anchorprobe.models.checkpoints import resolve
 from anchorprobe.probes.crossfit import apply, fit_one, folds
+from anchorprobe.runtime.shards import Shards
 
 
 @pytest.fixture
@@ -31,10 +36,15 @@ def run():
         samples=pd.DataFrame({"split": split, "question": list(map(str, range(1000))), "subject": ""}),
         wrong=torch.rand(1000) < 0.6,
         rows=lambda name: torch.from_numpy(split == name),
-        probe_options=ProbeOptions(),
-        stored=SimpleNamespace(layers=3),
-        settings={"sites": ["mlp"]},
+        main=MainProbe(site="mlp", token="final"),
     )
+
+
+def training(run, main, views=None, confidence=None, needs=()):
+    def read_view(name, layers):
+        return [views[name][layers]]
+
+    return Training(run, Inputs(run.samples, "mlp", "final", 0, 3, ["mlp"], main, confidence, read_view, None, needs))
 
 
 def auroc(run, scores):
@@ -46,21 +56,22 @@ def test_a_mixture_reads_what_one_probe_cannot_and_only_with_its_gate(run):
     q, features = torch.rand(1000) < 0.5, torch.randn(1000, 10)
     features[:, 0] += 5 * q
     features[:, 1] += 3 * (q == run.wrong)
-    plain = fit_one(features[:400], run.wrong[:400], 0.1, run.probe_options)
-    gate = fit_gate(run, features, q, 0)
-    experts = fit_experts(run, features, q, gate.pi, plain)
-    assert auroc(run, heads.mixture(gate.pi, experts, features)) > 0.95
-    assert max(auroc(run, apply(plain, features)), auroc(run, heads.mixture(torch.rand(1000), experts, features))) < 0.6
+    run.readout = plain = fit_one(features[:400], run.wrong[:400], 0.1, run.main.probe)
+    rows = training(run, features)
+    gate = fit_gate(rows, q)
+    experts = fit_experts(rows, q, gate.pi)
+    assert auroc(run, mixture(gate.pi, experts, features)) > 0.95
+    assert max(auroc(run, apply(plain, features)), auroc(run, mixture(torch.rand(1000), experts, features))) < 0.6
     lonely = torch.arange(1000) < 2
-    assert fit_gate(run, features, lonely, 0).pi.max() < 0.01
-    assert fit_experts(run, features, lonely, gate.pi, plain)[0].equal(plain)
+    assert fit_gate(rows, lonely).pi.max() < 0.01
+    assert fit_experts(rows, lonely, gate.pi)[0].equal(plain)
 
 
 def test_the_scalars_that_made_the_labels_are_found():
     torch.manual_seed(0)
     true, pi = torch.tensor([[0.6, 0.0, -0.4], [0.0, 0.5, 0.0]]), torch.rand(6000).round()
     logits, slope, fold = 2 * torch.randn(6000), torch.randn(6000, 3), torch.arange(6000) % 5
-    wrong = torch.rand(6000) < (logits + ((heads.scales(pi, true) - 1) * slope).sum(1)).sigmoid()
+    wrong = torch.rand(6000) < (logits + ((scales(pi, true) - 1) * slope).sum(1)).sigmoid()
     assert_close(fit_scalars(logits, slope, pi, wrong, fold), true, atol=0.12, rtol=0)
     assert fit_scalars(logits, torch.randn(6000, 3), pi, wrong, fold).abs().max() < 0.06
 
@@ -68,39 +79,45 @@ def test_the_scalars_that_made_the_labels_are_found():
 def test_a_view_is_scikit_learns_ridge_and_its_folds_are_refits(run):
     hidden = 50 + 4 * torch.randn(3, 1000, 20) + run.wrong[:, None]
     hidden[0, :, 0] = 7
-    inputs = Inputs(lambda _, layers: [hidden[layers]], hidden[0], torch.zeros(1000, 1))
     fold = folds(run.samples, 0)[:400]
-    view = combined._fit_view(run, inputs, "any", torch.arange(400), fold[None])
+    view = ridge.fit_view(training(run, hidden[0], {"mlp.final": hidden}), "mlp.final")
     flat = hidden.transpose(0, 1).flatten(1)[:, 1:]
     flat = ((flat - flat[:400].mean(0)) / flat[:400].std(0, correction=0)).numpy()
     targets = run.wrong[:400].numpy() - run.wrong[:400].numpy().mean()
-    ridge = Ridge(combined.RIDGE * 59, fit_intercept=False)
-    np.testing.assert_allclose(view.scores[0, 400:], ridge.fit(flat[:400], targets).predict(flat[400:]), atol=1e-4)
+    theirs = Ridge(ridge.RIDGE * 59, fit_intercept=False)
+    np.testing.assert_allclose(view.scores[0, 400:], theirs.fit(flat[:400], targets).predict(flat[400:]), atol=1e-4)
     out = (fold == 2).numpy()
-    refitted = ridge.fit(flat[:400][~out], targets[~out]).predict(flat[:400][out])
+    refitted = theirs.fit(flat[:400][~out], targets[~out]).predict(flat[:400][out])
     np.testing.assert_allclose(view.scores[0, :400][out], refitted, atol=1e-4)
 
 
 @pytest.mark.parametrize("place", ["mlp.answer_before", "confidence", "knockout", "nowhere"])
 def test_the_combined_detector_finds_the_truth_wherever_it_is(run, place):
-    names = [*(f"mlp.{position}" for position in combined.POSITIONS), "knockout", "confidence", "nowhere"]
+    names = [*(f"mlp.{position}" for position in POSITIONS), "knockout", "confidence", "nowhere"]
     hidden = {name: torch.randn(3, 1000, 8) for name in names}
     hidden[place][1, :, 0] += 3 * run.wrong
-    inputs = Inputs(lambda name, layers: [hidden[name][layers]], torch.zeros(1000, 8), hidden["confidence"][1])
-    ((weights, scores),) = combined.fit_combined(run, inputs, [0])
+    rows = training(run, torch.zeros(1000, 8), hidden, hidden["confidence"][1])
+    methods = {name: built_in_methods()[name] for name in ("combined", "combined_knockout")}
+    fitted = {name: one.fit(Training(run, rows.inputs.only(one.needs))) for name, one in methods.items()}
+    scores = {name: one.scores for name, one in fitted.items()}
     found = {method: auroc(run, scores[method]) for method in scores}
     assert found["combined"] < 0.6 if place in ("knockout", "nowhere") else found["combined"] > 0.93
     assert found["combined_knockout"] < 0.6 if place == "nowhere" else found["combined_knockout"] > 0.93
     for method in scores:
-        assert_close(heads.logits(method, weights, inputs)[400:].float(), scores[method][400:], atol=1e-4, rtol=0)
+        assert_close(
+            scores_of(methods[method], fitted[method].weights, rows.inputs)[400:].float(),
+            scores[method][400:],
+            atol=1e-4,
+            rtol=0,
+        )
 
 
 def test_calibration_recovers_the_true_line_and_never_reverses_a_ranking():
     torch.manual_seed(0)
     scores = 30 + 10 * torch.randn(20_000)
     wrong = torch.rand(20_000) < (0.2 * scores - 5).sigmoid()
-    assert heads.fit_calibration(scores, wrong).tolist() == pytest.approx([0.2, -5], rel=0.05)
-    assert heads.fit_calibration(scores, ~wrong)[0] > 0
+    assert fit_calibration(scores, wrong).tolist() == pytest.approx([0.2, -5], rel=0.05)
+    assert fit_calibration(scores, ~wrong)[0] > 0
 
 
 @torch.no_grad()
@@ -117,7 +134,7 @@ def test_p_true_rates_the_two_verdicts_after_the_proposed_answer(tmp_path):
     session = SimpleNamespace(engine=engine, checkpoint=checkpoint, dtype="float32", identity={}, device="cpu")
     samples = pd.DataFrame({"id": ["a"], "gold": [["secret"]], "question": "Capital of Peru?", "response": "Lima"})
     samples.attrs["style"] = "few_shot"
-    store_p_true(samples, session, PromptOptions(), tmp_path / "index.json")
+    store_p_true(samples, session, PromptOptions(), Shards(tmp_path))
     assert tokenizer.decode(seen[0].ids).endswith("A: True\n\nQ: Capital of Peru?\nProposed answer: Lima\nA: ")
     expected = (
         model(torch.tensor([seen[0].ids])).logits[0, -1].log_softmax(-1)[tokenizer.convert_tokens_to_ids(["T", "F"])]

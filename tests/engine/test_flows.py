@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from recompute import region, scaled
 from test_engine import CLOSE, any_trace, study_like_traces, with_memory_for
 from tiny import ARCHITECTURES, tiny_model
 from torch.testing import assert_close
@@ -12,21 +13,6 @@ from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_scaled
 from anchorprobe.engine.tree import Flow, Trace
-
-
-def region(flow):
-    """[queries, keys]: the weights that belong to the flow."""
-    size = len(flow.ids)
-    return torch.tensor([[q in flow.queries and k in flow.keys and k < q for k in range(size)] for q in range(size)])
-
-
-def scaled(model, flow, site, scales):
-    """`scales` has a factor for each of the first layers."""
-
-    def factor(layer, weights):
-        return torch.where(region(flow), scales[layer], 1) if layer < len(scales) else 1
-
-    return literal_scaled(model, flow.ids, flow.read, site, factor)
 
 
 def answer_flows(count=4):

@@ -5,14 +5,15 @@ import pytest
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
-from anchorprobe.models.checkpoints import download_weights, resolve
-from anchorprobe.engine.literal import literal_read
-from anchorprobe.models.session import Session
-from anchorprobe.engine.tree import Trace
-from anchorprobe.errors import AnchorprobeError
-from anchorprobe.config.options import ComputeOptions, PromptOptions, SpanOptions
 from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.config.options import ComputeOptions, PromptOptions, SpanOptions
+from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.tree import Trace
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.checkpoints import download_weights, resolve
+from anchorprobe.models.session import Session
+from anchorprobe.runtime.shards import Shards
 from anchorprobe.spans.answer import Reader
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 
@@ -33,10 +34,10 @@ def test_smollm2_answers_briefly_and_the_engine_is_literal(tmp_path):
     questions = pd.DataFrame({"id": asked, "question": asked, "gold": "", "subject": "", "property": ""})
     options = PromptOptions(examples=PromptOptions().examples[:1])
     prompts = tokenize_prompts(questions, load_tokenizer(checkpoint), options, None)
-    answers = generate_answers(prompts, session, 16, tmp_path)
+    answers = generate_answers(prompts, session, 16, Shards(tmp_path))
     assert list(answers.response) == ["Berlin", "Bangui", "Tokyo"]
 
-    samples = find_exact_tokens(answers, SpanOptions(), None, 0, tmp_path)
+    samples = find_exact_tokens(answers, SpanOptions(), None, 0, None)
     assert list(samples.exact_question[0]) == ["capital", "Germany"]
     traces = [
         Trace(row.input_ids, [row.answer_tokens[-1]], cut)

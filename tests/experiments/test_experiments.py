@@ -4,19 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from recompute import scaled
 from studies import Project, rules_of, tiny_study
-from test_flows import scaled
 from tiny import save_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import Probes, Trace
+from anchorprobe.config.options import MainProbe, ProbeOptions, PromptOptions
+from anchorprobe.config.paths import RunPaths
 from anchorprobe.engine.literal import literal_read, literal_scaled
 from anchorprobe.engine.tree import Flow
-from anchorprobe.experiments.base import CATALOGUE
-from anchorprobe.config.options import ProbeOptions, PromptOptions
-from anchorprobe.probes.crossfit import FOLDS, apply, folds, unseen_readouts
 from anchorprobe.experiments.knowledge_boundary import allowing_refusal
-from anchorprobe.figures.layouts import LAYOUTS
+from anchorprobe.probes.crossfit import FOLDS, apply, folds, unseen_readouts
+from anchorprobe.study.registry import load_registry
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def study(tmp_path_factory, warm):
         "prompt": {"max_new_tokens": 3},
         "experiments": {"free_form": {"max_new_tokens": 8}},
     }
-    project.run("--scheduler", "greedy")
+    project.run()
     return project
 
 
@@ -133,7 +133,7 @@ def test_the_training_rows_knockouts_line_up_with_their_samples(study):
     from anchorprobe.knockout.run import Run
 
     stored = Stored(study)
-    run = Run(stored.run, {"site": "mlp", "token": "answer_last"}, stored.run)
+    run = Run(RunPaths(stored.run), MainProbe(site="mlp", token="answer_last"), None)
     found = stored.probes.logits(run.knocked_out(slice(None))).sigmoid()
     for sample in run.samples.groupby("split").tail(2).itertuples():
         expected = stored.p(sample.input_ids, sample.answer_tokens[-1], sample.question_tokens)
@@ -159,7 +159,7 @@ def test_the_prompt_that_allows_refusals():
     assert (chat.instruction, chat.system, chat.examples) == ("Answer in a few words. May refuse.", None, [])
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", load_registry().experiments)
 def test_each_has_a_table_with_counts_and_intervals_and_a_figure_of_it(study, name):
     table, shown = (pd.read_csv(study.results / f"{folder}/{name}.csv") for folder in ("tables", "figures/experiments"))
     known = table.dropna(subset="ci_low")
@@ -167,7 +167,7 @@ def test_each_has_a_table_with_counts_and_intervals_and_a_figure_of_it(study, na
     assert table.too_few[table.n < 20].all() or name == "shuffled"  # whose n counts shuffles
     assert len(shown) and len(shown.merge(table)) == len(shown)
     assert all((study.results / f"figures/experiments/{name}.{kind}").stat().st_size > 5000 for kind in ("pdf", "png"))
-    assert list(LAYOUTS) == list(CATALOGUE)
+    assert load_registry().experiments[name].figure.heading in (study.results / "report.html").read_text()
 
 
 def test_a_target_builds_only_what_it_lacks_and_a_switch_reruns_only_the_report(project):
@@ -176,7 +176,7 @@ def test_a_target_builds_only_what_it_lacks_and_a_switch_reruns_only_the_report(
         "intervene/one/mine/answer_only",
         "evidence/answer_only",
     }
-    project.config["experiments"] = {name: name == "answer_only" for name in CATALOGUE}
+    project.config["experiments"] = {name: name == "answer_only" for name in load_registry().experiments}
     assert rules_of(project.run()).isdisjoint({"intervene", "evidence"})
     claims = pd.read_csv(project.results / "tables/claims.csv").query("test == 'paper'").set_index("claim").verdict
     assert claims.patching == "not run" != claims.answer_only

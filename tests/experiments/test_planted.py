@@ -19,7 +19,7 @@ def planted(tmp_path_factory, warm):
         "probe": {"c": [10]},
         "experiments": True,
     }
-    project.run("--scheduler", "greedy")
+    project.run()
     return project
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.companion import draw_companion
 from anchorprobe.figures.delta_p import draw_delta_p, write_delta_p
 from anchorprobe.figures.style import STYLE
-from anchorprobe.study.study import parse_study
+from anchorprobe.study.reading import parse_study
 
 BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
 
@@ -84,13 +85,31 @@ def test_nothing_is_clipped_and_the_legend_is_clear_of_the_axes(draw, options):
 
 def test_the_files_hold_what_is_shown(tmp_path):
     curves, options = study_figure(condition="random", title="$5 or $6")
-    write_delta_p(curves, options, {kind: tmp_path / f"main.{kind}" for kind in ("pdf", "png", "csv")})
+    write_delta_p(curves, options, FigureFiles(*(tmp_path / f"main.{kind}" for kind in ("pdf", "png", "csv"))))
     assert set(pd.read_csv(tmp_path / "main.csv").condition) == {"random"}
     assert (tmp_path / "main.png").read_bytes().startswith(b"\x89PNG")
     assert b"/Type3" not in (tmp_path / "main.pdf").read_bytes()
 
 
-def test_drawing_imports_no_torch():
-    modules = "s8_figures.delta_p", "s8_figures.companion", "s7_tables.aggregate", "stamps", "hardware.plan", "cli"
-    code = "".join(f"import anchorprobe.{name};" for name in modules) + "import sys; sys.exit('torch' in sys.modules)"
+def test_a_run_that_cannot_be_probed_is_named_in_its_panel():
+    curves, options = study_figure()
+    curves = curves.query("condition == 'question' and not (model == 'b' and dataset == 'nq')")
+    assert [[text.get_text() for text in axes.texts] for axes in draw_delta_p(curves, options).axes] == [
+        [],
+        ["Cannot be probed: NQ"],
+    ]
+
+
+def test_reading_a_study_and_drawing_import_no_torch():
+    modules = (
+        "figures.delta_p",
+        "figures.companion",
+        "report.page",
+        "steps.graph",
+        "steps.execute",
+        "cli.plan",
+        "plugin",
+    )
+    code = "".join(f"import anchorprobe.{name};" for name in modules) + "anchorprobe.study.registry.load_registry();"
+    code += "import sys; sys.exit('torch' in sys.modules or 'huggingface_hub' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

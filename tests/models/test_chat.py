@@ -14,15 +14,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
-from anchorprobe.steps.settings import stage_settings
 
-from anchorprobe import chat, storage
-from anchorprobe.config.options import Endpoint, LabelOptions, SpanOptions
+from anchorprobe.config.options import Endpoint, LabelOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.samples import label_samples
 from anchorprobe.models import chat
+from anchorprobe.runtime import storage
 from anchorprobe.spans.extractor import answer_spans, question_spans
-from anchorprobe.study.study import parse_study
+from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.samples import ExactTokens, Label
+from anchorprobe.study.reading import parse_study
 
 KEY = "sk-made-up-0123456789"
 
@@ -174,8 +175,10 @@ def test_request_fields_are_set_and_dropped(server, client, tmp_path):
     judge = server.options | {"request": {"temperature": None, "max_completion_tokens": 2000, "extra": {"on": False}}}
     given = {"labels": {"judge": judge}, "spans": {"answer": "llm", "extractor": judge}}
     study = parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, **given})
-    chat.Chat(LabelOptions(**stage_settings(study, "labels")["labels"]).judge, tmp_path).ask("", ["a"])
-    chat.Chat(SpanOptions(**stage_settings(study, "spans")["spans"]).extractor, tmp_path).ask("", ["b"])
+    graph = Graph(study)
+    label, spans = (step(**graph.orders(step.task(graph.root))["settings"]) for step in (Label, ExactTokens))
+    chat.Chat(label.labels.judge, tmp_path).ask("", ["a"])
+    chat.Chat(spans.spans.extractor, tmp_path).ask("", ["b"])
     sent = [{name: value for name, value in body.items() if name != "messages"} for _, _, body in server.seen]
     changed = {"model": "mock", "max_completion_tokens": 2000, "extra": {"on": False}}
     assert sent == [{"model": "mock", "temperature": 0}, changed, changed]

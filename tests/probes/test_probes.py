@@ -13,8 +13,8 @@ from anchorprobe.activations.store import Activations, save_tensors
 from anchorprobe.probes import train
 from anchorprobe.probes.logistic import fit_logistic
 from anchorprobe.probes.train import score_probes, train_probes
-from anchorprobe.tables.describe import describe
 from anchorprobe.runtime.storage import read_csv, write_json
+from anchorprobe.tables.describe import describe
 
 
 def activations(rows, width, signal=0.5):

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from selenium import webdriver
@@ -12,8 +13,14 @@ from selenium.webdriver.support.ui import Select
 from studies import Project, tiny_study
 from tiny import made_up_questions, write_jsonl
 
-from anchorprobe.experiments.base import CATALOGUE
+from anchorprobe.config.paths import StudyPaths
+from anchorprobe.report.page import write_report
 from anchorprobe.report.samples import marked
+from anchorprobe.runtime.storage import read_table, write_table
+from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.summaries import Report
+from anchorprobe.study.reading import parse_study
+from anchorprobe.study.registry import load_registry
 
 MARKUP = "🐎 </script><img src=x onerror=document.title='run'><b>&amp; <!-- {{ 7*7 }}"
 
@@ -26,9 +33,9 @@ def study(tmp_path_factory, warm):
     write_jsonl(folder / "my questions.jsonl", [row | {"answers": [MARKUP, *row["answers"]]} for row in questions])
     project.config["models"]["one"]["title"] = "<i>$one$</i>"
     project.config["prompt"]["system"] = "</pre><b>Be brief"
-    project.config["experiments"] = {name: not entry.measure for name, entry in CATALOGUE.items()}
+    project.config["experiments"] = {name: not entry.measure for name, entry in load_registry().experiments.items()}
     project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False}
-    project.run("--scheduler", "greedy")
+    project.run()
     return project
 
 
@@ -109,6 +116,19 @@ def test_filters_search_and_pages(study, browser):
     assert " ".join(texts(browser, f"{row} mark")) == " ".join([*sample.exact_question, sample.exact_answer])
     search.send_keys(" (nowhere")
     assert texts(browser, "#count") == ["No sample matches."]
+
+
+def test_the_probes_verdict_is_not_taken_from_a_rounded_probability(study, browser, tmp_path):
+    results = shutil.copytree(study.results, tmp_path / "results")
+    path = results / "runs/one/mine/mlp.answer_last/knockout.parquet"
+    knockout = read_table(path)
+    write_table(path, knockout.assign(p_before=np.where(knockout.id == knockout.id[0], 0.5, 0.500001)))
+    graph = Graph(parse_study(study.config))
+    write_report(StudyPaths(results), graph.step(Report.task(graph.root)).contents)
+    browser.get((results / "report.html").as_uri())
+    Select(browser.find_element(By.NAME, "verdict")).select_by_value("right")
+    assert texts(browser, "#count") == ["1–1 of 1"]
+    browser.back()
 
 
 def test_marks_leave_out_a_tokens_leading_space():

@@ -11,12 +11,13 @@ import pytest
 from studies import ROOT
 from tiny import ARCHITECTURES, save_model, tiny_model
 
-from anchorprobe.models.checkpoints import resolve
 from anchorprobe.cli.commands import main
+from anchorprobe.config.files import read_config
+from anchorprobe.models.checkpoints import resolve
 from anchorprobe.runtime import gpus
 from anchorprobe.runtime.gpus import Gpu, lease, visible_gpus
 from anchorprobe.study.needs import estimate
-from anchorprobe.study.study import parse_study, read_config
+from anchorprobe.study.reading import parse_study
 
 FOUR = [Gpu(str(index), str(index)) for index in range(4)]
 

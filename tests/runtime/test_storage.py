@@ -9,9 +9,9 @@ import sys
 import pandas as pd
 import pytest
 
-from anchorprobe.runtime import storage
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.runtime.shards import SHARD_ROWS, map_in_shards
+from anchorprobe.runtime import storage
+from anchorprobe.runtime.shards import SHARD_ROWS, Shards
 
 ROWS = list(range(2 * SHARD_ROWS + 10))
 
@@ -27,7 +27,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 WRITE = """
 import sys
-from anchorprobe.storage import replacing
+from anchorprobe.runtime.storage import replacing
 with replacing(sys.argv[1]) as scratch:
     scratch.write_text("theirs")
     print(flush=True)
@@ -94,15 +94,15 @@ def doubling(computed, fail_at=None):
 def test_an_interrupted_job_goes_on_after_its_last_shard(tmp_path):
     computed = []
     with pytest.raises(KeyboardInterrupt):
-        map_in_shards(ROWS, doubling(computed, fail_at=SHARD_ROWS), tmp_path, "settings")
+        Shards(tmp_path).map(ROWS, doubling(computed, fail_at=SHARD_ROWS), ["settings"])
     (tmp_path / ".shard-left.json.0.partial").write_text("{")
-    assert map_in_shards(ROWS, doubling(computed), tmp_path, "settings") == [2 * row for row in ROWS]
+    assert Shards(tmp_path).map(ROWS, doubling(computed), ["settings"]) == [2 * row for row in ROWS]
     assert computed == ROWS and len(list(tmp_path.iterdir())) == 3
 
 
 def test_a_shard_is_reused_only_for_the_same_rows_and_settings(tmp_path):
-    map_in_shards(ROWS, doubling([]), tmp_path, "settings")
-    map_in_shards([*ROWS, -1], doubling(more := []), tmp_path, "settings")
+    Shards(tmp_path).map(ROWS, doubling([]), ["settings"])
+    Shards(tmp_path).map([*ROWS, -1], doubling(more := []), ["settings"])
     assert more == [*ROWS[-10:], -1]
-    map_in_shards(ROWS, doubling(other := []), tmp_path, "other settings")
+    Shards(tmp_path).map(ROWS, doubling(other := []), ["other settings"])
     assert other == ROWS and len(list(tmp_path.iterdir())) == 3

@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import CHAT, byte_tokenizer, save_reader
 
-from anchorprobe.models.checkpoints import resolve
-from anchorprobe.config.options import LabelOptions, PromptOptions, SpanOptions
 from anchorprobe.answers.prompts import tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.config.options import LabelOptions, PromptOptions, SpanOptions
+from anchorprobe.labels.samples import label_samples
+from anchorprobe.models.checkpoints import resolve
 from anchorprobe.spans.answer import Reader
 from anchorprobe.spans.exact_tokens import find_exact_tokens, overlapping
+from anchorprobe.spans.positions import probed_position
 from anchorprobe.spans.question import from_fields, from_key_words
-from anchorprobe.labels.samples import label_samples, probed_position
 from anchorprobe.text import words
 
 PLAIN, CHATTY = byte_tokenizer(), byte_tokenizer(chat_template=CHAT + "<think>\n\n</think>\n\n")

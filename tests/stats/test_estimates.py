@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from anchorprobe.tables.claims import judge_claims
 from anchorprobe.stats.estimates import combine, kappa, mean, ranking, resamples, share, weighted_auroc
-from anchorprobe.tables.results import density, dip
+from anchorprobe.study.registry import load_registry
+from anchorprobe.tables.claims import judge_claims
+from anchorprobe.tables.rows import density, dip
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 4)), max_size=30))
@@ -75,8 +76,19 @@ def test_a_density_holds_every_sample_in_its_range():
 def test_the_rule_for_claims(measure, intervals, verdict):
     table = pd.DataFrame(intervals, columns=["ci_low", "ci_high", "too_few"]).eval("value = (ci_low + ci_high) / 2")
     table = table.assign(
-        model="m", condition="question", measure=measure, answers="study", subset="all", group="Q-A", best=True, n=50
+        dataset=table.index,
+        model="m",
+        condition="question",
+        measure=measure,
+        answers="study",
+        subset="all",
+        group="Q-A",
+        best=True,
+        n=50,
     )
-    claims = judge_claims({"knowledge_boundary": table}, ["m"]).query("test == 'paper'").set_index("claim").verdict
+    listed = [(name if name == "knowledge_boundary" else None, claim) for name, claim in load_registry().claims()]
+    claims = (
+        judge_claims(listed, {"knowledge_boundary": table}, ["m"]).query("test == 'paper'").set_index("claim").verdict
+    )
     assert claims[{"accuracy": "accuracy", "refusal_rate": "refusals"}[measure]] == verdict
     assert (claims.popularity, claims.saliency) == ("too few samples", "not run")

@@ -1,16 +1,22 @@
 """What users have stored keeps opening. The folders under stored/ are never regenerated."""
 
+import os
+import shutil
+
 import pandas as pd
 import pytest
-from studies import ROOT
+from studies import ROOT, Project, rules_of
+from tiny import save_model
 
 from anchorprobe import Detector, Probes
-from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.labels.samples import usable
 from anchorprobe.activations.store import Activations
+from anchorprobe.config.files import read_config
+from anchorprobe.config.paths import RunPaths
 from anchorprobe.knockout.flips import knockout_table
+from anchorprobe.labels.gaps import usable
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.storage import FORMAT, read_csv, read_json, read_table, write_json
 from anchorprobe.tables.aggregate import study_tables
-from anchorprobe.runtime.storage import FORMAT, read_csv, read_table
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -26,7 +32,7 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
     before = read_table(run / "mlp.answer_last/knockout.parquet")
     pd.testing.assert_frame_equal(again[before.columns], before, atol=1e-3)
 
-    tables = study_tables(results / "runs", ["one"], ["mine"], ["mlp"], ["answer_last"])
+    tables = study_tables([RunPaths(run)], [("mlp", "answer_last")])
     for path in (results / "tables").iterdir():
         before = read_csv(path)
         pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False, check_exact=False)
@@ -42,3 +48,51 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(version):
         found = detector.score(rows.question, method=method)
         pd.testing.assert_frame_equal(found[columns], rows[columns].reset_index(drop=True), atol=1e-4)
     assert len(detector.knockout(before.question[0]).table) == 3
+
+
+GATHERING = {"tables", "figure", "companion", "evidence", "detection", "claims", "report"}
+
+
+@pytest.fixture
+def released(tmp_path, warm):
+    """A whole study of the first release, with its hidden stamps, without its figures and without its model."""
+    folder = shutil.copytree(ROOT / "tests/stored/study-1", tmp_path / "study")
+    for path in folder.rglob("*"):
+        os.utime(path, (1_700_000_000,) * 2)  # git keeps no dates
+    return Project(folder, read_config(folder / "study.yaml") | {"results_dir": "results"}, warm)
+
+
+def planned(project):
+    project.run("--dry-run", "--quiet", "rules")
+    return {line.split()[0] for line in project.output.splitlines() if line.split()[1:] and line.split()[1].isdigit()}
+
+
+def test_a_study_of_the_first_release_is_redrawn_without_its_model(released):
+    before = {path.name: read_csv(path) for path in (released.results / "tables").glob("*.csv")}
+    assert rules_of(released.run()) == GATHERING and len(before) == 24
+    for name, table in before.items():
+        pd.testing.assert_frame_equal(read_csv(released.results / "tables" / name), table, check_exact=False)
+    assert (released.results / "figures/detectors/comparison.pdf").exists() and released.run() == set()
+
+
+def test_the_first_releases_model_keeps_its_revision_and_its_shards_until_it_changes(released):
+    model = shutil.copytree(ROOT / "tests/stored/detector-1/model", released.folder / "model")
+    for path in model.iterdir():
+        os.utime(path, (1_700_000_000,) * 2)
+    assert planned(released) == GATHERING | {"all", "total"}
+    (model / "model.safetensors").touch()
+    passes = [
+        f"results/runs/one/mine/{name}/index.json"
+        for name in ("activations", "features", "p_true", "training_knockouts")
+    ]
+    jobs = released.run(*passes, "--forceall")
+    assert "generate/one/mine" in jobs and not released.loaded_a_model(jobs)
+    save_model(model, seed=9)
+    assert "generate" in planned(released)
+
+
+def test_a_pass_that_the_first_release_made_in_another_precision_is_not_current(released):
+    index = released.results / "runs/one/mine/features/index.json"
+    write_json(index, read_json(index) | {"dtype": "bfloat16"})
+    os.utime(index, (1_700_000_000,) * 2)
+    assert planned(released) - GATHERING == {"features", "detector", "transfer", "all", "total"}

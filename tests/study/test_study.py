@@ -1,19 +1,22 @@
 """The study file, and the files that ship with the project."""
 
+import os
 import re
-import subprocess
 import tomllib
+import typing
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from pydantic import BaseModel
-from studies import ROOT, SCRIPTS
+from studies import ENV, ROOT
+from warm import request
 
-from anchorprobe.config import options
+from anchorprobe.config.files import read_config
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.steps.settings import stage_settings
-from anchorprobe.study.study import Study, parse_study, read_config
+from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.sources import ResolveModel
+from anchorprobe.study.reading import parse_study
 
 MINIMAL = {"models": {"smol": {"id": "someone/smol"}}, "datasets": {"cities": None}}
 
@@ -64,20 +67,43 @@ def test_a_models_prompt_overrides_only_what_it_sets():
 
 def test_a_hub_revision_is_among_the_models_settings():
     pinned = parse_study(MINIMAL | {"models": {"smol": {"id": "someone/smol", "revision": "abc"}}})
-    assert stage_settings(pinned, "checkpoint", "smol") != stage_settings(parse_study(MINIMAL), "checkpoint", "smol")
+    graph = Graph(pinned)
+    assert graph.step(ResolveModel.task(graph.root, model="smol")).revision == "abc"
 
 
-def test_a_study_given_with_config_takes_nothing_from_the_default_one(tmp_path):
+def test_a_study_given_with_config_takes_nothing_from_the_default_one(tmp_path, warm):
     given = ["--config", "models={m: {id: a/b}}", "datasets={cities: {}}"]
-    command = [SCRIPTS / "snakemake", "--snakefile", ROOT / "Snakefile", "-n", *given]
-    planned = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    planned = request(
+        warm, tmp_path, os.environ | ENV, arguments=["--snakefile", str(ROOT / "Snakefile"), "-n", *given]
+    )[1]
     assert "experiment=saliency" in planned and "smollm2" not in planned  # the default has saliency off
 
 
-def test_every_option_is_in_the_manual():
-    manual = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/configuration.md").read_text()))))
-    sections = [value for value in vars(options).values() if isinstance(value, type) and issubclass(value, BaseModel)]
-    assert {key for section in [Study, *sections] for key in section.model_fields} <= manual
+def sections(model, path=""):
+    """Each section of a study file by its path, with its keys."""
+    yield path, model
+    for key, field in model.model_fields.items():
+        kinds = [field.annotation]
+        for kind in kinds:
+            kinds += typing.get_args(kind)
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from sections(kind, f"{path}.{key}".lstrip("."))
+
+
+def test_every_option_is_in_its_own_part_of_the_manual_with_its_default():
+    first, *others = re.split(r"^## ", (ROOT / "docs/configuration.md").read_text(), flags=re.MULTILINE)
+    parts = {name: text for text in others for name in re.findall(r"`(\w+)`", text.partition("\n")[0])}
+    compared = 0
+    for path, section in sections(type(parse_study(MINIMAL))):
+        names = path.split(".")
+        text = parts.get("prompt" if "prompt" in names else names[0], first)
+        for key, field in section.model_fields.items():
+            assert (not path and key in parts) or re.search(rf"`(\w+\.)?{key}`", text), f"{path}.{key}"
+            stated = re.search(rf"^\| `(?:{names[-1]}\.)?{key}` \| `?([^|`]+)`? \|", text, re.MULTILINE)
+            if stated and type(field.default) in (bool, int, float, str) and "free_form" not in names:
+                assert stated[1] == field.default or yaml.safe_load(stated[1]) == field.default, f"{path}.{key}"
+                compared += 1
+    assert compared > 20
 
 
 def test_the_pinned_environments_hold_every_dependency_at_a_supported_version():

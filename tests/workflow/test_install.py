@@ -1,6 +1,7 @@
 """The package outside its checkout. `make install-test` sets FRESH, and then every dependency is installed anew."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,10 +9,10 @@ import sysconfig
 import venv
 
 import pandas as pd
+import psutil
 import pytest
 import yaml
-from studies import ENV, ROOT, Project, tiny_study
-from test_docs import blocks
+from studies import ENV, ROOT, Project, blocks, tiny_study
 
 FRESH = os.environ.get("FRESH")  # the torch to install first
 
@@ -75,3 +76,11 @@ def test_the_workflow_as_a_module(tmp_path, warm):
     project.config["study"]["probe"] = {"c": [0.5]}
     jobs = project.run("--snakefile", "Snakefile")
     assert "probes/one/mine" in jobs and "activations/one/mine" not in jobs
+
+    # It finds the machine's limits by itself. The devices are pretend ones.
+    project.config["study"] |= {"compute": {}, "seed": 1}
+    env = {"CUDA_VISIBLE_DEVICES": "0,1,2", "TMPDIR": str(tmp_path)}
+    project.run("results/runs/one/mine/answers.parquet", "--snakefile", "Snakefile", env=env)
+    limits = re.search("Provided resources: (.*)", project.output)[1]
+    assert "gpu=3" in limits and f"mem_mb={int(0.9 * psutil.virtual_memory().total / 1e6)}" in limits
+    assert "Leased GPUs: 0" in (project.results / "logs/generate/one/mine.log").read_text()

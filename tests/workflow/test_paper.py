@@ -1,37 +1,43 @@
-"""config/paper.yaml, with tiny random models in place of the paper's. The figures mean nothing."""
+"""config/paper.yaml, with tiny random models in place of the paper's. Its numbers are checked, and mean nothing."""
 
 import re
 
+import numpy as np
 import pandas as pd
+from recompute import assert_knockout_is_literal
 from studies import ROOT, Project
 from tiny import benchmark_rows, save_model, save_reader, write_jsonl
+from transformers import AutoModelForCausalLM
 
-from anchorprobe.experiments.base import CATALOGUE
-from anchorprobe.study.study import read_config
+from anchorprobe.config.files import read_config
+from anchorprobe.study.registry import load_registry
 
 
 def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
     project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"), warm)
     project.run("--dry-run")  # as it ships, and offline
     assert len(project.config["models"]) == 12
-    assert re.search(rf"evidence +{len(CATALOGUE)}\n", project.output) and "dataset=popqa+free" in project.output
+    assert (
+        re.search(rf"evidence +{len(load_registry().experiments)}\n", project.output)
+        and "dataset=popqa+free" in project.output
+    )
 
-    for name, model in project.config["models"].items():
+    for seed, (name, model) in enumerate(project.config["models"].items()):
         architecture = name.split("-")[0]
         chat = "instruct" in name or architecture == "qwen3"
         window = {"sliding_window": 16} if architecture == "mistral" else {}
-        model["id"] = save_model(tmp_path / name, architecture, chat, num_hidden_layers=2, **window)
+        model["id"] = save_model(tmp_path / name, architecture, chat, seed, num_hidden_layers=2, **window)
     for name in project.config["datasets"]:
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", benchmark_rows(name, 70))
     for figure in project.config["figures"].values():
         figure["dpi"] = 50
     project.config["probe"]["c"] = [0.01]
-    project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}}
-    project.config["detectors"] = False
-    project.config["experiments"] = {name: not entry.measure for name, entry in CATALOGUE.items()}  # the rest take long
+    project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}, "experiments": False, "detectors": False}
     project.config["spans"] = {"reader": save_reader(tmp_path / "reader")}
-    project.run("--scheduler", "greedy", "--resources", "gpu=4")
+    project.run("--resources", "gpu=4")
 
+    summary = pd.read_csv(project.results / "tables/summary.csv")
+    assert len(summary) == 12 * 4 * 3 * 3 and summary.q_share.nunique() > 50
     assert {"llama-3.2", "llama-3", "mistral", "qwen3"} <= set(project.config["figures"])
     for name, figure in project.config["figures"].items():
         for file in (f"{name}{part}.{kind}" for part in ("", ".companion") for kind in ("pdf", "png")):
@@ -40,4 +46,14 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         assert list(shown.model.unique()) == figure["models"] and len(shown) == 2 * 8 * 2
         variant = {"site": "mlp", "token": "answer_last", "condition": "question"}
         assert all(set(shown[key]) == {figure.get(key, default)} for key, default in variant.items())
-    assert len(pd.read_csv(project.results / "tables/summary.csv")) == 12 * 4 * 3 * 3
+        for (model, dataset, site, token, condition), points in shown.groupby(["model", "dataset", *variant]):
+            stored = pd.read_parquet(project.results / f"runs/{model}/{dataset}/{site}.{token}/knockout.parquet")
+            stored = stored[stored.condition == condition]
+            side = np.where(stored.p_before > 0.5, 1, -1)
+            flipped = np.where(side * (stored.p_after - 0.5) < 0, "Q", "A")
+            means = (100 * side * (stored.p_after - stored.p_before)).groupby([flipped, stored.layer]).mean()
+            expected = means.reindex(pd.MultiIndex.from_frame(points[["anchor", "layer"]]))
+            np.testing.assert_allclose(points.delta_p, expected, atol=1e-5)
+    for name in ("llama-3-70b", "mistral-7b-instruct-v0.3", "qwen3-8b"):
+        model = AutoModelForCausalLM.from_pretrained(tmp_path / name)
+        assert_knockout_is_literal(project.results / f"runs/{name}/nq", model, "attn", "final", rows=2)

@@ -2,15 +2,15 @@
 
 import os
 import re
-import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
 from recompute import assert_knockout_is_literal
-from studies import ENV, ROOT, SCRIPTS, Project, rules_of, tiny_study
-from tiny import made_up_questions, save_model, save_reader, write_jsonl
+from studies import ENV, ROOT, Project, rules_of, tiny_study
+from tiny import save_model, save_reader
 from transformers import AutoModelForCausalLM
+from warm import request
 
 SITES, TOKENS = ["resid", "mlp", "attn"], ["final", "answer_last", "answer_before"]
 
@@ -27,7 +27,7 @@ def finished(tmp_path_factory, warm):
         "prompt": {"max_new_tokens": 3},
         "compute": {},
     }
-    project.run("--resources", "gpu=4")
+    project.run("--resources", "gpu=4", "--scheduler", "ilp")
     return project
 
 
@@ -94,15 +94,6 @@ def test_half_precision_reports_the_flips_from_rounding(project):
     np.testing.assert_allclose(knockout.p_repeat, knockout.p_before, atol=0.05)
 
 
-def test_too_few_right_answers_stop_the_run_and_keep_the_answers(project):
-    hopeless = [row | {"answers": ["never said"]} for row in made_up_questions(80)]
-    write_jsonl(project.folder / "my questions.jsonl", hopeless)
-    jobs = project.run(succeeds=False)
-    assert "Error: one/mine has too few right answers to fit a probe: 0 right" in project.output
-    assert "Traceback" not in project.output and not project.loaded_a_model({"activations/one/mine"})
-    assert "probes" not in rules_of(jobs) and (project.results / "runs/one/mine/samples.parquet").exists()
-
-
 def test_a_model_that_cannot_be_had_stops_the_run_before_any_generation(project):
     project.config["models"]["two"] = {"id": "nobody/nothing"}
     assert "generate" not in rules_of(project.run(succeeds=False))
@@ -118,8 +109,7 @@ def test_a_mistake_in_the_study_file_is_the_only_message(project):
 def test_without_a_solver_the_greedy_scheduler_takes_over(project, finished):
     assert "Falling back" not in finished.output
     hide = "import pulp; pulp.apis.LpSolverDefault = None; pulp.COIN_CMD.available = lambda self: False"
-    (project.folder / "sitecustomize.py").write_text(hide)
-    jobs = project.run("my results/runs/one/mine/prompts.parquet", env={"PYTHONPATH": str(project.folder)})
+    jobs = project.run("my results/runs/one/mine/prompts.parquet", "--scheduler", "ilp", env={"WARM_SETUP": hide})
     assert "prompts/one/mine" in jobs and "Falling back to greedy" in project.output
 
 
@@ -137,8 +127,18 @@ def test_jobs_lease_the_users_gpus(project):
 
 
 @pytest.mark.parametrize("arguments", [["--lint"], ["-n"], ["-n", "--configfile", ROOT / "config/small.yaml"]])
-def test_lint_and_dry_runs_pass_offline(tmp_path, arguments):
-    command = [SCRIPTS / "snakemake", "--snakefile", ROOT / "Snakefile", *arguments]
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | ENV, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def test_lint_and_dry_runs_pass_offline(tmp_path, warm, arguments):
+    given = list(map(str, ["--snakefile", ROOT / "Snakefile", *arguments]))
+    status, output = request(warm, tmp_path, os.environ | ENV, arguments=given)
+    assert status == 0, output
     assert not (tmp_path / "results").exists()
+
+
+def test_any_path_works_or_is_refused_by_name(tmp_path, warm):
+    odd = tmp_path / "{v1} [a]*'$x"
+    odd.mkdir()
+    project = Project(odd, tiny_study(odd) | {"results_dir": "it's [a]* (b)+$c; d"}, warm)
+    assert "tables" in project.run("tables") and project.run("tables") == set()
+    project.config["results_dir"] = str(odd / "results")
+    project.run(succeeds=False)
+    assert "results_dir: Snakemake reads { }" in project.output and "{v1}" in project.output

@@ -7,19 +7,19 @@ rule activations:
         inputs(Activations),
     output:
         **outputs(Activations),
-    params:
-        **params(Activations),
     log:
         log_file(Activations),
     benchmark:
         benchmark_file(Activations)
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Activations),
     script:
         "../scripts/job.py"

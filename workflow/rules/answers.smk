@@ -7,19 +7,19 @@ rule prompts:
         inputs(Prompts),
     output:
         **outputs(Prompts),
-    params:
-        **params(Prompts),
     log:
         log_file(Prompts),
     benchmark:
         benchmark_file(Prompts)
-    resources:
-        mem_mb=memory(2),
-        runtime=minutes(10),
     priority: 1
     localrule: True
     conda:
         "../../envs/model.yaml"
+    resources:
+        mem_mb=memory(2),
+        runtime=minutes(10),
+    params:
+        **params(Prompts),
     script:
         "../scripts/job.py"
 
@@ -30,19 +30,19 @@ rule generate:
         inputs(Generate),
     output:
         **outputs(Generate),
-    params:
-        **params(Generate),
     log:
         log_file(Generate),
     benchmark:
         benchmark_file(Generate)
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Generate),
     script:
         "../scripts/job.py"

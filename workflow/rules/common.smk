@@ -1,8 +1,7 @@
-"""Loads the study, and turns the library's steps into the directives of a rule.
-
-What a step reads, writes and depends on is declared once, in src/anchorprobe/steps. A rule adds what the job needs of
-the machine.
-"""
+# Loads the study, and turns the library's steps into the directives of a rule.
+#
+# What a step reads, writes and depends on is declared once, in src/anchorprobe/steps. A rule adds what the job needs of
+# the machine.
 
 import os
 import re
@@ -83,7 +82,9 @@ def inputs(step):
         except AnchorprobeError as error:
             messages.stop(error, STUDY.results_dir)
         # Fetching the same weights again changes no result.
-        return [ancient(str(path)) if need.step is DownloadWeights else str(path) for need in needs for path in need.files]
+        return [
+            ancient(str(path)) if need.step is DownloadWeights else str(path) for need in needs for path in need.files
+        ]
 
     return files
 

@@ -1,4 +1,4 @@
-"""Trains, saves and evaluates the detectors. The target `detectors` builds all of it."""
+# Trains, saves and evaluates the detectors. The target `detectors` builds all of it.
 
 from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.detectors import Detector, Features, PTrue, PluginMethod, Transfer
@@ -10,20 +10,20 @@ rule features:
         inputs(Features),
     output:
         **outputs(Features),
-    params:
-        **params(Features),
     log:
         log_file(Features),
     benchmark:
         benchmark_file(Features)
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Features),
     script:
         "../scripts/job.py"
 
@@ -34,20 +34,20 @@ rule p_true:
         inputs(PTrue),
     output:
         **outputs(PTrue),
-    params:
-        **params(PTrue),
     log:
         log_file(PTrue),
     benchmark:
         benchmark_file(PTrue)
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(PTrue),
     script:
         "../scripts/job.py"
 
@@ -58,22 +58,22 @@ rule detector:
         inputs(Detector),
     output:
         **outputs(Detector),
-    wildcard_constraints:
-        dataset=one_of(STUDY.training_sets),
-    params:
-        **params(Detector),
     log:
         log_file(Detector),
     benchmark:
         benchmark_file(Detector)
+    wildcard_constraints:
+        dataset=one_of(STUDY.training_sets),
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Detector),
     script:
         "../scripts/job.py"
 
@@ -84,23 +84,23 @@ rule plugin_method:
         inputs(PluginMethod),
     output:
         **outputs(PluginMethod),
-    wildcard_constraints:
-        dataset=one_of(STUDY.training_sets),
-        method=one_of(STUDY.registry.methods),
-    params:
-        **params(PluginMethod),
     log:
         log_file(PluginMethod),
     benchmark:
         benchmark_file(PluginMethod)
+    wildcard_constraints:
+        dataset=one_of(STUDY.training_sets),
+        method=one_of(STUDY.registry.methods),
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=method_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(PluginMethod),
     script:
         "../scripts/job.py"
 
@@ -111,17 +111,17 @@ rule transfer:
         inputs(Transfer),
     output:
         **outputs(Transfer),
-    params:
-        **params(Transfer),
     log:
         log_file(Transfer),
     benchmark:
         benchmark_file(Transfer)
+    conda:
+        "../../envs/model.yaml"
     resources:
         mem_mb=memory(4),
         runtime=minutes(120),
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Transfer),
     script:
         "../scripts/job.py"
 
@@ -132,17 +132,17 @@ rule detection:
         inputs(Detection),
     output:
         **outputs(Detection, detection="Detectors", images="Detectors"),
-    params:
-        **params(Detection),
     log:
         log_file(Detection),
     benchmark:
         benchmark_file(Detection)
+    conda:
+        "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
-    conda:
-        "../../envs/data.yaml"
+    params:
+        **params(Detection),
     script:
         "../scripts/job.py"
 

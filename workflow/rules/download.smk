@@ -1,4 +1,4 @@
-"""The only rules that use the network. The quick ones go first, so that a gated model stops a run at its start."""
+# The only rules that use the network. The quick ones go first, so that a gated model stops a run at its start.
 
 from anchorprobe.steps.sources import DownloadDataset, DownloadWeights, ResolveModel
 
@@ -9,19 +9,19 @@ rule resolve_model:
         inputs(ResolveModel),
     output:
         **outputs(ResolveModel),
-    params:
-        **params(ResolveModel),
     log:
         log_file(ResolveModel),
     benchmark:
         benchmark_file(ResolveModel)
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
     priority: 3
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(1),
+        runtime=minutes(10),
+    params:
+        **params(ResolveModel),
     script:
         "../scripts/job.py"
 
@@ -32,19 +32,19 @@ rule download_weights:
         inputs(DownloadWeights),
     output:
         **outputs(DownloadWeights),
-    params:
-        **params(DownloadWeights),
     log:
         log_file(DownloadWeights),
     benchmark:
         benchmark_file(DownloadWeights)
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(240),
     priority: 1
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(1),
+        runtime=minutes(240),
+    params:
+        **params(DownloadWeights),
     script:
         "../scripts/job.py"
 
@@ -55,18 +55,18 @@ rule download_dataset:
         inputs(DownloadDataset),
     output:
         **outputs(DownloadDataset),
-    params:
-        **params(DownloadDataset),
     log:
         log_file(DownloadDataset),
     benchmark:
         benchmark_file(DownloadDataset)
-    resources:
-        mem_mb=memory(2),
-        runtime=minutes(30),
     priority: 3
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(2),
+        runtime=minutes(30),
+    params:
+        **params(DownloadDataset),
     script:
         "../scripts/job.py"

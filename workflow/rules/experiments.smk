@@ -1,4 +1,4 @@
-"""The paper's other experiments and our controls. Each experiment that the study knows is a target."""
+# The paper's other experiments and our controls. Each experiment that the study knows is a target.
 
 from anchorprobe.steps.experiments import Evidence, Intervene, Refit
 from anchorprobe.steps.knockout import TrainingKnockouts
@@ -10,20 +10,20 @@ rule training_knockouts:
         inputs(TrainingKnockouts),
     output:
         **outputs(TrainingKnockouts),
-    params:
-        **params(TrainingKnockouts),
     log:
         log_file(TrainingKnockouts),
     benchmark:
         benchmark_file(TrainingKnockouts)
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(TrainingKnockouts),
     script:
         "../scripts/job.py"
 
@@ -34,22 +34,22 @@ rule intervene:
         inputs(Intervene),
     output:
         **outputs(Intervene),
-    wildcard_constraints:
-        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" in one.needs),
-    params:
-        **params(Intervene),
     log:
         log_file(Intervene),
     benchmark:
         benchmark_file(Intervene)
+    wildcard_constraints:
+        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" in one.needs),
+    priority: largest_first
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         gpu=model_gpus,
         mem_mb=model_memory,
         runtime=model_minutes,
-    priority: largest_first
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Intervene),
     script:
         "../scripts/job.py"
 
@@ -60,20 +60,20 @@ rule refit:
         inputs(Refit),
     output:
         **outputs(Refit),
-    wildcard_constraints:
-        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" not in one.needs),
-    params:
-        **params(Refit),
     log:
         log_file(Refit),
     benchmark:
         benchmark_file(Refit)
+    wildcard_constraints:
+        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" not in one.needs),
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         mem_mb=memory(4),
         runtime=minutes(120),
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Refit),
     script:
         "../scripts/job.py"
 
@@ -84,17 +84,17 @@ rule evidence:
         inputs(Evidence),
     output:
         **outputs(Evidence, table="Experiments", png="Experiments"),
-    params:
-        **params(Evidence),
     log:
         log_file(Evidence),
     benchmark:
         benchmark_file(Evidence)
+    conda:
+        "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
-    conda:
-        "../../envs/data.yaml"
+    params:
+        **params(Evidence),
     script:
         "../scripts/job.py"
 

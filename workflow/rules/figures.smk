@@ -7,18 +7,18 @@ rule figure:
         inputs(Figure),
     output:
         **outputs(Figure, png="Knockout"),
-    params:
-        **params(Figure),
     log:
         log_file(Figure),
     benchmark:
         benchmark_file(Figure)
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(1),
+        runtime=minutes(10),
+    params:
+        **params(Figure),
     script:
         "../scripts/job.py"
 
@@ -29,17 +29,17 @@ rule companion:
         inputs(Companion),
     output:
         **outputs(Companion, png="Knockout"),
-    params:
-        **params(Companion),
     log:
         log_file(Companion),
     benchmark:
         benchmark_file(Companion)
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(1),
+        runtime=minutes(10),
+    params:
+        **params(Companion),
     script:
         "../scripts/job.py"

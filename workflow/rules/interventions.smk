@@ -7,16 +7,16 @@ rule knockout:
         inputs(Knockout),
     output:
         **outputs(Knockout),
-    params:
-        **params(Knockout),
     log:
         log_file(Knockout),
     benchmark:
         benchmark_file(Knockout)
+    conda:
+        "../../envs/model.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Knockout),
     script:
         "../scripts/job.py"

@@ -7,17 +7,17 @@ rule probes:
         inputs(Probes),
     output:
         **outputs(Probes),
-    params:
-        **params(Probes),
     log:
         log_file(Probes),
     benchmark:
         benchmark_file(Probes)
+    conda:
+        "../../envs/model.yaml"
     threads: shared_threads
     resources:
         mem_mb=memory(3),
         runtime=minutes(120),
-    conda:
-        "../../envs/model.yaml"
+    params:
+        **params(Probes),
     script:
         "../scripts/job.py"

@@ -7,18 +7,18 @@ rule questions:
         inputs(Questions),
     output:
         **outputs(Questions),
-    params:
-        **params(Questions),
     log:
         log_file(Questions),
     benchmark:
         benchmark_file(Questions)
-    resources:
-        mem_mb=memory(2),
-        runtime=minutes(10),
     priority: 2
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(2),
+        runtime=minutes(10),
+    params:
+        **params(Questions),
     script:
         "../scripts/job.py"

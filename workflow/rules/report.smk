@@ -7,17 +7,17 @@ rule claims:
         inputs(Claims),
     output:
         **outputs(Claims, claims="Claims"),
-    params:
-        **params(Claims),
     log:
         log_file(Claims),
     benchmark:
         benchmark_file(Claims)
+    conda:
+        "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
-    conda:
-        "../../envs/data.yaml"
+    params:
+        **params(Claims),
     script:
         "../scripts/job.py"
 
@@ -28,16 +28,16 @@ rule report:
         inputs(Report),
     output:
         **outputs(Report, page="Claims"),
-    params:
-        **params(Report),
     log:
         log_file(Report),
     benchmark:
         benchmark_file(Report)
+    conda:
+        "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
-    conda:
-        "../../envs/data.yaml"
+    params:
+        **params(Report),
     script:
         "../scripts/job.py"

@@ -1,4 +1,4 @@
-"""Threads, memory, time and GPUs of the jobs, derived from each model's size."""
+# Threads, memory, time and GPUs of the jobs, derived from each model's size.
 
 import math
 from functools import cache

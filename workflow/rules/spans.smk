@@ -7,20 +7,20 @@ rule exact_tokens:
         inputs(ExactTokens),
     output:
         **outputs(ExactTokens),
-    params:
-        **params(ExactTokens),
     log:
         log_file(ExactTokens),
     benchmark:
         benchmark_file(ExactTokens)
-    threads: shared_threads
-    resources:
-        mem_mb=memory(3),
-        runtime=minutes(60),
     priority: largest_first
     localrule: STUDY.spans.extractor is not None  # compute nodes may have no network
     conda:
         "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        mem_mb=memory(3),
+        runtime=minutes(60),
+    params:
+        **params(ExactTokens),
     script:
         "../scripts/job.py"
 
@@ -31,18 +31,18 @@ rule label:
         inputs(Label),
     output:
         **outputs(Label),
-    params:
-        **params(Label),
     log:
         log_file(Label),
     benchmark:
         benchmark_file(Label)
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
     priority: largest_first
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(1),
+        runtime=minutes(10),
+    params:
+        **params(Label),
     script:
         "../scripts/job.py"

@@ -8,18 +8,18 @@ rule curves:
         inputs(Curves),
     output:
         **outputs(Curves),
-    params:
-        **params(Curves),
     log:
         log_file(Curves),
     benchmark:
         benchmark_file(Curves)
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
     localrule: True
     conda:
         "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(1),
+        runtime=minutes(10),
+    params:
+        **params(Curves),
     script:
         "../scripts/job.py"
 
@@ -30,16 +30,16 @@ rule tables:
         inputs(Tables),
     output:
         **outputs(Tables),
-    params:
-        **params(Tables),
     log:
         log_file(Tables),
     benchmark:
         benchmark_file(Tables)
+    conda:
+        "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
-    conda:
-        "../../envs/data.yaml"
+    params:
+        **params(Tables),
     script:
         "../scripts/job.py"

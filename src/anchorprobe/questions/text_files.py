@@ -76,7 +76,10 @@ def from_json(path: Path, is_question_column: Callable[[str], bool]) -> Iterator
 
 
 def _json_values(file: TextIO, path: Path, whole: bool) -> Iterator[Any]:
-    """Yield each value at the top level or, if it is an array, its items. Unless `whole`, it is read in blocks of lines."""
+    """Yield each value at the top level or, if it is an array, its items.
+
+    Unless `whole`, the file is read in blocks of lines.
+    """
     lines = 0
     while text := file.read(-1 if whole else MAX_RECORD_CHARACTERS) + file.readline(MAX_RECORD_CHARACTERS):
         end = 0

@@ -32,8 +32,8 @@ def wilson_interval(hits: Any, total: Any) -> tuple[Any, Any]:
 def paired_interval(only_first: Any, only_second: Any, total: Any) -> tuple[Any, Any]:
     """The 95% interval, in points, of the difference between two shares of the same samples.
 
-    The counts are of samples with a yes on one side only, and of all. The interval is Wald's, with half a sample added to
-    each of the four outcomes, so that it does not collapse where few differ.
+    The counts are of samples with a yes on one side only, and of all. The interval is Wald's, with half a sample added
+    to each of the four outcomes, so that it does not collapse where few differ.
     """
     difference, padded = only_first - only_second, total + 2
     margin = Z * np.sqrt(only_first + only_second + 1 - difference**2 / padded)

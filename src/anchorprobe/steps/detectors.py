@@ -62,14 +62,14 @@ class Trains(Step):
     p_true: bool  # whether a method reads that pass
 
     @classmethod
-    def training(cls, study: Study, at: Place, methods: list[Method], **more: object) -> Self:
+    def training(cls, study: Study, at: Place, trained: list[Method], **more: object) -> Self:
         return cls(
             datasets=study.training_sets[at.dataset],
             main=study.main_probe,
             sites=sorted(study.probe.sites),
             prompt=study.prompt_for(at.model),
             seeds=(study.detectors or DetectorOptions()).seeds,
-            p_true=any("p_true" in method.needs for method in methods),
+            p_true=any("p_true" in method.needs for method in trained),
             **more,
         )
 

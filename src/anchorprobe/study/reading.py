@@ -19,7 +19,14 @@ class _PluginsAlone(Options):
 
 
 def parse_study(config: Mapping[str, object]) -> Study:
-    """Check a study file's contents, as far as that can be done without running anything. Its plugins are imported."""
+    """Check a study file's contents and that the files which it names are there. Nothing is run."""
+    study = study_of(config)
+    _require_files(study)
+    return study
+
+
+def study_of(config: Mapping[str, object]) -> Study:
+    """Check a study file's contents alone. Its plugins are imported, since they add keys."""
     try:
         registry = load_registry(_PluginsAlone.model_validate({"plugins": config.get("plugins", ())}).plugins)
         experiments, detectors = registry.experiment_options(), registry.detector_options()
@@ -35,7 +42,6 @@ def parse_study(config: Mapping[str, object]) -> Study:
             study.options_of(experiment)  # runs the validators of the experiment's own class
     except ValidationError as error:
         raise AnchorprobeError("The study file needs a change.\n  " + "\n  ".join(_problems(error))) from None
-    _require_files(study)
     return study
 
 

@@ -1,0 +1,56 @@
+"""Writes the manual's tables of experiments, claims and methods from the registry. `make docs` runs it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from anchorprobe.study.registry import load_registry
+from anchorprobe.tables.claims import Criterion
+
+HERE = Path(__file__).parent
+
+
+def pages() -> dict[Path, str]:
+    """Each page that has such a table, with the text that it should have."""
+    registry = load_registry()
+    switches = [(method.switch, f"`{method.name}`") for method in registry.methods.values() if method.switch]
+    tables = {
+        "experiments": _table(["target", "what is done"], ([f"`{one.name}`", one.description] for one in registry.experiments.values())),
+        "claims": _table(
+            ["claim", "supported if", "its control"],
+            ([f"`{claim.name}`: {claim.text}", _rule(claim.criterion), _rule(claim.control)] for _, claim in registry.claims()),
+        ),
+        "methods": _table(
+            ["`method`", "saved", "what it is"],
+            ([f"`{one.name}`", "yes" if one.score else "", one.description] for one in registry.methods.values()),
+        ),
+        "experiment switches": ", ".join(f"`{name}`" for name in registry.experiments) + ".\n",
+        "method switches": _table(
+            ["key", "default", "methods that it switches"],
+            ([f"`{key}`", "`true`", ", ".join(name for own, name in switches if own == key)] for key in dict(switches)),
+        ),
+    }
+    marked = re.compile(r"(<!-- registry: ([a-z ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    texts = {page: page.read_text(encoding="utf-8") for page in sorted(HERE.glob("*.md"))}
+    return {
+        page: marked.sub(lambda found: f"{found[1]}\n{tables[found[2]]}\n{found[3]}", text)
+        for page, text in texts.items()
+        if marked.search(text)
+    }
+
+
+def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |\n" for row in [headings, *rows]]
+    return "".join([lines[0], "|---" * len(headings) + "|\n", *lines[1:]])
+
+
+def _rule(criterion: Criterion | None) -> str:
+    if criterion is None:
+        return ""
+    passes = "p < 0.05" if criterion.null is None else f"{'>' if criterion.side > 0 else '<'} {criterion.null:g}"
+    return f"{criterion.description}: {passes}"
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8")

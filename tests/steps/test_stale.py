@@ -1,0 +1,188 @@
+"""No result passes for current once anything that made it has changed."""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+from studies import ROOT, Project, rules_of
+from tiny import made_up_questions, save_model, write_jsonl
+from transformers import AutoModelForCausalLM
+
+from anchorprobe.runtime.storage import read_json
+from anchorprobe.steps.graph import Graph
+from anchorprobe.study.reading import parse_study
+
+ANSWERS = "my results/runs/one/mine/answers.parquet"
+
+
+def change_one_weight(folder, by=5.0):
+    """The file keeps its size and date."""
+    file = Path(folder, "model.safetensors")
+    before, weights = file.stat(), {name: value.clone() for name, value in load_file(file).items()}
+    weights["model.layers.1.mlp.down_proj.weight"][3, 7] += by
+    save_file(weights, file, {"format": "pt"})
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file.stat().st_size == before.st_size
+
+
+def test_a_local_models_contents_count_and_its_dates_do_not(project):
+    folder = Path(project.config["models"]["one"]["id"])
+    project.run(ANSWERS)
+    for file in folder.iterdir():
+        file.touch()
+    assert project.run(ANSWERS) == set()
+    change_one_weight(folder)
+    assert project.loaded_a_model(project.run(ANSWERS))
+
+
+def test_a_base_model_that_only_its_adapter_names_counts_too(project):
+    base = project.config["models"]["one"]["id"]
+    lora = LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(
+        project.folder / "lora", save_embedding_layers=False
+    )
+    project.config["models"]["one"]["id"] = "./lora"
+    project.run(ANSWERS)
+    assert project.run(ANSWERS) == set()
+    save_model(base, seed=1)
+    assert project.loaded_a_model(project.run(ANSWERS))
+
+
+def test_results_that_are_copied_count_only_with_their_own_stamps(project):
+    project.run("tables")
+    first, old = project.tables(), shutil.copytree(project.results, project.folder / "old")
+    shutil.rmtree(project.folder / ".snakemake")
+    project.config["results_dir"] = "old"
+    assert project.run("tables") == set()
+
+    shutil.rmtree(old / "stamps")
+    project.config |= {"seed": 1, "samples": 70}
+    assert "generate/one/mine" in project.run("tables")
+    second = project.tables()
+    assert second != first
+
+    shutil.copytree(project.folder / "my results", old, dirs_exist_ok=True, ignore=shutil.ignore_patterns("stamps"))
+    assert "generate/one/mine" in project.run("tables") and project.tables() == second
+
+
+def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
+    config = {
+        "models": {"m": {"id": "a/b"}},
+        "datasets": {"nq": {}},
+        "plugins": [str(ROOT / "examples/plugin/my_plugin.py")],
+    }
+    graph = Graph(parse_study(config))
+    assert len({task.step for task in graph.behind_report}) == 25
+    for task in graph.behind_report:
+        step = graph.step(task)
+        before = step.versions(), step.shards(task.at)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(task.step, "version", task.step.version + 1)
+            assert step.versions() != before[0] and step.shards(task.at) != before[1], task.name
+
+
+def test_a_raised_version_computes_its_passes_again(project):
+    project.config["detectors"] = {"seeds": 1}
+    targets = ["my results/detectors/one/mine/detector.json", "my results/runs/one/mine/experiments/saliency.parquet"]
+    project.run(*targets)
+
+    def shards():
+        found = (project.results / "runs/one/mine").rglob("shard-*")
+        return {path.parent.name: path.name for path in found}
+
+    setup = """
+from anchorprobe.steps import detectors, knockout
+from anchorprobe.study.registry import load_registry
+for step in (detectors.Features, detectors.PTrue, knockout.TrainingKnockouts):
+    step.version += 1
+for entry in (load_registry().experiments["saliency"], load_registry().methods["pr"]):
+    object.__setattr__(entry, "version", 2)
+"""
+    before, jobs = shards(), project.run(*targets, env={"WARM_SETUP": setup})
+    assert rules_of(jobs) == {"features", "p_true", "training_knockouts", "intervene", "detector"}
+    changed = {name for name, shard in shards().items() if shard != before[name]}
+    assert changed == {"features", "p_true", "training_knockouts", "saliency", "slopes", "logits"}
+
+
+def test_a_run_keeps_the_precision_that_it_began_in(project):
+    as_on_a_gpu = "from anchorprobe.models import session\n"
+    as_on_a_gpu += "session.resolve_dtype = lambda name, _: name.replace('auto', 'bfloat16')"
+    project.run(ANSWERS)
+    project.config["datasets"]["more"] = {"path": write_jsonl(project.folder / "more.jsonl", made_up_questions(80, 1))}
+    project.run("tables", env={"WARM_SETUP": as_on_a_gpu})
+    found = [
+        read_json(project.results / f"runs/one/{name}/activations/index.json")["dtype"] for name in ("mine", "more")
+    ]
+    assert found == ["float32", "bfloat16"] == list(pd.read_csv(project.results / "tables/summary.csv")["dtype"])
+    project.config["detectors"] = {"pooled": {"both": ["mine", "more"]}, "p_true": False}
+    project.run("my results/detectors/one/both/detector.json", succeeds=False)
+    assert "differ in precision (bfloat16, float32)" in project.output
+
+
+def test_a_report_or_table_that_the_study_has_left_behind_is_moved_away(project):
+    project.config["experiments"] = {
+        name: name == "verdicts" for name in parse_study(project.config).registry.experiments
+    }
+    project.run()
+    (project.results / "figures/main.pdf").unlink()
+    project.run("my results/figures/main.pdf", "bimodality")
+    assert (project.results / "report.html").exists()  # nothing in it has changed
+
+    project.config |= {"experiments": False, "probe": {"c": [0.5]}}
+    project.run("my results/tables/probes.csv")
+    assert not (project.results / "report.html").exists()
+    project.run()
+    moved = {path.name for path in (project.results / "outdated/tables").iterdir()}
+    assert moved == {"verdicts.csv", "bimodality.csv"} and moved.isdisjoint(project.tables())
+    assert not (project.results / "outdated/report.html").exists()
+
+    project.config["datasets"]["mine"]["path"] = "gone.csv"
+    project.run(succeeds=False)
+    assert "report.html is still that of an earlier run" in project.output
+
+
+EDITS = {
+    "seed": lambda p, draw: p.config.update(seed=draw.randrange(3)),
+    "samples": lambda p, draw: p.config.update(samples=draw.choice([70, 80, 90])),
+    "penalty": lambda p, draw: p.config.setdefault("probe", {}).update(c=[draw.choice([0.01, 0.5])]),
+    "sites": lambda p, draw: p.config.setdefault("probe", {}).update(
+        sites=draw.sample(["mlp", "resid"], draw.randint(1, 2))
+    ),
+    "softmax": lambda p, draw: p.config.update(knockout={"softmax": draw.choice(["before", "after"])}),
+    "prompt": lambda p, draw: p.config["prompt"].update(style=draw.choice(["bare", "few_shot"])),
+    "splits": lambda p, draw: p.config.update(splits={"test": draw.choice([0.25, 0.35])}),
+    "option": lambda p, draw: p.config["experiments"].update(answer_only_keeps_prompt=draw.random() < 0.5),
+    "data": lambda p, draw: write_jsonl(p.folder / "my questions.jsonl", made_up_questions(100, draw.randrange(4))),
+    "weights": lambda p, draw: change_one_weight(p.config["models"]["one"]["id"], draw.random()),
+    "records": lambda p, draw: shutil.rmtree(p.folder / ".snakemake", ignore_errors=True),
+    "stamps": lambda p, draw: shutil.rmtree(p.results / "stamps", ignore_errors=True),
+    "passes": lambda p, draw: shutil.rmtree(p.results / "runs/one/mine/activations", ignore_errors=True),
+    "dates": lambda p, draw: [os.utime(path, (1e9, 1e9)) for path in p.results.rglob("*")],
+}
+
+
+def test_after_any_edits_the_tables_equal_a_fresh_runs(project):
+    """Every edit is made once, in a seeded order. Between two, the study is run whole, in part or not at all."""
+    draw, targets = random.Random(0), ["tables", "claims"]
+    project.config["compute"]["threads"] = 1
+    project.config["experiments"] = {
+        name: name == "answer_only" for name in parse_study(project.config).registry.experiments
+    }
+    project.run(*targets)
+    parts = [ANSWERS, "my results/runs/one/mine/samples.parquet", "tables"]
+    names, seen = draw.sample(list(EDITS), len(EDITS)), [project.tables()]
+    for number, name in enumerate(names, 1):
+        EDITS[name](project, draw)
+        if number % 5 == 0 or number == len(names):
+            fresh = Project(project.folder, project.config | {"results_dir": f"fresh {number}"}, project.warm)
+            for study in (fresh, project):
+                study.run(*targets)
+            assert project.tables() == fresh.tables() not in seen, names[:number]
+            seen.append(fresh.tables())
+        elif draw.random() < 0.5:
+            project.run(draw.choice(parts))
