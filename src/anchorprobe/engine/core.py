@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from anchorprobe.engine.attention import KeyValues
+from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.runner import DECODE_TILE, PROMPT_TILE, Runner
 from anchorprobe.engine.sites import recording
 from anchorprobe.engine.tree import TokenTree, Trace
@@ -57,7 +58,7 @@ class Engine(Runner):
         # Traces of one sequence end up side by side, and so share the tokens before their first cut.
         waiting = sorted(range(len(traces)), key=lambda i: (len(traces[i].ids), list(traces[i].ids)))
         results: dict[str, Tensor] = {}
-        ratings = [torch.empty(0, 3)] * len(traces)
+        ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
         while waiting:
             batch: list[int] = []
             nodes: list[list[int]] = []
@@ -70,8 +71,8 @@ class Engine(Runner):
                     found = tree.add(replace(trace, read=[*trace.read, *(at for at, _ in guesses[batch[-1]])]))
                     nodes.append(found[: len(trace.read)])
                     rated += found[len(trace.read) :]
-            rows = torch.tensor(nodes) - shared
-            with recording(self.model, sites, rows.flatten().to(self.model.device)) as recorded:
+            rows = torch.tensor(nodes, device=input_device(self.model)) - shared
+            with recording(self.model, sites, rows.flatten()) as recorded:
                 logits = self.forward(tree, memory, shared, len(tree), logits_at=rated)
             if logits is not None:
                 rating = _rate(logits, [token for row in batch for _, token in guesses[row]])

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Private to torch, which has no public way to pack a weight once. Without them, the layers stay as they are.
+_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
 
 class PackedLinear(nn.Module):
@@ -18,6 +20,8 @@ class PackedLinear(nn.Module):
         self.bias = linear.bias
 
     def forward(self, hidden: Tensor) -> Tensor:
+        if hidden.requires_grad and torch.is_grad_enabled():  # torch would only warn, and drop this path
+            raise ValueError("No gradient passes through a packed layer. Load the model with gradients=True.")
         return torch.ops.mkldnn._linear_pointwise(hidden, self.packed, self.bias, "none", [], "")
 
 
@@ -31,7 +35,7 @@ def packing_pays(decoding: bool) -> bool:
 
 def pack_linear_layers(model: nn.Module) -> None:
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
+    if not (on_x86 and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)):
         return
     for name in [name for name, _ in model.named_modules()]:  # by name, so that each old weight is freed at once
         module = model.get_submodule(name)

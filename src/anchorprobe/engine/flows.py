@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from anchorprobe.engine.attention import Reweight
+from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.sites import recording
 from anchorprobe.engine.tree import Flow, Trace
@@ -60,7 +61,7 @@ class Replay:
                 return torch.where(marked, weights * factors[-1], weights)
 
             hidden, sizes = self._run(rows, reweight), self._sizes(rows)
-            per_node = torch.zeros(sum(sizes))
+            per_node = torch.zeros(sum(sizes), device="cpu")
             for slope in _gradients(hidden, readout.expand_as(hidden), factors):
                 per_node += slope.abs().sum((1, 3, 4)).flatten()[: len(per_node)].cpu()
             return per_node.split(sizes)
@@ -99,7 +100,7 @@ class Replay:
         return [flow.read + 1 - flow.fork for flow in self._flows[rows]]
 
     def _scaling(self, rows: slice, scales: Tensor) -> Reweight:
-        per_node = scales.repeat_interleave(torch.tensor(self._sizes(rows)), dim=0)
+        per_node = scales.repeat_interleave(torch.tensor(self._sizes(rows), device=scales.device), dim=0)
 
         def reweight(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
             count, _, size = marked.shape[:3]
@@ -111,8 +112,9 @@ class Replay:
     def _run(self, rows: slice, reweight: Reweight) -> Tensor:
         runner, tree = self._runner, self._tree
         tree.truncate(self._held)
-        read = torch.tensor([tree.add_flow(flow)[-1] - self._held for flow in self._flows[rows]])
-        with recording(runner.model, [self._site], read.to(runner.model.device)) as recorded:
+        nodes = [tree.add_flow(flow)[-1] - self._held for flow in self._flows[rows]]
+        read = torch.tensor(nodes, device=input_device(runner.model))
+        with recording(runner.model, [self._site], read) as recorded:
             runner.forward(tree, self._memory, self._held, len(tree), last_layer=self._layer, reweight=reweight)
         hidden = recorded[self._site][self._layer].float().cpu()
         runner.require_finite(hidden.detach(), f"{self._site} activations")
@@ -123,4 +125,4 @@ def _gradients(hidden: Tensor, readout: Tensor, inputs: list[Tensor]) -> Sequenc
     """Zeros where no marked weight lies before the read position."""
     if not (inputs and hidden.requires_grad):
         return [torch.zeros_like(tensor) for tensor in inputs]
-    return torch.autograd.grad(hidden, inputs, readout, retain_graph=True, materialize_grads=True)
+    return torch.autograd.grad(hidden, inputs, readout.to(hidden.device), retain_graph=True, materialize_grads=True)

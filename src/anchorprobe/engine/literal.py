@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
+from anchorprobe.engine.arithmetic import plain_arithmetic
 from anchorprobe.engine.attention import using_attention
+from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.sites import recording, site_modules
 from anchorprobe.engine.tree import Trace
 
@@ -19,7 +21,7 @@ from anchorprobe.engine.tree import Trace
 def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> dict[str, Tensor]:
     """[layers, read positions, width] per site: eager attention, and a pass per k with the cut in 0..k."""
     attention = site_modules(model, "attn")
-    ids = torch.tensor([list(trace.ids)], device=model.device)
+    ids = torch.tensor([list(trace.ids)], device=input_device(model))
 
     def cut(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         mask = kwargs["attention_mask"].clone()  # the model's own mask, its sliding window included
@@ -34,7 +36,7 @@ def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> 
             model.base_model(input_ids=ids, use_cache=False)
         return {site: torch.stack([layer.cpu() for layer in layers]) for site, layers in recorded.items()}
 
-    with using_attention(model, "eager"):
+    with plain_arithmetic(model), using_attention(model, "eager"):
         if len(trace.cut) == 0:
             return run(0)
         passes = [run(k + 1) for k in range(len(attention))]
@@ -54,9 +56,15 @@ def literal_scaled(
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = function(*args, **kwargs or {})
             if getattr(function, "__name__", "") == "softmax" and result.ndim == 4:
-                return result * factor(next(layers), result)
+                return result * torch.as_tensor(factor(next(layers), result), device=result.device)
             return result
 
-    with using_attention(model, "eager"), recording(model, [site], torch.tensor([read])) as recorded, AfterSoftmax():
-        model.base_model(input_ids=torch.tensor([list(ids)], device=model.device), use_cache=False)
-    return torch.cat(recorded[site])
+    tokens = torch.tensor([list(ids)], device=input_device(model))
+    with (
+        plain_arithmetic(model),
+        using_attention(model, "eager"),
+        recording(model, [site], torch.tensor([read])) as recorded,
+        AfterSoftmax(),
+    ):
+        model.base_model(input_ids=tokens, use_cache=False)
+    return torch.cat([layer.cpu() for layer in recorded[site]])

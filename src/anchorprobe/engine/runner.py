@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from anchorprobe.engine.arithmetic import plain_arithmetic
 from anchorprobe.engine.attention import (
     TREE_ATTENTION,
     KeyValues,
@@ -19,6 +20,7 @@ from anchorprobe.engine.attention import (
     using_attention,
     zero_marked,
 )
+from anchorprobe.engine.devices import input_device, is_out_of_memory
 from anchorprobe.engine.sites import decoder_layers
 from anchorprobe.engine.tree import TokenTree, Trace, shared_prefix
 from anchorprobe.errors import AnchorprobeError
@@ -72,9 +74,10 @@ class Runner:
         if tile == PROMPT_TILE:  # long prompts need larger tiles, or their keys are gathered too often
             tile = max(tile, max(tree.positions[start:stop]) // 8)
         step = Step(start, tree.tiles(start, stop, min(tile, stop - start)), memory, self._window, reweight)
+        device = input_device(self.model)
         inputs = {
-            "input_ids": torch.tensor([tree.tokens[start:stop]], device=self.model.device),
-            "position_ids": torch.tensor([tree.positions[start:stop]], device=self.model.device),
+            "input_ids": torch.tensor([tree.tokens[start:stop]], device=device),
+            "position_ids": torch.tensor([tree.positions[start:stop]], device=device),
             "use_cache": False,
         }
         depth, logits = last_layer % len(self._layers) + 1, None
@@ -97,13 +100,17 @@ class Runner:
         return logits
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        with torch.no_grad(), using_attention(self.model, TREE_ATTENTION):
+        with (
+            torch.inference_mode(False),  # in which every gradient would be zero
+            torch.no_grad(),
+            plain_arithmetic(self.model),
+            using_attention(self.model, TREE_ATTENTION),
+        ):
             while True:
                 try:
                     return work()
                 except RuntimeError as error:
-                    # MPS raises a plain RuntimeError.
-                    if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                    if not is_out_of_memory(error):
                         raise
                 if self.batch_tokens == 1:
                     raise AnchorprobeError(

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from anchorprobe.engine.arithmetic import plain_arithmetic
 from anchorprobe.engine.attention import using_attention
 from anchorprobe.engine.core import Engine
+from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.sites import recording
 from anchorprobe.engine.tree import Trace
 from anchorprobe.errors import AnchorprobeError
@@ -13,7 +15,7 @@ from anchorprobe.errors import AnchorprobeError
 @torch.no_grad()
 def check_engine(engine: Engine) -> None:
     """Refuse a model on which the engine differs from the model's own attention."""
-    model = engine.model
+    model, device = engine.model, input_device(engine.model)
     # The first few thousand tokens of a vocabulary are common, and so well trained.
     common = min(model.get_input_embeddings().num_embeddings, 3000)
     ids = [common // 3 + common * step // 25 for step in range(16)]
@@ -21,12 +23,16 @@ def check_engine(engine: Engine) -> None:
     changed = [ids[i - 1] if i in cut else token for i, token in enumerate(ids)]
 
     def native(hidden: list[int]) -> Tensor:
-        mask = torch.ones(1, len(ids), dtype=torch.long, device=model.device)
+        mask = torch.ones(1, len(ids), dtype=torch.long, device=device)
         mask[0, hidden] = 0
-        with using_attention(model, "eager"), recording(model, ["resid"], torch.tensor(read)) as recorded:
+        with (
+            plain_arithmetic(model),
+            using_attention(model, "eager"),
+            recording(model, ["resid"], torch.tensor(read)) as recorded,
+        ):
             model.base_model(
-                input_ids=torch.tensor([ids], device=model.device),
-                position_ids=torch.arange(len(ids), device=model.device)[None],
+                input_ids=torch.tensor([ids], device=device),
+                position_ids=torch.arange(len(ids), device=device)[None],
                 attention_mask=mask,
                 use_cache=False,
             )

@@ -1,0 +1,68 @@
+"""Keeps hub kernels out of the engine's passes.
+
+A hub kernel is downloaded code that transformers puts in place of a layer's `forward` on a GPU. Some work in place
+and have no gradient, so that saliency and reweighting would be wrong with no error.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import MethodType
+
+from torch import nn
+
+from anchorprobe.errors import AnchorprobeError
+
+# For `from_pretrained`. The two Nones overrule a kernel that the checkpoint's own config.json names.
+NO_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
+
+# On a GPU, transformers runs these formats through hub kernels, whatever `use_kernels` says.
+_KERNEL_FORMATS = ("eetq", "fbgemm_fp8", "fp8", "metal", "mxfp4", "mxfp8", "nvfp4")
+
+
+def refuse_kernel_formats(folder: Path) -> None:
+    """Raise if the checkpoint in `folder` is quantised in a way that needs a hub kernel on a GPU."""
+    quantised = json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {}
+    if (method := quantised.get("quant_method")) in _KERNEL_FORMATS:
+        raise AnchorprobeError(
+            f"The model in {folder} is quantised to {method}, which needs code from the hub to run on a GPU. "
+            "Use a checkpoint that is not quantised."
+        )
+
+
+@contextmanager
+def without_kernels(model: nn.Module) -> Iterator[None]:
+    """Within the block, every layer of `model` runs its own `forward`. Afterwards its kernels are back.
+
+    transformers' own switch does not serve: it does nothing in 5.20, and later needs the hub to switch back.
+    """
+    with ExitStack() as undo:
+        for layer in _replaceable(model):
+            # On a model that is spread over GPUs, accelerate wraps `forward` and keeps the inner one apart.
+            for slot in ("forward", "_old_forward"):
+                if _is_kernel(method := vars(layer).get(slot), layer):
+                    undo.callback(setattr, layer, slot, method)
+                    setattr(layer, slot, MethodType(type(layer).forward, layer))
+        yield
+
+
+def _replaceable(model: nn.Module) -> Iterator[nn.Module]:
+    """The layers that can take a kernel, and the functions that can, such as the rotary embedding."""
+    for module in model.modules():
+        yield from vars(module).get("_kernel_funcs", {}).values()
+        if name := getattr(type(module), "kernel_layer_name", None):
+            if type(module).__name__ == f"{name}Layout":  # how transformers names a kernel that owns its weights
+                raise AnchorprobeError(
+                    f"The hub kernel {name} has replaced layers of this model, and cannot be switched off. "
+                    "Load the model with use_kernels=False and no kernel_config."
+                )
+            yield module
+
+
+def _is_kernel(method: object, layer: nn.Module) -> bool:
+    """A kernel is the `forward` of another class. A plain function that the user has patched in is left alone."""
+    if not isinstance(method, MethodType) or method.__func__ is type(layer).forward:
+        return False
+    return bool(re.search(r"\w\.forward$", method.__qualname__))
