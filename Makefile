@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-oldest lint benchmark slurm-test install-test
+.PHONY: demo test test-oldest lint benchmark gpu-check slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
@@ -24,6 +24,10 @@ lint: .venv/with-dev
 
 benchmark: .venv/with-benchmark
 	.venv/bin/python -m benchmarks $(ARGS)
+
+# Installs nothing, since a GPU machine may have no network. PYTHON is one that has the dependencies.
+gpu-check:
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 slurm-test: .venv/with-dev .venv/with-slurm
 	bash tests/slurm/cluster.sh .venv/bin/pytest tests/slurm/on_cluster.py
