@@ -1,4 +1,9 @@
-"""Attention over a token tree: one function for all model families, registered with transformers."""
+"""The attention function that lets any transformers decoder run on a token tree.
+
+The model is given the tree's nodes as if they were one sequence. `tree_attention` takes the place of its attention,
+and lets each node see only itself and its ancestors. `tree.Tiles` explains tiles, `size` and `width`. `groups` is the
+number of query heads that share one key head.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,17 +25,24 @@ Reweight = Callable[[int, Tensor, Tensor], Tensor]
 
 
 def zero_marked(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
+    """The `Reweight` of a cut after the softmax: marked weights become zero, and the others stay as they are."""
     return weights.masked_fill(marked, 0)
 
 
 class KeyValues:
-    """The keys and values of every computed node, a row per node and a buffer per layer."""
+    """The KV cache of a token tree. For each layer it holds keys and values as [nodes, kv_heads, head_dim].
+
+    Each layer's buffers are on that layer's device, and carry no gradient.
+    """
 
     def __init__(self) -> None:
         self._buffers: dict[tuple[nn.Module, str], Tensor] = {}
 
     def write(self, layer: nn.Module, name: str, start: int, rows: Tensor) -> Tensor:
-        """Store rows [nodes, heads, dim] from node `start` on, and return the whole buffer."""
+        """Store `rows` [new nodes, kv_heads, head_dim] as the layer's "keys" or "values", from node `start` on.
+
+        Returns the whole buffer, in which row n belongs to node n. Rows after the new ones hold arbitrary values.
+        """
         stop = start + len(rows)
         buffer = self._buffers.get((layer, name))
         if buffer is None or len(buffer) < stop:
@@ -44,7 +56,11 @@ class KeyValues:
 
 @dataclass
 class Step:
-    """One forward pass: the nodes from `start` on, and who attends to whom."""
+    """What `tree_attention` needs to know about the current forward pass.
+
+    The pass computes the nodes from `start` on. `tiles` says which nodes each of them sees, `memory` has the keys and
+    values of the earlier ones, and `reweight` changes the marked attention weights. `layers_seen` counts the calls.
+    """
 
     start: int
     tiles: Tiles
@@ -55,7 +71,11 @@ class Step:
     _layouts: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def layout(self, like: Tensor, groups: int, window: int | None) -> tuple[Tensor, Tensor]:
-        """Key nodes [tiles * width] and additive mask [tiles, 1, size * groups, width] on `like`'s device."""
+        """Return the nodes to gather keys from, [tiles * width], and the mask, [tiles, 1, size * groups, width].
+
+        The mask is 0 where a query sees a key, and -inf elsewhere, also beyond a sliding `window`. Both are on the
+        device of `like`, and are made once for all layers there.
+        """
         key = (like.device, like.dtype, groups, window)
         if key not in self._layouts:
             visible = self.tiles.visible
@@ -73,7 +93,12 @@ _step: ContextVar[Step] = ContextVar("step")
 def tree_attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
-    """query [1, heads, nodes, dim], key and value [1, kv_heads, nodes, dim] -> [1, nodes, heads, dim]."""
+    """One layer's attention over the tree. transformers calls it, within `running`.
+
+    Takes the new nodes' query [1, heads, nodes, head_dim], and their key and value [1, kv_heads, nodes, head_dim].
+    Returns their output [1, nodes, heads, head_dim], and None in place of the weights. `attention_mask` is ignored,
+    since the current `Step` says what each node sees.
+    """
     step = _step.get()
     step.layers_seen += 1
     if "sliding_window" not in options and step.model_window and step.tiles.distance.max() >= step.model_window:
@@ -118,7 +143,7 @@ AttentionInterface.register(TREE_ATTENTION, tree_attention)
 
 @contextmanager
 def running(step: Step) -> Iterator[None]:
-    """Make `step` the one that tree attention follows."""
+    """Within the block, `tree_attention` takes its layout and its cache from `step`."""
     token = _step.set(step)
     try:
         yield
@@ -128,7 +153,7 @@ def running(step: Step) -> Iterator[None]:
 
 @contextmanager
 def using_attention(model: PreTrainedModel, implementation: str) -> Iterator[None]:
-    """Switch the model's attention, and hand the model back as it was."""
+    """Within the block, `model` uses the attention `implementation`, such as "eager". Then its own is back."""
     before = model.config._attn_implementation
     model.set_attn_implementation(implementation)
     try:

@@ -1,4 +1,4 @@
-"""The engine: reads activations under knockouts, and generates greedily, without padding."""
+"""`Engine`: reads a model's activations, with or without attention knockouts, and generates greedily."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,26 +19,33 @@ Guess = tuple[int, int]  # a position, and a token that might follow it
 
 
 class Engine(Runner):
-    """Wraps a causal language model in eval mode. The model is left as it was after every call.
+    """Runs many token sequences through a causal language model, and computes what they share only once.
 
-    `batch_tokens` bounds the tokens in one forward pass, and is halved whenever the GPU runs out of memory.
+    `model` is a transformers model in eval mode, on any devices. It is left as it was after every call, and hub
+    kernels, TF32 and autocast are off during one. `batch_tokens` is about the number of tokens in one forward pass.
+    It is halved whenever the GPU runs out of memory.
     """
 
     def read(self, traces: Sequence[Trace], sites: Sequence[str]) -> dict[str, Tensor]:
-        """Activations per site, [layers, traces, read positions, width], on the CPU.
+        """Return, for each site, the activations [layers, traces, read positions, width].
 
-        The cut holds in every layer. Layer k depends on layers 0..k alone, so its row is also the result of
-        a cut in layers 0..k.
+        They are on the CPU, in the model's dtype. A site is "attn", "mlp" or "resid". All traces must read the same
+        number of positions.
+
+        A trace's cut holds in every layer. Layer k depends on layers 0..k alone, so row k is also the result of
+        cutting in layers 0..k only.
         """
         return self.read_and_rate(traces, sites, [[] for _ in traces])[0]
 
     def read_and_rate(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]]
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        """Also rate each trace's guesses, none of which may lie before its first read position.
+        """Return what `read` does, and how likely the model finds some next tokens.
 
-        A rating [guesses, 3] holds the token's log-probability, the entropy of the distribution that it comes
-        from, and the margin between that distribution's two highest log-probabilities.
+        `guesses` has a list of (position, token) for each trace. No position may lie before the trace's first read
+        position. The second result has a tensor [guesses, 3] for each trace. Its columns describe the next-token
+        distribution at that position: the token's log-probability, the entropy, and the gap between the two highest
+        log-probabilities.
         """
         if len({len(trace.read) for trace in traces}) != 1:
             raise ValueError("Give at least one trace, and the same number of read positions in each.")
@@ -47,7 +54,11 @@ class Engine(Runner):
     def generate(
         self, prompts: Sequence[Sequence[int]], max_new_tokens: int, finished: Callable[[list[int]], bool]
     ) -> list[list[int]]:
-        """Greedy continuations. A row leaves the batch once `finished` is true of its new tokens."""
+        """Return the new token ids for each prompt of token ids, taking the likeliest token at every step.
+
+        An answer ends after `max_new_tokens`, or as soon as `finished(its tokens so far)` is true. That last token is
+        kept. The checkpoint's generation settings are not used.
+        """
         return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished)) if prompts else []
 
     def _read(
@@ -117,7 +128,7 @@ class Engine(Runner):
     def _next_tokens(
         self, tree: TokenTree, memory: KeyValues, computed: int, tips: set[int], tile: int
     ) -> dict[int, int]:
-        """Run the nodes from `computed` on, and return the likeliest token after each tip."""
+        """Compute the nodes from `computed` on. For each node in `tips`, return the likeliest next token."""
         chosen: dict[int, int] = {}
         for start in range(computed, len(tree), self.batch_tokens):
             stop = min(start + self.batch_tokens, len(tree))
@@ -131,6 +142,7 @@ class Engine(Runner):
 
 
 def _rate(logits: Tensor, tokens: list[int]) -> Tensor:
+    """Turn logits [guesses, vocabulary], and a token for each, into the [guesses, 3] of `read_and_rate`."""
     parts = []
     for first in range(0, len(tokens), 64):  # a whole batch of float32 distributions would be large
         log_p = logits[first : first + 64].float().log_softmax(-1)

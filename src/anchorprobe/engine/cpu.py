@@ -1,4 +1,4 @@
-"""Two things that make a forward pass faster on a CPU, and change nothing but its rounding."""
+"""Faster forward passes on a CPU: packed linear layers, which change only the rounding, and a tuned malloc."""
 
 import ctypes
 import platform
@@ -12,7 +12,10 @@ _OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
 
 class PackedLinear(nn.Module):
-    """A linear layer with its weight laid out once for oneDNN, as torch.compile does. It has no gradient."""
+    """Computes what an `nn.Linear` does, [..., inputs] to [..., outputs], in float32 and without gradients.
+
+    Its weight is rearranged once into the layout that oneDNN multiplies fastest, as torch.compile does.
+    """
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -26,14 +29,16 @@ class PackedLinear(nn.Module):
 
 
 def packing_pays(decoding: bool) -> bool:
-    """The default kernel lays a weight out anew in each call, which dominates the small batches of decoding.
+    """Whether `pack_linear_layers` is faster on this processor, for generating (`decoding`) or for reading.
 
-    On large batches it is as fast, except that it leaves AVX-512 unused on AMD processors.
+    torch's default rearranges the weight in each call, which takes most of the time in generation's small batches. On
+    large batches it is as fast, except that it leaves AVX-512 unused on AMD processors.
     """
     return decoding or torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def pack_linear_layers(model: nn.Module) -> None:
+    """Replace the linear layers of a float32 `model` with `PackedLinear`, in place. Does nothing except on x86."""
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (on_x86 and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)):
         return
@@ -44,7 +49,10 @@ def pack_linear_layers(model: nn.Module) -> None:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc returns each layer's buffers to the system, and the next layer faults them in again."""
+    """Tell glibc's malloc to keep freed memory. Otherwise each layer's buffers are fetched from the system anew.
+
+    This changes the whole process for good, so it is for the workflow's own jobs, and the library never calls it.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

@@ -1,6 +1,7 @@
-"""Rescales chosen attention weights after the softmax, and takes gradients with respect to that.
+"""Rescales chosen attention weights after the softmax, and takes gradients with respect to the scales.
 
-Multiply a weight A by a factor s: at s = 1, ∂L/∂s = A · ∂L/∂A. So saliency and pathway reweighting are one mechanism.
+If a weight A is multiplied by a factor s, then at s = 1, ∂L/∂s = A · ∂L/∂A. So the same code gives the results of
+reweighting and the saliency of attention.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,14 +22,22 @@ GRADIENT_SHRINK = 4  # a backward pass keeps every layer's activations, so its b
 
 
 class Replay:
-    """Computes what precedes each flow's fork once, up to one layer, and the rest as often as asked."""
+    """Runs the same sequences again and again, each time with other scales on the attention in their flows.
+
+    It reads one activation of each flow: `site` in `layer`, at the flow's `read` position. Layers after that one are
+    not run. The tokens before a flow's fork cannot change, and are computed once, here. `runner` is an `Engine`.
+    All results are float32 tensors on the CPU.
+    """
 
     def __init__(self, runner: Runner, flows: Sequence[Flow], site: str, layer: int) -> None:
         self._runner, self._flows, self._site, self._layer = runner, flows, site, layer
         runner.within_memory(self._prepare)
 
     def read(self, scales: Tensor) -> Tensor:
-        """[flows, width], with each flow's weights multiplied by its `scales` [flows, layer + 1]."""
+        """Return the activations [flows, width].
+
+        `scales` is [flows, layer + 1]. In layer k, the weights of flow i are multiplied by `scales[i, k]`.
+        """
 
         def one(rows: slice) -> Tensor:
             return self._run(rows, self._scaling(rows, scales[rows]))
@@ -36,9 +45,10 @@ class Replay:
         return torch.cat(self._each_batch(one, gradients=False))
 
     def gradients(self, scales: Tensor, readouts: Tensor) -> tuple[Tensor, Tensor]:
-        """What `read` gives, and ∂(readout · activation)/∂scales, [k, flows, layer + 1].
+        """Return what `read` does, and the gradient of some linear probes' outputs with respect to `scales`.
 
-        `readouts` is [k, flows, width].
+        `readouts` [probes, flows, width] has each probe's weights for each flow. The gradient of
+        readout · activation is [probes, flows, layer + 1].
         """
 
         def one(rows: slice) -> tuple[Tensor, Tensor]:
@@ -51,7 +61,11 @@ class Replay:
         return torch.cat(hidden), torch.cat(slopes, dim=1)
 
     def saliency(self, readout: Tensor) -> list[Tensor]:
-        """Per flow, Σ |A · ∂(readout · activation)/∂A| over layers, heads and keys, for each position from its fork."""
+        """Return how much a linear probe, with the weights `readout` [width], depends on the attention in each flow.
+
+        There is a tensor [read + 1 - fork] for each flow, with a value for each query position from its fork on: the
+        sum of |A · ∂(readout · activation)/∂A| over that query's weights A in the flow, in all layers and heads.
+        """
 
         def one(rows: slice) -> tuple[Tensor, ...]:
             factors: list[Tensor] = []
@@ -69,6 +83,7 @@ class Replay:
         return [part for batch in self._each_batch(one, gradients=True) for part in batch]
 
     def _prepare(self) -> None:
+        """Compute and keep the keys and values of all tokens before the forks."""
         runner = self._runner
         self._tree, self._memory = runner.start([Trace(flow.ids, [flow.fork]) for flow in self._flows])
         shared = len(self._tree)
@@ -81,6 +96,8 @@ class Replay:
             runner.forward(self._tree, self._memory, start, stop, last_layer=self._layer)
 
     def _each_batch(self, work: Callable[[slice], T], gradients: bool) -> list[T]:
+        """Return `work(rows)` for each batch of flows, starting again with smaller ones if memory runs out."""
+
         def everything() -> list[T]:
             with torch.set_grad_enabled(gradients):
                 tokens = self._runner.batch_tokens // (GRADIENT_SHRINK if gradients else 1)
@@ -97,9 +114,11 @@ class Replay:
                 first, total = row, 0
 
     def _sizes(self, rows: slice) -> list[int]:
+        """How many tokens of each flow are computed in every run."""
         return [flow.read + 1 - flow.fork for flow in self._flows[rows]]
 
     def _scaling(self, rows: slice, scales: Tensor) -> Reweight:
+        """The `Reweight` that applies `scales` [rows, layer + 1] to the flows in `rows`."""
         per_node = scales.repeat_interleave(torch.tensor(self._sizes(rows), device=scales.device), dim=0)
 
         def reweight(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
@@ -110,6 +129,7 @@ class Replay:
         return reweight
 
     def _run(self, rows: slice, reweight: Reweight) -> Tensor:
+        """Run the flows in `rows` from their forks on, and return the activations [rows, width]."""
         runner, tree = self._runner, self._tree
         tree.truncate(self._held)
         nodes = [tree.add_flow(flow)[-1] - self._held for flow in self._flows[rows]]
@@ -122,7 +142,10 @@ class Replay:
 
 
 def _gradients(hidden: Tensor, readout: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
-    """Zeros where no marked weight lies before the read position."""
+    """∂(readout · hidden)/∂input for each input, where `hidden` and `readout` are [flows, width].
+
+    It is zero if the flows have no attention weight up to the read position.
+    """
     if not (inputs and hidden.requires_grad):
         return [torch.zeros_like(tensor) for tensor in inputs]
     return torch.autograd.grad(hidden, inputs, readout.to(hidden.device), retain_graph=True, materialize_grads=True)

@@ -1,4 +1,7 @@
-"""The knockout as the paper states it: slow, and free of the engine's shortcuts. The engine must equal it."""
+"""The reference that the engine must equal: one sequence at a time, through the model's own eager attention.
+
+It is slow, and shares none of the engine's shortcuts.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -19,7 +22,11 @@ from anchorprobe.engine.tree import Trace
 
 @torch.no_grad()
 def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> dict[str, Tensor]:
-    """[layers, read positions, width] per site: eager attention, and a pass per k with the cut in 0..k."""
+    """Return, for each site, one trace's activations [layers, read positions, width], on the CPU.
+
+    Row k comes from a forward pass of its own, in which the cut tokens are masked in layers 0..k, as the paper states
+    it. The cut is always before the softmax: `literal_scaled` makes the other one.
+    """
     attention = site_modules(model, "attn")
     ids = torch.tensor([list(trace.ids)], device=input_device(model))
 
@@ -46,9 +53,10 @@ def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> 
 def literal_scaled(
     model: PreTrainedModel, ids: Sequence[int], read: int, site: str, factor: Callable[[int, Tensor], Tensor]
 ) -> Tensor:
-    """[layers, width], with each layer's attention weights [1, heads, tokens, tokens] multiplied by `factor`.
+    """Return the activations [layers, width] of `site` at position `read`, on the CPU, with attention rescaled.
 
-    The model's own eager attention computes them; the product is slipped in after its softmax.
+    After each layer's softmax, the weights [1, heads, tokens, tokens] are multiplied by `factor(layer, weights)`,
+    which may have any shape that broadcasts. Gradients reach the factors.
     """
     layers = itertools.count()
 

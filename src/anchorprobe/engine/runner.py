@@ -1,4 +1,4 @@
-"""Forward passes over a token tree. Reading, generating and reweighting are all built on these."""
+"""Runs a model on the nodes of a token tree, within the memory that there is. `Engine` and `Replay` build on it."""
 
 import gc
 import logging
@@ -41,6 +41,8 @@ def _leave(*hook_arguments: Any) -> None:
 
 
 class Runner:
+    """Holds a model and a batch size. Call `start` and `forward` only from the work given to `within_memory`."""
+
     def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
         if model.training:
             raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
@@ -52,7 +54,7 @@ class Runner:
         self._window = min(filter(None, windows), default=None)
 
     def start(self, traces: Sequence[Trace]) -> tuple[TokenTree, KeyValues]:
-        """A tree that holds the traces' shared prefix, already computed."""
+        """Return a new tree with the tokens that all `traces` begin with, and the KV cache of those tokens."""
         tree, memory = TokenTree(), KeyValues()
         if prefix := shared_prefix(traces):
             tree.add(Trace(prefix, [len(prefix) - 1]))
@@ -70,7 +72,16 @@ class Runner:
         last_layer: int = -1,
         reweight: Reweight = zero_marked,
     ) -> Tensor | None:
-        """Run the nodes `start..stop-1`. The LM head runs only on `logits_at`, giving [nodes, vocabulary]."""
+        """Compute the nodes `start..stop-1` of `tree` in one pass, and add their keys and values to `memory`.
+
+        Their ancestors before `start` must be in `memory` already. To get activations, call this within `recording`.
+
+        Args:
+            tile: how many consecutive nodes share one set of gathered keys. It affects only the speed.
+            logits_at: nodes whose logits are returned, as [nodes, vocabulary]. Without any, the result is None.
+            last_layer: the layer after which the pass ends, if no logits are wanted.
+            reweight: changes the attention weights that the tree has marked.
+        """
         if tile == PROMPT_TILE:  # long prompts need larger tiles, or their keys are gathered too often
             tile = max(tile, max(tree.positions[start:stop]) // 8)
         step = Step(start, tree.tiles(start, stop, min(tile, stop - start)), memory, self._window, reweight)
@@ -100,6 +111,10 @@ class Runner:
         return logits
 
     def within_memory(self, work: Callable[[], T]) -> T:
+        """Return `work()`, run with tree attention, plain arithmetic and no gradients.
+
+        If the GPU runs out of memory, `batch_tokens` is halved and `work` is called again from its start.
+        """
         with (
             torch.inference_mode(False),  # in which every gradient would be zero
             torch.no_grad(),
@@ -123,6 +138,7 @@ class Runner:
                 torch.cuda.empty_cache()
 
     def require_finite(self, values: Tensor, what: str) -> None:
+        """Raise if any of `values` is NaN or infinite. `what` names them in the message."""
         if not all(extreme.isfinite() for extreme in values.aminmax()):
             raise AnchorprobeError(
                 f"The model's {what} are not finite in {self.model.dtype}. Set models.NAME.dtype to bfloat16 "

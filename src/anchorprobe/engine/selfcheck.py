@@ -1,4 +1,4 @@
-"""A quick proof, on the user's own model, that the engine's knockout means what it should."""
+"""A test of the engine on the user's own model, which takes a few passes over 16 tokens."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,11 @@ from anchorprobe.errors import AnchorprobeError
 
 @torch.no_grad()
 def check_engine(engine: Engine) -> None:
-    """Refuse a model on which the engine differs from the model's own attention."""
+    """Raise an `AnchorprobeError` unless knockouts work on the engine's model.
+
+    With no cut, the engine must equal the model's eager attention. With one, it must equal an attention mask, and the
+    cut tokens must have no effect on later ones. This fails where layers mix tokens by other means than attention.
+    """
     model, device = engine.model, input_device(engine.model)
     # The first few thousand tokens of a vocabulary are common, and so well trained.
     common = min(model.get_input_embeddings().num_embeddings, 3000)

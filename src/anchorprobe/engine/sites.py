@@ -1,4 +1,4 @@
-"""Where activations are read: finds each site's module in every layer, and records its output."""
+"""Finds the modules whose outputs are probed, in any model family, and records those outputs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,6 +17,7 @@ _BLOCK_NAMES = {
 
 
 def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
+    """Return the model's decoder layers, in order."""
     count = model.config.get_text_config().num_hidden_layers
     for module in model.get_decoder().modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
@@ -25,7 +26,7 @@ def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
 
 
 def site_modules(model: PreTrainedModel, site: str) -> list[nn.Module]:
-    """The module whose output is `site`, for each layer."""
+    """Return a module for each layer: its attention block for "attn", its MLP for "mlp", and itself for "resid"."""
     layers = decoder_layers(model)
     if site == "resid":
         return layers
@@ -46,7 +47,11 @@ def site_modules(model: PreTrainedModel, site: str) -> list[nn.Module]:
 
 @contextmanager
 def recording(model: PreTrainedModel, sites: Sequence[str], rows: Tensor) -> Iterator[dict[str, list[Tensor]]]:
-    """Collect, per site, a tensor [rows, width] for each layer that runs. `rows` index the flat tokens."""
+    """Yield a dict that forward passes within the block fill with activations.
+
+    For each site it has a list, which gets a tensor [rows, width] from each layer that runs, on that layer's device.
+    `rows` are the tokens to keep, as indices into the pass's batch and sequence axes flattened into one.
+    """
     recorded: dict[str, list[Tensor]] = {site: [] for site in sites}
 
     def keep(site: str, module: nn.Module, inputs: Any, output: Any) -> None:

@@ -16,9 +16,14 @@ ROOT = -1
 
 @dataclass(frozen=True)
 class Trace:
-    """One sequence to run: its token ids, the positions to read, and the positions hidden from later ones.
+    """One sequence to run through the model, and what to do with it. Positions count from 0.
 
-    Without `renormalise` the cut comes after the softmax: the cut weights become zero, and the others stay.
+    Attributes:
+        ids: the token ids.
+        read: the positions whose activations are wanted.
+        cut: the positions that no later token may attend to.
+        renormalise: if true, the cut comes before the softmax, and the other weights grow to sum to 1 again. If false,
+            it comes after: the cut weights become zero, and the others stay.
     """
 
     ids: Sequence[int]
@@ -36,7 +41,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Flow:
-    """The attention that the positions in `queries` pay to earlier positions in `keys`."""
+    """One sequence, and a set of its attention weights to rescale: from each of `queries` to the earlier `keys`.
+
+    `ids` are the token ids. `keys` and `queries` are positions, and `read` is the one whose activation is wanted.
+    """
 
     ids: Sequence[int]
     read: int  # the last position that is run
@@ -45,13 +53,16 @@ class Flow:
 
     @property
     def fork(self) -> int:
-        """The first position that a change to the flow can reach, or else the one that is read."""
+        """The first position that rescaling can change: the first query, or `read` if that comes earlier."""
         return min([*self.queries, self.read])
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """Consecutive nodes in groups of equal size, each group with the few keys that its nodes attend to."""
+    """Which nodes attend to which, in a form that needs no [nodes, nodes] mask.
+
+    A tile is `size` consecutive nodes. Its keys are all the nodes that any of them sees, padded to `width`.
+    """
 
     queries: NDArray[np.int64]  # [tiles, size] nodes; the last one repeats to fill its tile
     keys: NDArray[np.int64]  # [tiles, width] nodes
@@ -61,7 +72,10 @@ class Tiles:
 
 
 class TokenTree:
-    """Nodes are numbered in order of creation, so a parent always comes before its children."""
+    """The tree, as three lists with an entry per node: `tokens`, `positions` and `parents`.
+
+    A node is its index in those lists. Nodes are numbered as they are added, so a parent comes before its children.
+    """
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -74,7 +88,7 @@ class TokenTree:
         return len(self.tokens)
 
     def add(self, trace: Trace) -> list[int]:
-        """Add what the read positions depend on, and return their nodes."""
+        """Add the tokens that the trace's read positions see, reusing nodes. Return the node of each read position."""
         if len(trace.cut) and not trace.renormalise:
             path = self.add_flow(Flow(trace.ids, max(trace.read), trace.cut, range(min(trace.cut) + 1, len(trace.ids))))
             return [path[position] for position in trace.read]
@@ -91,7 +105,10 @@ class TokenTree:
         return [found[position] for position in trace.read]
 
     def add_flow(self, flow: Flow) -> list[int]:
-        """Return the node of every position. Those from the fork on are shared with no other sequence."""
+        """Add the flow's tokens, and mark its attention weights. Return the node of each position up to `read`.
+
+        The nodes from the fork on are always new, since rescaling makes them differ from any other sequence's.
+        """
         path = self.add(Trace(flow.ids, range(flow.fork))) if flow.fork else []
         for position in range(flow.fork, flow.read + 1):
             path.append(self._append(path[-1] if path else ROOT, int(flow.ids[position]), position))
@@ -100,7 +117,7 @@ class TokenTree:
         return path
 
     def extend(self, parent: int, token: int) -> int:
-        """Add a generated token as a node of its own."""
+        """Add `token` at the position after the node `parent`, and return its new node."""
         return self._append(parent, token, self.positions[parent] + 1)
 
     def truncate(self, size: int) -> None:
@@ -110,7 +127,7 @@ class TokenTree:
         self._marks = {node: keys for node, keys in self._marks.items() if node < size}
 
     def tiles(self, start: int, stop: int, size: int) -> Tiles:
-        """Group the nodes `start..stop-1`. Attention over a tile's keys alone costs little."""
+        """Split the nodes `start..stop-1` into tiles of `size`, and find the keys that each tile needs."""
         count = -(-(stop - start) // size)
         queries = np.arange(start, start + count * size).clip(max=stop - 1).reshape(count, size)
         parents = np.array([*self.parents, ROOT])  # the extra entry makes ROOT its own parent
@@ -143,7 +160,7 @@ class TokenTree:
 
 
 def shared_prefix(traces: Sequence[Trace]) -> list[int]:
-    """The leading tokens that all traces have in common, before any that is read or cut."""
+    """Return the token ids that all traces begin with, up to the first position that any of them reads or cuts."""
     limit = min(min((*trace.read, *trace.cut)) for trace in traces)
     heads = [list(trace.ids[:limit]) for trace in traces]
     first, last = min(heads), max(heads)
