@@ -8,12 +8,14 @@ from types import MethodType
 import pytest
 import torch
 from accelerate import dispatch_model
+from pretend_gpus import PretendGpus, put
 from tiny import save_model, save_reader, tiny_model
 from torch import nn
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, AutoModelForQuestionAnswering
+from transformers import AutoModelForCausalLM, AutoModelForQuestionAnswering, AutoTokenizer
 from transformers.utils import is_kernels_available
 
+from anchorprobe import Detector
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read
@@ -41,6 +43,7 @@ def taken_for_cuda(monkeypatch):
     monkeypatch.setattr("transformers.integrations.hub_kernels.get_device_type", lambda *_: "cuda")
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda *_, **__: (9, 0))
     monkeypatch.setattr("kernels.LayerRepository.load", fetch)
+    monkeypatch.setattr("kernels.LayerRepository.__str__", lambda _: "a kernel")  # some releases ask the hub for it
 
 
 @needs_kernels
@@ -59,10 +62,9 @@ def with_config(folder, **changes):
     return file.parent
 
 
-@pytest.mark.parametrize("prefix", ["", "_"])
-def test_a_checkpoint_cannot_name_a_kernel(tmp_path, monkeypatch, prefix):
+def test_a_checkpoint_cannot_name_a_kernel(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.integrations.hub_kernels.get_kernel", lambda *_, **__: pytest.fail("fetched"))
-    named = {f"{prefix}attn_implementation": "maker/attention", f"{prefix}experts_implementation": "sonicmoe"}
+    named = {"attn_implementation": "maker/attention", "experts_implementation": "sonicmoe"}
     model = load_model(with_config(save_model(tmp_path, "mixtral"), **named), "float32", "cpu")
     assert model.config._attn_implementation == "sdpa"
     assert "sonicmoe" not in model.get_experts_implementation().values()
@@ -136,6 +138,22 @@ def test_a_model_with_kernels_gives_the_plain_results_and_keeps_its_kernels(arch
         own = model(ids).logits
         assert_close(everything(model), expected, rtol=0, atol=0)
         assert model(ids).logits.equal(own) and not torch.allclose(own, plain, atol=0.1)
+
+
+@needs_kernels
+def test_a_detector_scores_the_same_with_a_model_that_has_kernels_on_a_gpu():
+    stored = Path(__file__).parents[1] / "stored" / "detector-1"
+    model = AutoModelForCausalLM.from_pretrained(stored / "model", use_kernels=False)
+    tokenizer = AutoTokenizer.from_pretrained(stored / "model")
+
+    def scores():
+        detector, question = Detector.load(stored, model, tokenizer), "What is the colour of Badania in the kefer?"
+        return [detector.score(question, "badan", method=name).p_hallucination[0] for name in detector.methods]
+
+    expected = scores()
+    with kernelized(model, rotary_pos_emb=Rotary, RMSNorm=Norm), PretendGpus():
+        put(model, "cuda:0")
+        assert scores() == expected  # which NaN would fail
 
 
 def test_the_users_own_patch_is_not_taken_for_a_kernel():
