@@ -6,7 +6,6 @@ Unlike `meta` and fake tensors, these have values, so whole runs and their gradi
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 
@@ -64,7 +63,9 @@ class PretendGpus(TorchFunctionMode):
 
 
 def _tensors(nested):
-    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
+    if isinstance(nested, (list, tuple, dict)):
+        return [found for part in (nested.values() if isinstance(nested, dict) else nested) for found in _tensors(part)]
+    return [nested] if isinstance(nested, Tensor) else []
 
 
 def put(module, device):
