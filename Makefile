@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-oldest lint docs benchmark slurm-test install-test
+.PHONY: demo test test-oldest lint docs benchmark gpu-check slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
@@ -15,7 +15,10 @@ test: .venv/with-dev
 test-oldest: .venv/with-dev
 	.venv/bin/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest \
 		"transformers==$$(sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)"
-	PYTHONPATH=.venv/oldest .venv/bin/pytest $(addprefix tests/,engine answers spans models/test_checkpoints.py)
+	.venv/bin/pip install --quiet --upgrade --no-deps --target .venv/oldest 'kernels>=0.17.2,<0.18'  # that release's
+	PYTHONPATH=.venv/oldest .venv/bin/pytest --numprocesses 2 --dist loadfile \
+		$(patsubst %,tests/engine/test_%.py,engine flows gpu_branches hub_kernels adapter_tokens) \
+		tests/answers tests/spans tests/models/test_checkpoints.py
 
 lint: .venv/with-dev
 	.venv/bin/ruff check .
@@ -31,12 +34,16 @@ docs: .venv/with-dev
 benchmark: .venv/with-benchmark
 	.venv/bin/python -m benchmarks $(ARGS)
 
+# Installs nothing, since a GPU machine may have no network. PYTHON is one that has the dependencies.
+gpu-check:
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu $(ARGS)
+
 slurm-test: .venv/with-dev .venv/with-slurm
 	bash tests/slurm/cluster.sh .venv/bin/pytest tests/slurm/on_cluster.py
 
 # A wheel and a git URL, each into an empty environment.
 install-test: .venv/with-dev
-	FRESH='$(TORCH)' .venv/bin/pytest tests/test_install.py
+	FRESH='$(TORCH)' .venv/bin/pytest tests/workflow/test_install.py
 
 .venv/with-%: pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

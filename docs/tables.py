@@ -15,10 +15,15 @@ def pages() -> dict[Path, str]:
     registry = load_registry()
     switches = [(method.switch, f"`{method.name}`") for method in registry.methods.values() if method.switch]
     tables = {
-        "experiments": _table(["target", "what is done"], ([f"`{one.name}`", one.description] for one in registry.experiments.values())),
+        "experiments": _table(
+            ["target", "what is done"], ([f"`{one.name}`", one.description] for one in registry.experiments.values())
+        ),
         "claims": _table(
             ["claim", "supported if", "its control"],
-            ([f"`{claim.name}`: {claim.text}", _rule(claim.criterion), _rule(claim.control)] for _, claim in registry.claims()),
+            (
+                [f"`{claim.name}`: {claim.text}", _rule(claim.criterion), _rule(claim.control)]
+                for _, claim in registry.claims()
+            ),
         ),
         "methods": _table(
             ["`method`", "saved", "what it is"],

@@ -23,6 +23,7 @@ from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_
 from anchorprobe.detectors.one_knockout import Knockout
 from anchorprobe.detectors.passes import untouched
 from anchorprobe.detectors.saved import Description, load_addition, load_detector, require_same_model
+from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.selfcheck import check_engine
@@ -129,7 +130,8 @@ class Detector:
         row_bytes = 4 * model.layers * model.width * len(POSITIONS) * len(self._sites)
         step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes))
         for first in range(0, len(asked), step):
-            block = self._score_block(asked[first : first + step].reset_index(drop=True), method)
+            with full_float32():
+                block = self._score_block(asked[first : first + step].reset_index(drop=True), method)
             scored.loc[block.id, scored.columns[1:]] = block[scored.columns[1:]].set_axis(block.id)
         return scored
 

@@ -1,16 +1,17 @@
-"""Two things that make a forward pass faster on a CPU, and change nothing but its rounding."""
-
-import ctypes
-import platform
+"""Faster forward passes on a CPU: packed linear layers, which change only the rounding, and a tuned malloc."""
 
 import torch
 from torch import Tensor, nn
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Private to torch, which has no public way to pack a weight once. Without them, the layers stay as they are.
+_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
 
 class PackedLinear(nn.Module):
-    """A linear layer with its weight laid out once for oneDNN, as torch.compile does. It has no gradient."""
+    """Computes what an `nn.Linear` does, [..., inputs] to [..., outputs], in float32 and without gradients.
+
+    Its weight is rearranged once into the layout that oneDNN multiplies fastest, as torch.compile does.
+    """
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -18,30 +19,26 @@ class PackedLinear(nn.Module):
         self.bias = linear.bias
 
     def forward(self, hidden: Tensor) -> Tensor:
+        if hidden.requires_grad and torch.is_grad_enabled():  # torch would only warn, and drop this path
+            raise ValueError("No gradient passes through a packed layer. Load the model with gradients=True.")
         return torch.ops.mkldnn._linear_pointwise(hidden, self.packed, self.bias, "none", [], "")
 
 
 def packing_pays(decoding: bool) -> bool:
-    """The default kernel lays a weight out anew in each call, which dominates the small batches of decoding.
+    """Whether `pack_linear_layers` is faster on this processor, for generating (`decoding`) or for reading.
 
-    On large batches it is as fast, except that it leaves AVX-512 unused on AMD processors.
+    torch's default rearranges the weight in each call, which takes most of the time in generation's small batches. On
+    large batches it is as fast, except that it leaves AVX-512 unused on AMD processors.
     """
     return decoding or torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def pack_linear_layers(model: nn.Module) -> None:
+    """Replace the linear layers of a float32 `model` with `PackedLinear`, in place. Does nothing except on x86."""
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
+    if not (on_x86 and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)):
         return
     for name in [name for name, _ in model.named_modules()]:  # by name, so that each old weight is freed at once
         module = model.get_submodule(name)
         if type(module) is nn.Linear and not name.endswith((".gate", ".router")):  # routers may read `.weight`
             model.set_submodule(name, PackedLinear(module))
-
-
-def keep_freed_memory() -> None:
-    """By default glibc returns each layer's buffers to the system, and the next layer faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)

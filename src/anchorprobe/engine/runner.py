@@ -1,4 +1,4 @@
-"""Forward passes over a token tree. Reading, generating and reweighting are all built on these."""
+"""Runs a model on the nodes of a token tree, within the memory that there is. `Engine` and `Replay` build on it."""
 
 import gc
 import logging
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from anchorprobe.engine.arithmetic import plain_arithmetic
 from anchorprobe.engine.attention import (
     TREE_ATTENTION,
     KeyValues,
@@ -19,6 +20,7 @@ from anchorprobe.engine.attention import (
     using_attention,
     zero_marked,
 )
+from anchorprobe.engine.devices import input_device, is_out_of_memory
 from anchorprobe.engine.sites import decoder_layers
 from anchorprobe.engine.tree import TokenTree, Trace, shared_prefix
 from anchorprobe.errors import AnchorprobeError
@@ -39,6 +41,8 @@ def _leave(*hook_arguments: Any) -> None:
 
 
 class Runner:
+    """Holds a model and a batch size. Call `start` and `forward` only from the work given to `within_memory`."""
+
     def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
         if model.training:
             raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
@@ -50,7 +54,7 @@ class Runner:
         self._window = min(filter(None, windows), default=None)
 
     def start(self, traces: Sequence[Trace]) -> tuple[TokenTree, KeyValues]:
-        """A tree that holds the traces' shared prefix, already computed."""
+        """Return a new tree with the tokens that all `traces` begin with, and the KV cache of those tokens."""
         tree, memory = TokenTree(), KeyValues()
         if prefix := shared_prefix(traces):
             tree.add(Trace(prefix, [len(prefix) - 1]))
@@ -68,13 +72,23 @@ class Runner:
         last_layer: int = -1,
         reweight: Reweight = zero_marked,
     ) -> Tensor | None:
-        """Run the nodes `start..stop-1`. The LM head runs only on `logits_at`, giving [nodes, vocabulary]."""
+        """Compute the nodes `start..stop-1` of `tree` in one pass, and add their keys and values to `memory`.
+
+        Their ancestors before `start` must be in `memory` already. To get activations, call this within `recording`.
+
+        Args:
+            tile: how many consecutive nodes share one set of gathered keys. It affects only the speed.
+            logits_at: nodes whose logits are returned, as [nodes, vocabulary]. Without any, the result is None.
+            last_layer: the layer after which the pass ends, if no logits are wanted.
+            reweight: changes the attention weights that the tree has marked.
+        """
         if tile == PROMPT_TILE:  # long prompts need larger tiles, or their keys are gathered too often
             tile = max(tile, max(tree.positions[start:stop]) // 8)
         step = Step(start, tree.tiles(start, stop, min(tile, stop - start)), memory, self._window, reweight)
+        device = input_device(self.model)
         inputs = {
-            "input_ids": torch.tensor([tree.tokens[start:stop]], device=self.model.device),
-            "position_ids": torch.tensor([tree.positions[start:stop]], device=self.model.device),
+            "input_ids": torch.tensor([tree.tokens[start:stop]], device=device),
+            "position_ids": torch.tensor([tree.positions[start:stop]], device=device),
             "use_cache": False,
         }
         depth, logits = last_layer % len(self._layers) + 1, None
@@ -97,13 +111,21 @@ class Runner:
         return logits
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        with torch.no_grad(), using_attention(self.model, TREE_ATTENTION):
+        """Return `work()`, run with tree attention, plain arithmetic and no gradients.
+
+        If the GPU runs out of memory, `batch_tokens` is halved and `work` is called again from its start.
+        """
+        with (
+            torch.inference_mode(False),  # in which every gradient would be zero
+            torch.no_grad(),
+            plain_arithmetic(self.model),
+            using_attention(self.model, TREE_ATTENTION),
+        ):
             while True:
                 try:
                     return work()
                 except RuntimeError as error:
-                    # MPS raises a plain RuntimeError.
-                    if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                    if not is_out_of_memory(error):
                         raise
                 if self.batch_tokens == 1:
                     raise AnchorprobeError(
@@ -116,6 +138,7 @@ class Runner:
                 torch.cuda.empty_cache()
 
     def require_finite(self, values: Tensor, what: str) -> None:
+        """Raise if any of `values` is NaN or infinite. `what` names them in the message."""
         if not all(extreme.isfinite() for extreme in values.aminmax()):
             raise AnchorprobeError(
                 f"The model's {what} are not finite in {self.model.dtype}. Set models.NAME.dtype to bfloat16 "

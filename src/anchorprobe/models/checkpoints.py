@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,17 @@ class Checkpoint:
             return all(any(part.folder.glob("*.safetensors")) for part in self.parts)
         except AnchorprobeError:
             return False
+
+    @property
+    def adapts_vocabulary(self) -> bool:
+        """Whether it has an adapter on this machine that changes the embedding or the LM head."""
+        from safetensors import SafetensorError, safe_open
+
+        with suppress(AnchorprobeError, OSError, SafetensorError):
+            if folder := self.adapter_folder:
+                with safe_open(folder / "adapter_model.safetensors", "np") as file:
+                    return any(re.search("embed|lm_head|wte", name) for name in file.keys())  # noqa: SIM118
+        return False
 
     def require_folders(self, advice: str = "Put it back, or correct the model's id") -> None:
         for part in self.parts:

@@ -30,6 +30,8 @@ class Session:
         """All that the model's outputs depend on, rounding aside."""
         identity = {"model_id": self.checkpoint.id, "revision": self.checkpoint.revision, "dtype": self.dtype}
         adapter = self.checkpoint.adapter
+        if self.checkpoint.adapts_vocabulary:  # the first release merged these wrongly, so its shards must not be found
+            identity["merged"] = "untied"
         return identity | ({"adapter": f"{adapter.id}@{adapter.revision}"} if adapter else {})
 
     @cached_property

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import pandas as pd
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
@@ -57,6 +56,8 @@ def train_probes(
 
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
     """A row per layer, with AUROC from 0 to 100. `best` marks the best on validation, or else the middle one."""
+    from sklearn.metrics import roc_auc_score  # slow to import, and a saved detector does without it
+
     p_wrong = probes.p_wrong(stored, CLEAN).numpy()
     scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
     for split in ("validation", "test"):

@@ -37,6 +37,8 @@ def _as_released(study: Study, task: Task, now: dict[str, Any]) -> dict[str, Any
             return now if now["adapter"] else {key: now[key] for key in ("id", "revision")}
         case "download_dataset":
             return now if now["hub"] else {"revision": now["revision"]}
+        case "generate" if any(part.adapts_vocabulary for part in stored_parts(at.paths.checkpoint(at.model)).values()):
+            return None  # that release merged such an adapter into both of two tied matrices
         case "download_weights" | "questions" | "prompts" | "generate" | "label" | "knockout" | "curves":
             return now
         case "exact_tokens":
