@@ -19,7 +19,7 @@ from anchorprobe.study.reading import parse_study
 
 def load_study():
     # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
-    default_file = Path(anchorprobe.SNAKEFILE).parent / "config" / "config.yaml"
+    default_file = internals.included_folder(workflow).parents[1] / "config" / "config.yaml"
     given = internals.study_is_given(workflow, config) or {"models", "datasets"} <= set(config)
     try:
         return parse_study(({} if given else read_config(default_file)) | config)

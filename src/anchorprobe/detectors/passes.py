@@ -1,5 +1,7 @@
 """The forward passes that detectors read. Training and scoring build their traces here, and so agree."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from anchorprobe.activations.traces import store_traces
@@ -32,7 +34,7 @@ def untouched(sample: Sample) -> tuple[Trace, list[Guess]]:
     return Trace(ids, [probed_position(sample, token) for token in POSITIONS]), [*guesses, (len(ids) - 1, ids[-1])]
 
 
-def store_features(samples: pd.DataFrame, session: Session, sites: list[str], shards: Shards) -> None:
+def store_features(samples: pd.DataFrame, session: Session, sites: Sequence[str], shards: Shards) -> None:
     """Store every layer of the sites at all POSITIONS, and the model's ratings of its answer's tokens."""
     traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
     store_traces(session, traces, list(samples.id), sites, POSITIONS, shards, guesses)

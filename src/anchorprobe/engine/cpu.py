@@ -1,4 +1,4 @@
-"""Faster forward passes on a CPU: packed linear layers, which change only the rounding, and a tuned malloc."""
+"""Faster forward passes on a CPU: packed linear layers, which change only the rounding."""
 
 import torch
 from torch import Tensor, nn

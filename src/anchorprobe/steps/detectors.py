@@ -74,7 +74,14 @@ class Trains(Step):
         )
 
     def needs(self, at: Place) -> list[Task]:
-        steps = [Label, Activations, Probes, TrainingKnockouts, Features, *([PTrue] if self.p_true else [])]
+        steps: list[type[Step]] = [
+            Label,
+            Activations,
+            Probes,
+            TrainingKnockouts,
+            Features,
+            *([PTrue] if self.p_true else []),
+        ]
         return [*(task for step in steps for task in step.tasks(at, self._runs(at))), *loadable(at)]
 
     def gap(self, at: Place) -> str | None:

@@ -10,6 +10,11 @@ from typing import Any
 Workflow = Any  # the library never imports Snakemake
 
 
+def included_folder(workflow: Workflow) -> Path:
+    """The folder of the rules file that is being read, also in a module."""
+    return Path(str(workflow.current_basedir))
+
+
 def study_is_given(workflow: Workflow, config: Mapping[str, object]) -> bool:
     """Whether the study comes from --configfile or from a workflow that uses this one as a module."""
     return bool(workflow.config_settings.configfiles if workflow.modifier.is_main_snakefile() else config)

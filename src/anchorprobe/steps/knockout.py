@@ -29,7 +29,7 @@ class EveryProbe(RunStep):
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
-        return cls(**_probed(study))
+        return cls(sites=sorted(study.probe.sites), tokens=sorted(study.probe.tokens))
 
 
 class Activations(EveryProbe):
@@ -39,7 +39,9 @@ class Activations(EveryProbe):
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
-        return cls(**_probed(study), renormalise=study.main_probe.renormalise)
+        return cls(
+            sites=sorted(study.probe.sites), tokens=sorted(study.probe.tokens), renormalise=study.main_probe.renormalise
+        )
 
     def needs(self, at: Place) -> list[Task]:
         return [Label.task(at), *loadable(at)]
@@ -94,7 +96,7 @@ class Probes(EveryProbe):
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
-        return cls(**_probed(study), fitting=study.probe.fitting)
+        return cls(sites=sorted(study.probe.sites), tokens=sorted(study.probe.tokens), fitting=study.probe.fitting)
 
     def needs(self, at: Place) -> list[Task]:
         return [Label.task(at), Activations.task(at)]
@@ -159,10 +161,6 @@ def finished_runs(at: Place, runs: list[tuple[str, str]]) -> list[Task]:
 
 def curve_tasks(at: Place, runs: list[tuple[str, str]]) -> list[Task]:
     return [task for anchor in "QA" for task in Curves.tasks(at, runs, anchor=anchor)]
-
-
-def _probed(study: Study) -> dict[str, list[str]]:
-    return {"sites": sorted(study.probe.sites), "tokens": sorted(study.probe.tokens)}
 
 
 def _per_probe(at: Place, name: ProbeFile) -> list[Path]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationError, create_model
 
@@ -30,12 +30,11 @@ def study_of(config: Mapping[str, object]) -> Study:
     try:
         registry = load_registry(_PluginsAlone.model_validate({"plugins": config.get("plugins", ())}).plugins)
         experiments, detectors = registry.experiment_options(), registry.detector_options()
-        kind = create_model(
-            "Study",
-            __base__=Study,
-            experiments=(experiments, experiments()),
-            detectors=(Annotated[detectors | None, BeforeValidator(section_or_switch)], detectors()),
-        )
+        sections: dict[str, Any] = {
+            "experiments": (experiments, experiments()),
+            "detectors": (Annotated[detectors | None, BeforeValidator(section_or_switch)], detectors()),
+        }
+        kind = create_model("Study", __base__=Study, **sections)
         kind.registry = registry
         study = kind.model_validate(dict(config))
         for experiment in registry.experiments.values():
