@@ -58,7 +58,7 @@ def test_a_template_is_the_whole_prompt_unless_more_is_given():
     )
     chat = frame(byte_tokenizer(chat_template=CHAT), template=template)
     assert chat == ("<s><|start|>user\n{x} Frage: ", "\nAntwort:<|end|>\n<|start|>assistant\n")
-    with pytest.raises(ValueError, match=r"write \{question\} once"):
+    with pytest.raises(AnchorprobeError, match=r"write \{question\} once"):
         frame(None, template="Q: {text}")
 
 

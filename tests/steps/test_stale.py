@@ -70,6 +70,15 @@ def test_results_that_are_copied_count_only_with_their_own_stamps(project):
     assert "generate/one/mine" in project.run("tables") and project.tables() == second
 
 
+def test_a_stamp_from_a_newer_release_is_refused_and_leaves_no_lock(project):
+    project.run("my results/datasets/mine/questions.parquet")
+    stamp = project.results / "stamps/questions/mine.json"
+    stamp.write_text('{"format": 99}')
+    assert project.run(succeeds=False) == set() and "Upgrade anchorprobe" in project.output
+    stamp.write_text("{")
+    assert project.run("my results/datasets/mine/questions.parquet") == {"questions/mine"}
+
+
 def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
     config = {
         "models": {"m": {"id": "a/b"}},
@@ -77,7 +86,7 @@ def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
         "plugins": [str(ROOT / "examples/plugin/my_plugin.py")],
     }
     graph = Graph(parse_study(config))
-    assert len({task.step for task in graph.behind_report}) == 25
+    assert len({task.step for task in graph.behind_report}) == 27
     for task in graph.behind_report:
         step = graph.step(task)
         before = step.versions(), step.shards(task.at)

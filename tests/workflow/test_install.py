@@ -82,5 +82,5 @@ def test_the_workflow_as_a_module(tmp_path, warm):
     env = {"CUDA_VISIBLE_DEVICES": "0,1,2", "TMPDIR": str(tmp_path)}
     project.run("results/runs/one/mine/answers.parquet", "--snakefile", "Snakefile", env=env)
     limits = re.search("Provided resources: (.*)", project.output)[1]
-    assert "gpu=3" in limits and f"mem_mb={int(0.9 * psutil.virtual_memory().total / 1e6)}" in limits
+    assert re.findall(r"\d+", limits) == [str(int(0.9 * psutil.virtual_memory().total / 1e6)), "3"]
     assert "Leased GPUs: 0" in (project.results / "logs/generate/one/mine.log").read_text()

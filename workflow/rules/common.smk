@@ -80,7 +80,8 @@ def inputs(step):
                     internals.force(workflow, task.files)
             needs = GRAPH.step(task).needs(task.at)
         except AnchorprobeError as error:
-            messages.stop(error, STUDY.results_dir)
+            # Snakemake would catch even an exit here. It has not locked the folder yet.
+            messages.stop(error, STUDY.results_dir, os._exit)
         # Fetching the same weights again changes no result.
         return [
             ancient(str(path)) if need.step is DownloadWeights else str(path) for need in needs for path in need.files

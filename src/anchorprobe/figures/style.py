@@ -151,7 +151,12 @@ def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> N
 
 def save_figure(figure: Figure, numbers: pd.DataFrame, paths: FigureFiles, dpi: int) -> None:
     """Write the figure as PDF and PNG, and the numbers that it shows as CSV."""
+    # Laid out once: each `savefig` would do that again, and draw twice to find the margins.
+    figure.set_dpi(dpi)
+    figure.draw_without_rendering()
+    box = figure.get_tightbbox().padded(0.04)
+    figure.set_layout_engine(None)
     for path, kind, metadata in [(paths.pdf, "pdf", {"CreationDate": None}), (paths.png, "png", {})]:
         with replacing(path) as scratch:
-            figure.savefig(scratch, format=kind, dpi=dpi, metadata=metadata, bbox_inches="tight", pad_inches=0.04)
+            figure.savefig(scratch, format=kind, dpi=dpi, metadata=metadata, bbox_inches=box)
     write_csv(paths.csv, numbers)

@@ -17,7 +17,10 @@ _ROMAN = re.compile(r"(?=.)x{0,3}(ix|iv|v?i{0,3})")
 
 
 def says_enough(alias: list[Term], said: list[Term], asked: list[Term]) -> bool:
-    """The question's terms are no evidence, and an answer need not repeat them."""
+    """Whether the answer (`said`) has enough of the alias's terms, and no rival in the place of a missing one.
+
+    The terms of the question (`asked`) are no evidence, and an answer need not repeat them.
+    """
     content = [
         term
         for term in alias

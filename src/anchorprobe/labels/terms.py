@@ -1,6 +1,7 @@
 """The terms in which answers are compared: words, with numbers, months and initials in one spelling each."""
 
 import calendar
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex
@@ -38,7 +39,9 @@ class Term(NamedTuple):
         return self.plain.lstrip("-")[:1].isdigit()
 
 
+@lru_cache(maxsize=2048)  # gold answers repeat, and each is read more than once
 def terms(text: str) -> list[Term]:
+    """The text's words in the form in which they are compared. The list is shared, and must not be changed."""
     text = _ISO_DATE.sub(lambda date: f"{int(date[3])} {MONTHS[int(date[2]) - 1]} {date[1]}", text)
     text = regex.sub(r"(?<=\d):00\b", "", _GLUED.sub(" ", text)).replace("&", " and ")
     text = regex.sub(r"\b([ap])\.m\b", r"\1m", regex.sub(r"(?i)\bminus (?=\d)", "-", text))

@@ -72,4 +72,4 @@ class Companion(Figure):
 
 def _read(paths: list[Path], columns: list[str]) -> pd.DataFrame:
     """The tables, or an empty one with those columns."""
-    return read_csv(*paths) if paths else pd.DataFrame(columns=columns)
+    return read_csv(*paths) if paths else pd.DataFrame(columns=columns, dtype=float)

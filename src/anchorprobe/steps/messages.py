@@ -1,7 +1,8 @@
 """What the workflow prints when it ends, well or badly."""
 
-import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -37,11 +38,11 @@ def print_causes(paths: StudyPaths, since: float) -> None:
     print("Finished outputs are kept. Once the cause is removed, the same command goes on from there.", file=sys.stderr)
 
 
-def stop(error: Exception, results_dir: object) -> NoReturn:
+def stop(error: Exception, results_dir: object, leave: Callable[[int], NoReturn] = sys.exit) -> NoReturn:
     """End before any job, with the message alone. An exception would bury it in Snakemake's traceback."""
     print(f"Error: {error}", file=sys.stderr)
-    if os.path.exists(report := StudyPaths(Path(os.path.expanduser(str(results_dir)))).report):  # noqa: PTH110, PTH111
-        print(f"Nothing was run, so {report} is still that of an earlier run.", file=sys.stderr)
-    sys.stdout.flush()
+    with suppress(OSError, RuntimeError, ValueError):  # the folder's name may be what is wrong
+        if (report := StudyPaths(Path(str(results_dir)).expanduser()).report).exists():
+            print(f"Nothing was run, so {report} is still that of an earlier run.", file=sys.stderr)
     sys.stderr.flush()
-    os._exit(1)
+    leave(1)

@@ -1,5 +1,6 @@
 """From per-sample knockout results to statistics by layer, with 95% intervals."""
 
+import numpy as np
 import pandas as pd
 from scipy import special
 
@@ -17,32 +18,21 @@ def anchor_curve(knockout: pd.DataFrame, anchor: str, among: pd.Series | None = 
 
     Every condition and layer has a row. An empty group has no mean, and a group of one has no interval.
     """
-    grid = pd.MultiIndex.from_frame(knockout[BY_LAYER].drop_duplicates())
-    rows = knockout if among is None else knockout[among]
-    total = rows.groupby(BY_LAYER).size().reindex(grid, fill_value=0)
-    group = rows[rows.anchor == anchor].groupby(BY_LAYER).delta_p.agg(["size", "mean", "sem"]).reindex(grid)
-    n = group["size"].fillna(0).astype(int)
-    margin = group["sem"] * special.stdtrit(n.where(n > 1) - 1, 0.975)
-    share_low, share_high = wilson_interval(n, total)
-    columns = {
-        "anchor": anchor,
-        "n": n,
-        "delta_p": group["mean"],
-        "ci_low": (group["mean"] - margin).clip(*DELTA_P_RANGE),
-        "ci_high": (group["mean"] + margin).clip(*DELTA_P_RANGE),
-        "total": total,
-        "share": 100 * n / total,
-        "share_low": 100 * share_low,
-        "share_high": 100 * share_high,
-    }
-    return pd.DataFrame(columns).reset_index()[CURVE_COLUMNS]
+    cells, grid = _cells(knockout)
+    counted = np.ones(len(knockout), bool) if among is None else among.to_numpy()
+    members = counted & (knockout.anchor == anchor).to_numpy()
+    shares, group = _shares(cells, members, counted), knockout.delta_p[members].groupby(cells[members])
+    mean, sem = (values.reindex(grid.index).to_numpy() for values in (group.mean(), group.sem()))
+    margin = sem * special.stdtrit(shares["n"] - 1, 0.975)
+    band = {"ci_low": (mean - margin).clip(*DELTA_P_RANGE), "ci_high": (mean + margin).clip(*DELTA_P_RANGE)}
+    return pd.DataFrame({**grid, "anchor": anchor, "delta_p": mean, **band, **shares}, columns=CURVE_COLUMNS)
 
 
 def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
     """The Q-Anchored share by layer within subsets that might explain it, such as the right answers."""
     said_wrong = knockout.p_before > 0.5
     subsets = {
-        "all": None,
+        "all": knockout.layer >= 0,
         "matched": knockout.matched,
         "probe_said_right": ~said_wrong,
         "probe_said_wrong": said_wrong,
@@ -51,8 +41,12 @@ def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
         "echo": knockout.echo,
         "no_echo": ~knockout.echo,
     }
-    shares = pd.concat(anchor_curve(knockout, "Q", among).assign(subset=name) for name, among in subsets.items())
-    return shares[["condition", "subset", "layer", "n", "total", "share", "share_low", "share_high"]]
+    (cells, grid), flipped = _cells(knockout), (knockout.anchor == "Q").to_numpy()
+    tables = []
+    for name, among in subsets.items():
+        shares = _shares(cells, flipped & among.to_numpy(), among.to_numpy())
+        tables.append(pd.DataFrame({"condition": grid.condition, "subset": name, "layer": grid.layer, **shares}))
+    return pd.concat(tables)
 
 
 def excess_over_control(knockout: pd.DataFrame) -> pd.DataFrame:
@@ -71,3 +65,17 @@ def excess_over_control(knockout: pd.DataFrame) -> pd.DataFrame:
 def labelled(table: pd.DataFrame, **keys: str) -> pd.DataFrame:
     """The table with constant columns in front."""
     return table.assign(**keys)[[*keys, *table.columns]]
+
+
+def _cells(knockout: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """The number of each row's (condition, layer), and a row for each of those numbers."""
+    cells = knockout.groupby(BY_LAYER, sort=False).ngroup().to_numpy()
+    return cells, knockout[BY_LAYER].iloc[np.unique(cells, return_index=True)[1]].reset_index(drop=True)
+
+
+def _shares(cells: np.ndarray, members: np.ndarray, counted: np.ndarray) -> dict[str, np.ndarray]:
+    """For each cell: its `n` members among a `total` of counted rows, and their percentage with its interval."""
+    n, total = (np.bincount(cells[rows], minlength=cells.max() + 1) for rows in (members, counted))
+    with np.errstate(invalid="ignore"):
+        low, high = wilson_interval(n, total)
+        return {"n": n, "total": total, "share": 100 * n / total, "share_low": 100 * low, "share_high": 100 * high}
