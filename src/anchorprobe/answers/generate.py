@@ -59,12 +59,13 @@ def with_answers(
 
 
 def response_format(checkpoint: Checkpoint, prompts: pd.DataFrame) -> ResponseFormat:
+    """How this model's answers to these prompts start and end."""
     tokenizer = load_tokenizer(checkpoint)
     return ResponseFormat.of(prompts, tokenizer, _end_ids(tokenizer, checkpoint.folder))
 
 
 def _end_ids(tokenizer: PreTrainedTokenizerBase, folder: Path) -> frozenset[int]:
-    """Only the end tokens are taken from the checkpoint's generation config. Decoding is always greedy."""
+    """The tokens that end an answer. Nothing else is taken from the generation config, so decoding stays greedy."""
     ends = special_ids(tokenizer)
     if (config := folder / "generation_config.json").exists():
         stated = json.loads(config.read_bytes()).get("eos_token_id")

@@ -18,6 +18,7 @@ _FIXED_CLOCK = (
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
+    """The checkpoint's tokenizer, or its adapter's. It must report each token's characters."""
     checkpoint.require_folders()
     try:
         tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer_folder, trust_remote_code=False)
@@ -40,7 +41,7 @@ def special_ids(tokenizer: PreTrainedTokenizerBase) -> set[int]:
 
 
 def prompt_frame(tokenizer: PreTrainedTokenizerBase, options: PromptOptions) -> tuple[str, str, str]:
-    """The style that applies, and the text before and after the question."""
+    """Return the prompt's style (never `auto`), and its text before and after the question."""
     style = options.style
     if style == "auto":
         style = "chat" if tokenizer.chat_template else "few_shot"

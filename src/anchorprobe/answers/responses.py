@@ -21,7 +21,10 @@ class Response:
 
 @dataclass(frozen=True)
 class ResponseFormat:
-    """The answer is one line: the first after a plain prompt, the first with any text in a chat."""
+    """Finds the answer among a model's tokens.
+
+    The answer is one line: the first after a plain prompt, or in a chat the first with any text after the reasoning.
+    """
 
     tokenizer: PreTrainedTokenizerBase
     end_ids: frozenset[int]
@@ -31,14 +34,14 @@ class ResponseFormat:
 
     @classmethod
     def of(cls, prompts: pd.DataFrame, tokenizer: PreTrainedTokenizerBase, end_ids: frozenset[int]) -> "ResponseFormat":
-        """`prompts` is a table whose attrs hold the prompt and its style."""
+        """The format of answers to `prompts`, a table from `tokenize_prompts`."""
         in_thought = prompts.attrs["prompt"].rstrip().endswith(THINK_START)
         return cls(
             tokenizer, end_ids, prompts.attrs["style"] == "chat", in_thought, prompts.attrs["prompt"].endswith("\n")
         )
 
     def given(self, response: str) -> Response:
-        """A response from elsewhere, on one line, in the tokens that the model would most likely have used."""
+        """Tokenize a response that the user supplied, on one line, as the model would most likely have written it."""
         unspaced = self.chat or self.starts_line
         lead = f"{THINK_END}\n\n" if self.starts_in_thought else "" if unspaced else " "
         # Encoded alone, a text gets a leading space from some tokenizers and not from others.

@@ -21,7 +21,7 @@ HUB_ROWS = 1000  # of a dataset that is not built in, which may be of any size
 
 
 def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
-    """Lines to print, and every problem that is found."""
+    """Yield the lines that `check` prints, and an error for each problem that it finds."""
     questions = {}
     for (kind, name), plugin in study.registry.plugin_of.items():
         yield f"Plugin {plugin.name}: the {kind.__name__.lower()} {name}."

@@ -37,12 +37,16 @@ _BAND = ["value", "ci_low", "ci_high"]
 
 
 def write_evidence(table: pd.DataFrame, layout: Layout, options: Shown, paths: FigureFiles) -> None:
+    """Draw a table of estimates as `layout` says, and save the figure with the numbers that it shows."""
     with mpl.rc_context(STYLE):
         save_figure(*draw_evidence(table, layout, options), paths, options.dpi)
 
 
 def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[Figure, pd.DataFrame]:
-    """A row of panels per model, and the rows of the table that were drawn. A panel that none has is left out."""
+    """Return the figure, with a row of panels per model, and the rows of the table that it shows.
+
+    A panel for which the table has no rows is left out.
+    """
     models, datasets = options.models, options.datasets
     selections = [*layout.series.values(), *(panel.rows for panel in layout.panels)]
     named = {column for wanted in selections for column in wanted} | {panel.x for panel in layout.panels}

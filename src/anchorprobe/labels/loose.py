@@ -56,7 +56,7 @@ def _fits(alias: list[Term], content: list[Term], telling: list[Term], said: lis
 
 
 def _date_fits(date: list[Term], missing: list[Term], near: list[Term]) -> bool:
-    """A date may leave out its day or month, and may get neither wrong."""
+    """Whether the answer agrees with the alias's date. It may leave out the day or month, but get neither wrong."""
     if any(term.is_number and len(term.plain) > 2 for term in missing):
         return False
     has_year = any(term.is_number and len(term.plain) > 2 for term in date)
@@ -67,7 +67,7 @@ def _date_fits(date: list[Term], missing: list[Term], near: list[Term]) -> bool:
 
 
 def _neighbours(places: set[int], said: list[Term]) -> set[int]:
-    """The terms that touch the matched ones, with no punctuation between."""
+    """The positions in `said` that are next to the matched `places`, with no punctuation between."""
     before = {at - 1 for at in places if at and not said[at].opens}
     while earlier := {at - 1 for at in before if at and _is_initial(said[at]) and _is_initial(said[at - 1])} - before:
         before |= earlier
@@ -76,7 +76,7 @@ def _neighbours(places: set[int], said: list[Term]) -> set[int]:
 
 
 def _rival(term: Term, asked: set[str]) -> bool:
-    """A word that may stand where a missing one should: the John of "John Smith" for "Adam Smith"."""
+    """Whether a term may stand in the place of a missing one, as the John of "John Smith" does for "Adam Smith"."""
     everyday = term.plain in FUNCTION_WORDS or term.plain in _FILLER or term.plain in asked
     return _is_initial(term) or not everyday
 
@@ -91,7 +91,10 @@ def _short_for(one: Term, other: Term) -> bool:
 
 
 def _same(said: Term, wanted: Term) -> bool:
-    """A plural counts as its singular, but Williams is not William. A long, rare name may be one letter off."""
+    """Whether two terms count as one word.
+
+    A plural counts as its singular, but Williams is not William. A long, rare name may be one letter off.
+    """
     if said.plain == wanted.plain:
         return True
     short, long = sorted((said.plain, wanted.plain), key=len)

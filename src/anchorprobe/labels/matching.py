@@ -16,7 +16,11 @@ _REFUSAL = re.compile(
 
 
 def is_correct(response: str, gold: Iterable[str], question: str = "", loose: bool = True) -> bool:
-    """Case, accents, punctuation and articles are ignored; parts of words and of numbers never match."""
+    """Whether the response says one of the gold aliases or, if `loose`, the telling part of one.
+
+    Case, accents, punctuation and articles are ignored. Parts of words and of numbers never match, and neither does
+    what the response copied from the question.
+    """
     said, asked = terms(response), terms(question)
     for alias in gold:
         if alias.strip() == response.strip() != "":
@@ -33,11 +37,12 @@ def is_correct(response: str, gold: Iterable[str], question: str = "", loose: bo
 
 
 def is_refusal(response: str) -> bool:
+    """Whether the response declines to answer, as "I don't know" does."""
     return bool(_REFUSAL.search(" ".join(word.plain for word in words(response))))
 
 
 def _readings(alias: str) -> Iterator[str]:
-    """Gold answers carry notes and alternatives: "adenosine diphosphate (ADP)", "Philip or the Duke"."""
+    """The other answers that an alias stands for, such as both of "adenosine diphosphate (ADP)" or of "A or B"."""
     bare = re.sub(r"\([^()]*\)", " ", alias)
     yield bare
     yield from re.findall(r"\(([A-Z]{2,})\)$", alias)
@@ -46,7 +51,7 @@ def _readings(alias: str) -> Iterator[str]:
 
 
 def _without_copies(said: list[Term], asked: list[Term], alias: list[Term]) -> list[Term]:
-    """Where the question contains the alias, an answer earns nothing by repeating that part of the question."""
+    """The answer's terms, with any stretch blanked out that merely repeats the alias's place in the question."""
     if not _occurs(alias, asked):
         return said
     own = {term.plain for term in alias}
@@ -63,6 +68,7 @@ def _without_copies(said: list[Term], asked: list[Term], alias: list[Term]) -> l
 
 
 def _occurs(alias: list[Term], said: list[Term]) -> bool:
+    """Whether the alias's terms stand in a row in `said`. Yes, no and everyday words must match more closely."""
     wanted = [word.plain for word in alias]
     if not wanted:
         return False

@@ -29,6 +29,8 @@ _ISO_DATE = regex.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)\b")
 
 
 class Term(NamedTuple):
+    """A word or number of a text: `plain` is the form that is compared, and `text` is as it was written."""
+
     plain: str
     text: str
     opens: bool  # the first of its clause, with punctuation or nothing before it
@@ -57,7 +59,7 @@ def terms(text: str) -> list[Term]:
 
 
 def _numbers(found: list[Term]) -> list[Term]:
-    """Spelt numbers become digits. Every ordinal ends in th, so twenty-first and 21st both become 21th."""
+    """The terms with spelt numbers as digits. Every ordinal ends in th: twenty-first and 21st both become "21th"."""
     result, at = [], 0
     while at < len(found):
         first, total, group, room, suffix = at, 0, 0, 100, ""
@@ -87,7 +89,7 @@ def _spelt(found: list[Term], at: int) -> bool:
 
 
 def _dates(found: list[Term]) -> list[Term]:
-    """Next to a number a short month is spelt out, and next to a month "4th" is 4."""
+    """The terms with dates in one spelling: a short month next to a number is spelt out, and "4th" next to one is 4."""
     result = []
     for at, term in enumerate(found):
         near = found[max(0, at - 2) : at] + found[at + 1 : at + 3]

@@ -41,6 +41,8 @@ class _NoReply(Exception):
 
 
 class Chat:
+    """A client for one server. Its replies are kept in the folder `cache`, if one is given."""
+
     def __init__(self, endpoint: Endpoint, cache: Path | None) -> None:
         self._endpoint, self._cache = endpoint, cache
         self._url = f"{endpoint.url}/chat/completions"

@@ -103,7 +103,7 @@ def resolve(
     adapter_revision: str | None = None,
     identify: Callable[[Path], str] = lambda folder: "local",
 ) -> Checkpoint:
-    """Fetch the config and tokenizer, which are small, so that a model that cannot be had fails at once.
+    """Find a model, pin its revision and read its sizes. Only its config and tokenizer are downloaded.
 
     `id` may itself be an adapter, which names its base model. `identify` gives the revision of a local folder.
     """

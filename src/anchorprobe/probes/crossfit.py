@@ -33,7 +33,10 @@ def fit_readouts(
     standardize: bool = True,
     row_weights: Tensor | None = None,
 ) -> Tensor:
-    """features [rows, width] -> [cs, width + 1]: for each penalty the weights, followed by the bias."""
+    """Fit a probe on features [rows, width] for each penalty in `cs`.
+
+    Returns [cs, width + 1]: each probe's weights, followed by its bias. A probe in this form is called a readout.
+    """
     weight, bias = fit_logistic(features[None], labels, cs, balanced, standardize, row_weights)
     return torch.cat([weight[0], bias[0, :, None]], dim=1)
 

@@ -41,7 +41,10 @@ class _Layers:
 
 
 def minimise(design: Tensor, targets: Tensor, row_weights: Tensor, cs: Tensor) -> Tensor:
-    """Σ row weight × cross-entropy + |w|² / 2C, with the bias free."""
+    """Return the weights [layers, cs, features] that minimise Σ row weight × cross-entropy + |w|² / 2C.
+
+    `targets` and `row_weights` are [rows]. The last weight is the bias, which has no penalty.
+    """
     penalty = pad((1 / cs)[:, None].expand(-1, design.shape[2] - 1), (0, 1))
     state = _start(design, len(cs))
     result = torch.empty_like(state.solution)
@@ -78,7 +81,7 @@ def minimise(design: Tensor, targets: Tensor, row_weights: Tensor, cs: Tensor) -
 
 
 def _start(design: Tensor, cs: int) -> _Layers:
-    """Activations have a few very strong directions, which slow any solver down. A random sketch finds them."""
+    """The solver's first state. A random sketch finds the design's few strong directions, which would slow it down."""
     layers, rows, features = design.shape
     count = min(STRONG_DIRECTIONS, rows, features - 1)
     sketch = torch.randn(count, rows, generator=torch.Generator().manual_seed(0)).expand(layers, -1, -1) @ design

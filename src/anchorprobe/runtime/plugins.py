@@ -27,7 +27,7 @@ class Plugin:
 
 
 def load_plugin(name: str) -> Plugin:
-    """`name` is the path of a Python file, or the name of an installed module."""
+    """Import a plugin, given as the path of a Python file or the name of an installed module."""
     if name.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", name):
         path = Path(name).expanduser().absolute()
         if not path.is_file():
@@ -58,14 +58,14 @@ def defined_in(module: ModuleType, kind: type[T]) -> list[T]:
 
 
 def defined_under(package: str, kind: type[T]) -> Iterator[T]:
-    """The same, for every module of one of our own packages."""
+    """The values of that type which the modules of one of our own packages define."""
     for found in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
         yield from defined_in(importlib.import_module(found.name), kind)
 
 
 @cache
 def _from_file(path: Path, source: bytes) -> ModuleType:
-    """Compiled here, since Python's cache of bytecode misses an edit that keeps a file's size and second."""
+    """Run the source as a module. Python's own import would miss an edit that keeps the file's size and second."""
     module = ModuleType(f"anchorprobe_plugin_{digest(str(path))[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses and pydantic look their module up

@@ -25,7 +25,7 @@ _watcher: ContextVar[Callable[[Path], None]] = ContextVar("watcher", default=lam
 
 
 def digest(*values: Any) -> str:
-    """A hash that is the same on every machine and day."""
+    """A hash of values that JSON can hold. It is the same on every machine and day."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
@@ -154,7 +154,7 @@ def read_notes(path: StrPath) -> dict[str, Any]:
 
 
 def as_cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A number such as -40 is none."""
+    """The value as a CSV cell: text that a spreadsheet would run as a formula gets a leading apostrophe."""
     formula = isinstance(value, str) and re.match(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])", value)
     return f"'{value}" if formula else value
 

@@ -12,13 +12,13 @@ LONGEST_SPAN = 30  # reader tokens
 
 
 def whole_answer(response: str) -> Span:
-    """From the first word to the last, without the punctuation around them."""
+    """The span of the response from its first word to its last, without the punctuation around them."""
     found = words(response)
     return (found[0].start, found[-1].end) if found else (0, len(response))
 
 
 class Reader:
-    """Imports and loads its model only when a response has more than one word to choose from."""
+    """Picks E_A from responses. Its model is loaded only once a response has more than one word to choose from."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint

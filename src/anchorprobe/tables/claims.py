@@ -32,7 +32,7 @@ class Criterion:
     side: Literal[1, -1] = 1
 
     def with_verdict_fixed(self) -> "Criterion":
-        """The same, in the subset `probe_said_right`."""
+        """This criterion among the samples that the probe first called right."""
         rows = self.rows | {"subset": "probe_said_right"}
         return replace(self, description="the same, among samples that the probe called right", rows=rows)
 
