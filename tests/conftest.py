@@ -1,4 +1,6 @@
+import copy
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +20,11 @@ def warm():
     # A socket's path must be short, which pytest's own folders are not.
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, ROOT / "tests" / "warm.py", f"{folder}/socket"]
-        env = os.environ | ENV | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        env = (
+            os.environ
+            | ENV
+            | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+        )
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
             assert server.stdout.readline() == "ready\n"
             yield f"{folder}/socket"
@@ -28,6 +34,27 @@ def warm():
 @pytest.fixture
 def project(tmp_path, warm):
     return Project(tmp_path, tiny_study(tmp_path), warm)
+
+
+@pytest.fixture(scope="session")
+def finished_once(tmp_path_factory, warm):
+    folder = tmp_path_factory.mktemp("once")
+    project = Project(folder, tiny_study(folder), warm)
+    project.config["models"]["one"]["id"], project.config["datasets"]["mine"]["path"] = (
+        "./model one",
+        "my questions.jsonl",
+    )
+    project.jobs = project.run()
+    return project
+
+
+@pytest.fixture
+def done(finished_once, tmp_path, monkeypatch):
+    """A copy of the tiny study after its first run, whose jobs are in `jobs`. Its paths are relative to its folder."""
+    project = copy.deepcopy(finished_once)
+    project.folder = shutil.copytree(project.folder, tmp_path / "done")
+    monkeypatch.chdir(project.folder)
+    return project
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ import yaml
 from tiny import made_up_questions, save_model, write_jsonl
 from warm import request
 
+from anchorprobe.study.registry import load_registry
+
 ROOT = Path(__file__).parents[1]
 SCRIPTS = Path(sys.executable).parent
 ENV = {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -44,12 +46,16 @@ class Project:
         (self.folder / "study.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
         return [SCRIPTS / "anchorprobe", "run", "--configfile", "study.yaml", *arguments]
 
-    def run(self, *arguments, succeeds=True, env=None):
-        """Return the jobs that ran, as in "generate/one/mine". What was printed is kept in `output`."""
+    def run(self, *arguments, succeeds=True, env=None, draw=False):
+        """Return the jobs that ran, as in "generate/one/mine". What was printed is kept in `output`.
+
+        With `warm`, figures are saved as blanks unless `draw`.
+        """
         before, command, env = self._logs(), self.command(*arguments), os.environ | ENV | (env or {})
         if self.warm:
             usual = ["--cores", "2", "--scheduler", "greedy", "--snakefile", ROOT / "Snakefile"]
             given = list(map(str, ["--configfile", "study.yaml", *usual, *arguments]))
+            env["WARM_BLANK_FIGURES"] = "" if draw else "1"
             status, self.output = request(self.warm, self.folder, env, arguments=given)
         else:
             merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -68,6 +74,11 @@ class Project:
     def _logs(self):
         logs = self.results / "logs"
         return {str(path.relative_to(logs))[:-4]: path.stat().st_mtime_ns for path in logs.rglob("*.log")}
+
+
+def only(*names):
+    """The section `experiments`, with all others switched off."""
+    return {name: name in names for name in load_registry().experiments}
 
 
 def rules_of(jobs):

@@ -27,23 +27,31 @@ def request(address, cwd, env, **what):
         connection.connect(address)
         connection.sendall(json.dumps({"cwd": os.fspath(cwd), "env": dict(env), **what}).encode() + b"\n")
         output, _, status = connection.makefile("rb").read().rpartition(b"\0")
-    return int(status or 1), output.decode()
+    return (int(status), output.decode()) if status.isdigit() else (1, (output + status).decode())
 
 
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
         asked = json.loads(self.rfile.readline())
-        if (pid := os.fork()) == 0:
-            os.chdir(asked["cwd"])
-            os.environ.clear()
-            os.environ.update(asked["env"])
-            for stream in (1, 2):
-                os.dup2(self.connection.fileno(), stream)
-            os._exit(self.run(asked))
-        self.wfile.write(b"\0%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        os.chdir(asked["cwd"])
+        os.environ.clear()
+        os.environ.update(asked["env"])
+        for stream in (1, 2):
+            os.dup2(self.connection.fileno(), stream)
+        leave = os._exit
+
+        def report_and_leave(status):
+            os.write(1, b"\0%d" % status)
+            self.connection.shutdown(socket.SHUT_RDWR)  # nobody need wait until the memory is freed
+            leave(status)
+
+        os._exit = report_and_leave  # a job ends with it
+        report_and_leave(self.run(asked))
 
     def run(self, asked):
         try:
+            if os.environ.get("WARM_BLANK_FIGURES"):
+                blank_figures()
             exec(os.environ.get("WARM_SETUP", ""), {})
             if "script" in asked:
                 runpy.run_path(asked["script"], run_name="__main__")
@@ -79,13 +87,33 @@ def snakemake(address, arguments):
     main(arguments)
 
 
-def warm_up():
-    """Import what jobs use, and draw a figure, which loads matplotlib's fonts."""
-    import io
+def blank_figures():
+    """Figures are put together as ever, and saved as a blank. Rendering them is most of a tiny study's time."""
+    from matplotlib.figure import Figure
+    from matplotlib.transforms import Bbox
+    from PIL import Image
 
+    Figure.draw_without_rendering = lambda _: None
+    Figure.get_tightbbox = lambda _: Bbox.unit()
+    Figure.savefig = lambda _, path, **__: Image.new("RGB", (1, 1)).save(path, "PNG")
+
+
+def warm_up():
+    """Import what jobs use, and use it once, since much is loaded only then."""
+    import io
+    import tempfile
+
+    import pandas as pd
+    import tiny
     from matplotlib.figure import Figure
 
     import anchorprobe
+    from anchorprobe.answers.prompts import load_tokenizer
+    from anchorprobe.config.options import ComputeOptions
+    from anchorprobe.models.checkpoints import resolve
+    from anchorprobe.models.session import Session
+    from anchorprobe.runtime import storage
+    from anchorprobe.study.reading import study_of
     from anchorprobe.text import zipf
 
     for module in pkgutil.walk_packages(anchorprobe.__path__, "anchorprobe."):
@@ -94,13 +122,23 @@ def warm_up():
     for name in ("llama", "mistral", "qwen3", "distilbert"):
         importlib.import_module(f"transformers.models.{name}.modeling_{name}")
     others = "snakemake.cli snakemake.workflow snakemake.script snakemake.iocontainers snakemake.benchmark pulp diptest"
-    others += " pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
+    others += " snakemake.scheduling.job_scheduler snakemake.utils pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
     for name in others.split():
         importlib.import_module(name)
+    sys.modules["snakemake.cli"].get_argument_parser()  # finds its plugins
     (figure := Figure(layout="constrained")).subplots().set_title("ΔP")
     for kind in ("pdf", "png"):
         figure.savefig(io.BytesIO(), format=kind)
     zipf("the")
+    study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"nq": {}}})
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = resolve(tiny.save_model(folder), None)
+        ids = load_tokenizer(checkpoint)("What").input_ids
+        Session(checkpoint, "float32", ComputeOptions(device="cpu")).engine.generate([ids], 1, bool)
+        table = pd.DataFrame({"model": ["a"], "n": 1, "ids": [ids]})
+        for write, read in [(storage.write_table, storage.read_table), (storage.write_csv, storage.read_csv)]:
+            write(f"{folder}/table", table)
+            read(f"{folder}/table").query("n > 0").groupby("model").n.mean()
     gc.freeze()  # or each fork's first collection would copy every page
 
 

@@ -72,9 +72,12 @@ def test_unusable_questions_are_excluded_with_a_reason():
     [
         ({"style": "chat"}, "no chat template"),
         ({"thinking": True}, "needs the chat"),
-        ({"max_prompt_tokens": 5}, "Every"),
     ],
 )
 def test_impossible_prompts_are_refused(options, message):
     with pytest.raises(AnchorprobeError, match=message):
         prompts(byte_tokenizer(), **options)
+
+
+def test_prompts_that_are_all_too_long_are_excluded():
+    assert set(prompts(byte_tokenizer(), max_prompt_tokens=5).excluded) == {"prompt_too_long"}

@@ -29,7 +29,7 @@ def study(tmp_path_factory, warm):
         "prompt": {"max_new_tokens": 3},
         "experiments": {"free_form": {"max_new_tokens": 8}},
     }
-    project.run()
+    project.run(draw=True)
     return project
 
 
@@ -182,7 +182,7 @@ def test_a_target_builds_only_what_it_lacks_and_a_switch_reruns_only_the_report(
     assert claims.patching == "not run" != claims.answer_only
 
     project.config["experiments"]["verdicts"] = True
-    assert project.run() == {"evidence/verdicts", "claims", "report"}
+    assert project.run() == {"evidence/verdicts", "report"}  # no claim rests on it
     project.config["probe"] = {"c": [0.5]}
     jobs = project.run()
     assert "intervene/one/mine/answer_only" in jobs and not project.loaded_a_model(jobs)

@@ -19,7 +19,8 @@ def planted(tmp_path_factory, warm):
         "probe": {"c": [10]},
         "experiments": True,
     }
-    project.run()
+    controls = ["knockouts", "stability", "verdicts", "shuffled"]
+    project.run("tables", "claims", *controls)
     return project
 
 

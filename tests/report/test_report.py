@@ -35,7 +35,7 @@ def study(tmp_path_factory, warm):
     project.config["prompt"]["system"] = "</pre><b>Be brief"
     project.config["experiments"] = {name: not entry.measure for name, entry in load_registry().experiments.items()}
     project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False}
-    project.run()
+    project.run(draw=True)
     return project
 
 

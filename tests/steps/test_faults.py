@@ -18,7 +18,7 @@ def undisturbed(tmp_path_factory, warm):
     folder = tmp_path_factory.mktemp("undisturbed")
     project = Project(folder, tiny_study(folder, samples=800), warm)
     project.config["compute"] |= {"threads": 1, "batch_tokens": 8}  # small batches leave time to interrupt
-    project.run()
+    project.run("tables")
     return project
 
 
@@ -51,7 +51,7 @@ def test_kill_9_costs_at_most_one_shard(tmp_path, undisturbed, warm):
 
     project.warm = warm
     project.run("--unlock")
-    project.run()
+    project.run("tables")
     assert all(path.stat().st_mtime_ns == written for path, written in kept.items())
     assert re.search(rf"generate one/mine\] \d+ rows to do, {256 * len(kept)} already done", project.output)
     assert_same_numbers(project, undisturbed)
@@ -68,5 +68,5 @@ def test_a_full_disk_is_named_and_nothing_partial_is_kept(tmp_path, undisturbed,
     assert not list((project.results / RUN / "activations").glob("*"))
 
     project.warm = warm
-    assert "generate/one/mine" not in project.run()
+    assert "generate/one/mine" not in project.run("tables")
     assert_same_numbers(project, undisturbed)

@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 import pytest
-from studies import Project, tiny_study
+from studies import Project, only, tiny_study
 from tiny import GRAMMAR, NAMES, WORDS, made_up_questions, save_model, write_jsonl
 
 from anchorprobe import AnchorprobeError, Detector, Probes
@@ -38,11 +38,9 @@ def study(tmp_path_factory, warm):
     project = Project(folder, tiny_study(folder), warm)
     project.config["models"]["short"] = {"id": save_model(folder / "short", max_position_embeddings=16)}
     project.config["datasets"] = {"wrong": dataset(folder, "wrong")} | project.config["datasets"]
-    project.config["experiments"] = dict.fromkeys(
-        ["knockouts", "saliency", "patching", "answer_only", "shuffled"], False
-    )
+    project.config["experiments"] = only("echo", "stability")
     project.config["experiments"]["free_form"] = {"models": ["one"], "datasets": ["wrong"], "max_new_tokens": 2}
-    project.config["detectors"] = {"seeds": 1, "pooled": {"both": ["wrong", "mine"]}}
+    project.config["detectors"] = {"seeds": 1, "p_true": False, "pooled": {"both": ["wrong", "mine"]}}
     project.config["figures"] = {"main": {}, "empty": {"datasets": ["wrong"]}}
     project.run()
     return project
@@ -60,7 +58,7 @@ def test_each_gap_is_named_in_the_terminal_and_at_the_top_of_the_report(study):
 
 
 def test_the_other_runs_numbers_are_those_of_a_study_without_the_gaps(study, project):
-    project.config["detectors"] = {"seeds": 1}
+    project.config["detectors"] = {"seeds": 1, "p_true": False}
     project.run("tables", "detectors")
     alone, among = project.tables(), study.tables()
     assert all(alone[f"{name}.csv"] == among[f"{name}.csv"] for name in ("delta_p", "probes", "detection", "coverage"))
@@ -79,8 +77,8 @@ def test_a_gap_loads_no_model_and_leaves_nothing_that_passes_for_a_result(study)
     assert Detector.load(study.results / "detectors/one/both").score(ROWS[0]["question"]).p_hallucination.notna().all()
 
 
-def test_if_no_run_can_be_probed_the_study_fails_with_every_cause_and_its_old_report_is_retired(project):
-    project.run()
+def test_if_no_run_can_be_probed_the_study_fails_with_every_cause_and_its_old_report_is_retired(done):
+    project = done
     project.config["datasets"] = {name: dataset(project.folder, name) for name in WEAK}
     project.run("--keep-going", succeeds=False)
     ending = project.output.rpartition("Error: No run can be probed")[2]

@@ -14,86 +14,82 @@ FROM_PROBES = {"probes", "knockout", "curves", "tables", "claims"} | FIGURES
 FROM_PROMPTS = {"prompts", "generate", "exact_tokens", "label", "activations"} | FROM_PROBES
 
 
-def test_figures_and_compute_options_leave_the_models_alone(project):
-    assert rules_of(project.run()) == FROM_PROMPTS | {"questions", "resolve_model", "download_weights"}
-    assert project.run() == set()
+def test_figures_and_compute_options_leave_the_models_alone(done):
+    assert rules_of(done.jobs) == FROM_PROMPTS | {"questions", "resolve_model", "download_weights"}
+    assert done.run() == set()
 
-    (project.results / "figures/main.pdf").unlink()
-    assert project.run() == {"figure/main", "report"}
+    (done.results / "figures/main.pdf").unlink()
+    assert done.run() == {"figure/main", "report"}
 
-    project.config["figures"] = {"main": {"dpi": 90}, "other": {"condition": "random"}}
-    assert project.run("my results/figures/main.pdf") == {"figure/main"}
-    assert rules_of(project.run()) == FIGURES
+    done.config["figures"] = {"main": {"dpi": 90}, "other": {"condition": "random"}}
+    assert done.run("my results/figures/main.pdf") == {"figure/main"}
+    assert rules_of(done.run()) == FIGURES
 
-    project.config["compute"] = {"batch_tokens": 7, "threads": 2, "device": "auto", "jobs_per_gpu": 2}
-    project.config["models"]["one"]["gpus"] = 2
-    os.utime(project.config["datasets"]["mine"]["path"])
-    assert project.run("--resources", "gpu=4", env={"CUDA_VISIBLE_DEVICES": "0,1"}) == set()
-
-
-def test_a_new_model_or_dataset_reruns_nothing_of_the_others(project):
-    project.run()
-    project.config["models"]["two"] = {"id": save_model(project.folder / "two", "qwen3", chat=True)}
-    assert {job for job in project.run() if "/two" not in job} == GATHERED
-
-    project.config["datasets"]["more"] = {"path": write_jsonl(project.folder / "more.jsonl", made_up_questions(80, 1))}
-    assert {job for job in project.run() if "/more" not in job} == GATHERED
-
-    del project.config["models"]["two"]
-    assert project.run() == GATHERED
-    assert set(pd.read_csv(project.results / "tables/delta_p.csv").model) == {"one"}
+    done.config["compute"] = {"batch_tokens": 7, "threads": 2, "device": "auto", "jobs_per_gpu": 2}
+    done.config["models"]["one"]["gpus"] = 2
+    os.utime(done.config["datasets"]["mine"]["path"])
+    assert done.run("--resources", "gpu=4", env={"CUDA_VISIBLE_DEVICES": "0,1"}) == set()
 
 
-def test_probe_options_never_regenerate_answers(project):
-    project.run()
-    project.config["probe"] = {"c": [0.5]}
-    assert rules_of(project.run()) == FROM_PROBES
-    assert set(pd.read_csv(project.results / "tables/probes.csv").c) == {0.5}
+def test_a_new_model_or_dataset_reruns_nothing_of_the_others(done):
+    done.config["models"]["two"] = {"id": save_model(done.folder / "two", "qwen3", chat=True)}
+    assert {job for job in done.run() if "/two" not in job} == GATHERED
 
-    project.config["probe"]["sites"] = ["mlp", "resid"]
-    assert rules_of(project.run()) == FROM_PROBES | {"activations"}
+    done.config["datasets"]["more"] = {"path": write_jsonl(done.folder / "more.jsonl", made_up_questions(80, 1))}
+    assert {job for job in done.run() if "/more" not in job} == GATHERED
 
-    project.config["probe"]["sites"] = ["resid", "mlp"]
-    assert rules_of(project.run()) == FIGURES | {"tables", "claims"}
-    assert set(pd.read_csv(project.results / "figures/main.csv").site) == {"resid"}
+    del done.config["models"]["two"]
+    assert done.run() == GATHERED
+    assert set(pd.read_csv(done.results / "tables/delta_p.csv").model) == {"one"}
 
 
-def test_changed_data_prompt_or_model_reruns_all_that_depends_on_it(project):
+def test_probe_options_never_regenerate_answers(done):
+    done.config["probe"] = {"c": [0.5]}
+    assert rules_of(done.run()) == FROM_PROBES
+    assert set(pd.read_csv(done.results / "tables/probes.csv").c) == {0.5}
+
+    done.config["probe"]["sites"] = ["mlp", "resid"]
+    assert rules_of(done.run()) == FROM_PROBES | {"activations"}
+
+    done.config["probe"]["sites"] = ["resid", "mlp"]
+    assert rules_of(done.run()) == FIGURES | {"tables", "claims"}
+    assert set(pd.read_csv(done.results / "figures/main.csv").site) == {"resid"}
+
+
+def test_changed_data_prompt_or_model_reruns_all_that_depends_on_it(done):
     def samples():
-        return pd.read_parquet(project.results / "runs/one/mine/samples.parquet")
+        return pd.read_parquet(done.results / "runs/one/mine/samples.parquet")
 
-    project.run()
     first = samples()
-    file = Path(project.config["datasets"]["mine"]["path"])
+    file = Path(done.config["datasets"]["mine"]["path"])
     dated = file.stat()
     write_jsonl(file, made_up_questions(100, seed=5))
     os.utime(file, ns=(dated.st_atime_ns, dated.st_mtime_ns))  # as after a copy that keeps dates
-    assert rules_of(project.run()) == FROM_PROMPTS | {"questions"}
+    assert rules_of(done.run()) == FROM_PROMPTS | {"questions"}
     second = samples()
     assert list(second.question) != list(first.question)
 
-    project.config["prompt"]["style"] = "bare"
-    assert rules_of(project.run()) == FROM_PROMPTS
+    done.config["prompt"]["style"] = "bare"
+    assert rules_of(done.run()) == FROM_PROMPTS
     third = samples()
     assert third.prompt_length.max() < second.prompt_length.min()
 
-    save_model(project.config["models"]["one"]["id"], seed=1)
-    assert rules_of(project.run()) >= FROM_PROMPTS | {"resolve_model"}
+    save_model(done.config["models"]["one"]["id"], seed=1)
+    assert rules_of(done.run()) >= FROM_PROMPTS | {"resolve_model"}
     assert list(samples().response) != list(third.response)
 
 
-def test_changes_are_noticed_without_snakemakes_own_records(project):
-    project.run()
-    shutil.rmtree(project.folder / ".snakemake")
-    assert project.run() == set()
+def test_changes_are_noticed_without_snakemakes_own_records(done):
+    shutil.rmtree(done.folder / ".snakemake")
+    assert done.run() == set()
 
-    project.config["probe"] = {"c": [0.5]}
-    assert rules_of(project.run()) == FROM_PROBES
-    assert project.run() == set()
+    done.config["probe"] = {"c": [0.5]}
+    assert rules_of(done.run()) == FROM_PROBES
+    assert done.run() == set()
 
 
-def test_a_forced_rerun_reuses_the_shards(project):
-    assert project.loaded_a_model(project.run())
-    table = (project.results / "tables/delta_p.csv").read_bytes()
-    assert not project.loaded_a_model(project.run("--forceall"))
-    assert (project.results / "tables/delta_p.csv").read_bytes() == table
+def test_a_forced_rerun_reuses_the_shards(done):
+    assert done.loaded_a_model(done.jobs)
+    table = (done.results / "tables/delta_p.csv").read_bytes()
+    assert not done.loaded_a_model(done.run("--forceall"))
+    assert (done.results / "tables/delta_p.csv").read_bytes() == table

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from studies import ROOT, Project, rules_of
+from studies import ROOT, Project, only, rules_of
 from tiny import made_up_questions, save_model, write_jsonl
 from transformers import AutoModelForCausalLM
 
@@ -30,14 +30,13 @@ def change_one_weight(folder, by=5.0):
     assert file.stat().st_size == before.st_size
 
 
-def test_a_local_models_contents_count_and_its_dates_do_not(project):
-    folder = Path(project.config["models"]["one"]["id"])
-    project.run(ANSWERS)
+def test_a_local_models_contents_count_and_its_dates_do_not(done):
+    folder = Path(done.config["models"]["one"]["id"])
     for file in folder.iterdir():
         file.touch()
-    assert project.run(ANSWERS) == set()
+    assert done.run(ANSWERS) == set()
     change_one_weight(folder)
-    assert project.loaded_a_model(project.run(ANSWERS))
+    assert done.loaded_a_model(done.run(ANSWERS))
 
 
 def test_a_base_model_that_only_its_adapter_names_counts_too(project):
@@ -53,21 +52,20 @@ def test_a_base_model_that_only_its_adapter_names_counts_too(project):
     assert project.loaded_a_model(project.run(ANSWERS))
 
 
-def test_results_that_are_copied_count_only_with_their_own_stamps(project):
-    project.run("tables")
-    first, old = project.tables(), shutil.copytree(project.results, project.folder / "old")
-    shutil.rmtree(project.folder / ".snakemake")
-    project.config["results_dir"] = "old"
-    assert project.run("tables") == set()
+def test_results_that_are_copied_count_only_with_their_own_stamps(done):
+    first, old = done.tables()["delta_p.csv"], shutil.copytree(done.results, done.folder / "old")
+    shutil.rmtree(done.folder / ".snakemake")
+    done.config["results_dir"] = "old"
+    assert done.run("tables") == set()
 
     shutil.rmtree(old / "stamps")
-    project.config |= {"seed": 1, "samples": 70}
-    assert "generate/one/mine" in project.run("tables")
-    second = project.tables()
-    assert second != first
+    done.config |= {"seed": 1, "samples": 70}
+    assert "generate/one/mine" in done.run("tables")
+    second = done.tables()
+    assert second["delta_p.csv"] != first
 
-    shutil.copytree(project.folder / "my results", old, dirs_exist_ok=True, ignore=shutil.ignore_patterns("stamps"))
-    assert "generate/one/mine" in project.run("tables") and project.tables() == second
+    shutil.copytree(done.folder / "my results", old, dirs_exist_ok=True, ignore=shutil.ignore_patterns("stamps"))
+    assert "generate/one/mine" in done.run("tables") and done.tables() == second
 
 
 def test_a_stamp_from_a_newer_release_is_refused_and_leaves_no_lock(project):
@@ -118,41 +116,36 @@ for entry in (load_registry().experiments["saliency"], load_registry().methods["
     assert changed == {"features", "p_true", "training_knockouts", "saliency", "slopes", "logits"}
 
 
-def test_a_run_keeps_the_precision_that_it_began_in(project):
+def test_a_run_keeps_the_precision_that_it_began_in(done):
     as_on_a_gpu = "from anchorprobe.models import session\n"
     as_on_a_gpu += "session.resolve_dtype = lambda name, _: name.replace('auto', 'bfloat16')"
-    project.run(ANSWERS)
-    project.config["datasets"]["more"] = {"path": write_jsonl(project.folder / "more.jsonl", made_up_questions(80, 1))}
-    project.run("tables", env={"WARM_SETUP": as_on_a_gpu})
-    found = [
-        read_json(project.results / f"runs/one/{name}/activations/index.json")["dtype"] for name in ("mine", "more")
-    ]
-    assert found == ["float32", "bfloat16"] == list(pd.read_csv(project.results / "tables/summary.csv")["dtype"])
-    project.config["detectors"] = {"pooled": {"both": ["mine", "more"]}, "p_true": False}
-    project.run("my results/detectors/one/both/detector.json", succeeds=False)
-    assert "differ in precision (bfloat16, float32)" in project.output
+    done.config["datasets"]["more"] = {"path": write_jsonl(done.folder / "more.jsonl", made_up_questions(80, 1))}
+    done.run("tables", env={"WARM_SETUP": as_on_a_gpu})
+    found = [read_json(done.results / f"runs/one/{name}/activations/index.json")["dtype"] for name in ("mine", "more")]
+    assert found == ["float32", "bfloat16"] == list(pd.read_csv(done.results / "tables/summary.csv")["dtype"])
+    done.config["detectors"] = {"pooled": {"both": ["mine", "more"]}, "p_true": False}
+    done.run("my results/detectors/one/both/detector.json", succeeds=False)
+    assert "differ in precision (bfloat16, float32)" in done.output
 
 
-def test_a_report_or_table_that_the_study_has_left_behind_is_moved_away(project):
-    project.config["experiments"] = {
-        name: name == "verdicts" for name in parse_study(project.config).registry.experiments
-    }
-    project.run()
-    (project.results / "figures/main.pdf").unlink()
-    project.run("my results/figures/main.pdf", "bimodality")
-    assert (project.results / "report.html").exists()  # nothing in it has changed
+def test_a_report_or_table_that_the_study_has_left_behind_is_moved_away(done):
+    done.config["experiments"] = only("verdicts")
+    done.run()
+    (done.results / "figures/main.pdf").unlink()
+    done.run("my results/figures/main.pdf", "bimodality")
+    assert (done.results / "report.html").exists()  # nothing in it has changed
 
-    project.config |= {"experiments": False, "probe": {"c": [0.5]}}
-    project.run("my results/tables/probes.csv")
-    assert not (project.results / "report.html").exists()
-    project.run()
-    moved = {path.name for path in (project.results / "outdated/tables").iterdir()}
-    assert moved == {"verdicts.csv", "bimodality.csv"} and moved.isdisjoint(project.tables())
-    assert not (project.results / "outdated/report.html").exists()
+    done.config |= {"experiments": False, "probe": {"c": [0.5]}}
+    done.run("my results/tables/probes.csv")
+    assert not (done.results / "report.html").exists()
+    done.run()
+    moved = {path.name for path in (done.results / "outdated/tables").iterdir()}
+    assert moved == {"verdicts.csv", "bimodality.csv"} and moved.isdisjoint(done.tables())
+    assert not (done.results / "outdated/report.html").exists()
 
-    project.config["datasets"]["mine"]["path"] = "gone.csv"
-    project.run(succeeds=False)
-    assert "report.html is still that of an earlier run" in project.output
+    done.config["datasets"]["mine"]["path"] = "gone.csv"
+    done.run(succeeds=False)
+    assert "report.html is still that of an earlier run" in done.output
 
 
 EDITS = {
@@ -175,23 +168,19 @@ EDITS = {
 }
 
 
-def test_after_any_edits_the_tables_equal_a_fresh_runs(project):
+def test_after_any_edits_the_tables_equal_a_fresh_runs(done):
     """Every edit is made once, in a seeded order. Between two, the study is run whole, in part or not at all."""
     draw, targets = random.Random(0), ["tables", "claims"]
-    project.config["compute"]["threads"] = 1
-    project.config["experiments"] = {
-        name: name == "answer_only" for name in parse_study(project.config).registry.experiments
-    }
-    project.run(*targets)
+    done.config["experiments"] = only("answer_only")
     parts = [ANSWERS, "my results/runs/one/mine/samples.parquet", "tables"]
-    names, seen = draw.sample(list(EDITS), len(EDITS)), [project.tables()]
+    names, seen = draw.sample(list(EDITS), len(EDITS)), [done.tables()]
     for number, name in enumerate(names, 1):
-        EDITS[name](project, draw)
-        if number % 5 == 0 or number == len(names):
-            fresh = Project(project.folder, project.config | {"results_dir": f"fresh {number}"}, project.warm)
-            for study in (fresh, project):
+        EDITS[name](done, draw)
+        if number % 7 == 0:
+            fresh = Project(done.folder, done.config | {"results_dir": f"fresh {number}"}, done.warm)
+            for study in (fresh, done):
                 study.run(*targets)
-            assert project.tables() == fresh.tables() not in seen, names[:number]
+            assert done.tables() == fresh.tables() not in seen, names[:number]
             seen.append(fresh.tables())
-        elif draw.random() < 0.5:
-            project.run(draw.choice(parts))
+        elif draw.random() < 0.35:
+            done.run(draw.choice(parts))

@@ -22,28 +22,40 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         and "dataset=popqa+free" in project.output
     )
 
-    for seed, (name, model) in enumerate(project.config["models"].items()):
-        architecture = name.split("-")[0]
-        chat = "instruct" in name or architecture == "qwen3"
+    assert re.search(r"generate +60\n", project.output) and re.search(r"figure +36\n", project.output)
+
+    # One model of each family stands for all of its own.
+    families = {"llama": "llama-3-70b", "mistral": "mistral-7b-instruct-v0.3", "qwen3": "qwen3-8b"}
+    project.config["models"] = {name: project.config["models"][name] for name in families.values()}
+    for architecture, name in families.items():
         window = {"sliding_window": 16} if architecture == "mistral" else {}
-        model["id"] = save_model(tmp_path / name, architecture, chat, seed, num_hidden_layers=2, **window)
+        chat = architecture != "llama"
+        project.config["models"][name]["id"] = save_model(
+            tmp_path / name, architecture, chat, num_hidden_layers=2, **window
+        )
     for name in project.config["datasets"]:
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", benchmark_rows(name, 70))
     for figure in project.config["figures"].values():
-        figure["dpi"] = 50
+        figure |= {"dpi": 50, "models": [families[figure["models"][0].split("-")[0]]]}
     project.config["probe"]["c"] = [0.01]
     project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}, "experiments": False, "detectors": False}
     project.config["spans"] = {"reader": save_reader(tmp_path / "reader")}
-    project.run("--resources", "gpu=4")
+    papers = ["llama-3.2", "llama-3", "mistral", "qwen3"]
+    drawn = [
+        f"results/paper/figures/{name}{part}.{kind}"
+        for name in papers
+        for part in ("", ".companion")
+        for kind in ("pdf", "png")
+    ]
+    project.run(*drawn, "--resources", "gpu=4", draw=True)
+    assert all((tmp_path / file).stat().st_size > 1000 for file in drawn)
+    project.run("tables", *(f"results/paper/figures/{name}.csv" for name in project.config["figures"]))
 
     summary = pd.read_csv(project.results / "tables/summary.csv")
-    assert len(summary) == 12 * 4 * 3 * 3 and summary.q_share.nunique() > 50
-    assert {"llama-3.2", "llama-3", "mistral", "qwen3"} <= set(project.config["figures"])
+    assert len(summary) == 3 * 4 * 3 * 3 and summary.q_share.nunique() > 20
     for name, figure in project.config["figures"].items():
-        for file in (f"{name}{part}.{kind}" for part in ("", ".companion") for kind in ("pdf", "png")):
-            assert (project.results / "figures" / file).stat().st_size > 1000
         shown = pd.read_csv(project.results / "figures" / f"{name}.csv")
-        assert list(shown.model.unique()) == figure["models"] and len(shown) == 2 * 8 * 2
+        assert list(shown.model.unique()) == figure["models"] and len(shown) == 8 * 2
         variant = {"site": "mlp", "token": "answer_last", "condition": "question"}
         assert all(set(shown[key]) == {figure.get(key, default)} for key, default in variant.items())
         for (model, dataset, site, token, condition), points in shown.groupby(["model", "dataset", *variant]):
@@ -54,6 +66,6 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
             means = (100 * side * (stored.p_after - stored.p_before)).groupby([flipped, stored.layer]).mean()
             expected = means.reindex(pd.MultiIndex.from_frame(points[["anchor", "layer"]]))
             np.testing.assert_allclose(points.delta_p, expected, atol=1e-5)
-    for name in ("llama-3-70b", "mistral-7b-instruct-v0.3", "qwen3-8b"):
+    for name in families.values():
         model = AutoModelForCausalLM.from_pretrained(tmp_path / name)
         assert_knockout_is_literal(project.results / f"runs/{name}/nq", model, "attn", "final", rows=2)
