@@ -122,7 +122,8 @@ def warm_up():
     for name in ("llama", "mistral", "qwen3", "distilbert"):
         importlib.import_module(f"transformers.models.{name}.modeling_{name}")
     others = "snakemake.cli snakemake.workflow snakemake.script snakemake.iocontainers snakemake.benchmark pulp diptest"
-    others += " snakemake.scheduling.job_scheduler snakemake.utils pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
+    others += " snakemake.scheduling.job_scheduler snakemake.utils"
+    others += " pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
     for name in others.split():
         importlib.import_module(name)
     sys.modules["snakemake.cli"].get_argument_parser()  # finds its plugins
