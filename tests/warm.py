@@ -38,6 +38,7 @@ class Handler(socketserver.StreamRequestHandler):
         os.environ.update(asked["env"])
         for stream in (1, 2):
             os.dup2(self.connection.fileno(), stream)
+        os.fsync = lambda _: None  # no test cuts the power
         leave = os._exit
 
         def report_and_leave(status):

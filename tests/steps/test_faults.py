@@ -43,7 +43,7 @@ def test_kill_9_costs_at_most_one_shard(tmp_path, undisturbed, warm):
         assert snakemake.poll() is None, snakemake.stdout.read()
         time.sleep(0.02)
     jobs = snakemake.children(recursive=True)
-    assert {job.environ()["OMP_NUM_THREADS"] for job in jobs if "generate" in job.cmdline()[-1]} == {"1"}
+    assert {job.environ()["OMP_NUM_THREADS"] for job in jobs if job.cmdline()[-1].endswith("job.py")} == {"1"}
     snakemake.kill()
     snakemake.communicate(timeout=60)  # ends once the job, which holds the same pipe, has ended too
     kept = {path: path.stat().st_mtime_ns for path in shards.glob("shard-*")}

@@ -41,7 +41,7 @@ def sources(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_runs_a_study(sources, tmp_path, source):
+def test_an_installed_package_runs_a_study(sources, tmp_path, source, done):
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "--quiet"]
@@ -51,15 +51,16 @@ def test_an_installed_package_runs_a_study(sources, tmp_path, source):
     else:  # the dependencies are borrowed; the checkout, which a .pth file among them names, is not
         (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         run(*pip, "--no-deps", "--no-build-isolation", "--ignore-installed", sources[source])
-    work = tmp_path / "my work"
-    work.mkdir()
-    config = tiny_study(work) | ({"experiments": True, "detectors": True} if FRESH else {})
-    (work / "study.yaml").write_text(yaml.safe_dump(config))
+    # Unless FRESH, the installed package goes on from a study that the checkout has run, as after an upgrade.
+    work, everything = done.folder, {"seed": 1, "experiments": True, "detectors": True}
+    (work / "study.yaml").write_text(yaml.safe_dump(done.config | (everything if FRESH else {})))
+    for lost in ("report.html", "figures/main.pdf"):
+        (done.results / lost).unlink()
     options = {"cwd": work, "env": os.environ | ENV | {"PATH": os.defpath, "PYTHONPATH": ""}}
     snakefile = run(environment / "bin/python", "-c", "import anchorprobe; print(anchorprobe.SNAKEFILE)", **options)
     assert snakefile.startswith(str(environment))
     run(environment / "bin/anchorprobe", "init", "other.yaml", **options)
-    # Both hold the same files, so unless FRESH, one whole run is enough.
+    # Both hold the same files, so unless FRESH, one real run is enough.
     whole = FRESH or source == "wheel"
     run(environment / "bin/anchorprobe", "run", "--configfile", "study.yaml", *[] if whole else ["-n"], **options)
     assert (work / "my results/report.html").exists() == bool(whole)
