@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -142,3 +143,7 @@ def test_any_path_works_or_is_refused_by_name(tmp_path, warm):
     project.config["results_dir"] = str(odd / "results")
     project.run(succeeds=False)
     assert "results_dir: Snakemake reads { }" in project.output and "{v1}" in project.output
+
+    shutil.copytree(ROOT / "workflow", odd / "workflow")
+    project.run("--snakefile", shutil.copy(ROOT / "Snakefile", odd), succeeds=False)
+    assert f"The workflow lies in {odd}" in project.output and "Traceback" not in project.output

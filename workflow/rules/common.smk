@@ -18,10 +18,16 @@ from anchorprobe.study.reading import parse_study
 
 
 def load_study():
+    home = internals.included_folder(workflow).parents[1]
     # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
-    default_file = internals.included_folder(workflow).parents[1] / "config" / "config.yaml"
+    default_file = home / "config" / "config.yaml"
     given = internals.study_is_given(workflow, config) or {"models", "datasets"} <= set(config)
     try:
+        if re.search("[{}]", str(home)):
+            raise AnchorprobeError(
+                f"The workflow lies in {home}, and Snakemake reads the braces there as a pattern. Move or install "
+                "anchorprobe elsewhere. The folder that you run it in may have any name."
+            )
         return parse_study(({} if given else read_config(default_file)) | config)
     except AnchorprobeError as error:
         messages.stop(error, config.get("results_dir", "results"))
