@@ -11,7 +11,7 @@ datasets:
   cities: {samples: 800}
   countries: {}
 
-# The slowest parts are off, so that two cores finish in about ten minutes. For everything, add
+# The slowest parts are off, so that two cores finish in under half an hour. For everything, add
 # `--config experiments=true detectors=true`.
 experiments: {knockouts: false, saliency: false, knowledge_boundary: false, echo: false}
 detectors: {pr: false, p_true: false}

@@ -62,7 +62,7 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[
     for axes, ((model, title), (panel, rows)) in zip(grid.flat, product(models.items(), chosen), strict=False):
         _draw_panel(axes, rows[rows.model == model], panel, layout.series, looks(list(datasets)))
         set_title(axes, title, panel.title)
-        note_gaps(axes, table[table.model == model], datasets)
+        note_gaps(axes, table[table.model == model], datasets, "No results")
     for axes in grid.flat[len(models) * len(chosen) :]:
         axes.remove()
 

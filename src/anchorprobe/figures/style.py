@@ -114,10 +114,12 @@ def draw_line(
     return line
 
 
-def note_gaps(axes: Axes, rows: pd.DataFrame, datasets: Mapping[str, str]) -> None:
-    """Name in a panel those of the datasets that have none of its `rows`, since their runs cannot be probed."""
+def note_gaps(axes: Axes, rows: pd.DataFrame, datasets: Mapping[str, str], why: str = "Cannot be probed") -> None:
+    """Name in a panel those of the datasets that have none of its `rows`. A panel without any has no x ticks."""
+    if rows.empty:
+        axes.set_xticks([])
     if gaps := [title for name, title in datasets.items() if not rows.dataset.eq(name).any()]:
-        text = textwrap.fill(f"Cannot be probed: {', '.join(gaps)}", 45)
+        text = textwrap.fill(f"{why}: {', '.join(gaps)}", 45)
         axes.text(0.02, 0.03, text, transform=axes.transAxes, size=7, color="0.4")
 
 

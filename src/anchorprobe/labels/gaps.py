@@ -42,7 +42,7 @@ def gap_cause(samples: pd.DataFrame) -> str | None:
     if 2 * len(kept) < len(samples):
         counts = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
         advice = ADVICE.get(reasons.idxmax(), "Use other questions")
-        return f"Only {len(kept)} of its {len(samples)} questions are usable (excluded: {counts}). {advice}."
+        return f"Most or all of its {len(samples)} questions are excluded ({counts}). {advice}."
     if min(right, wrong) >= FEWEST_PER_CLASS:
         return "It has no usable row in the test split. Raise `samples` or splits.test."
     if len(labels) < 4 * FEWEST_PER_CLASS:
