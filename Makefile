@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-oldest lint docs benchmark gpu-check slurm-test install-test
+.PHONY: demo test test-oldest lint docs benchmark calibration gpu-check slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
@@ -33,6 +33,10 @@ docs: .venv/with-dev
 
 benchmark: .venv/with-benchmark
 	.venv/bin/python -m benchmarks $(ARGS)
+
+# How often `two_pathways` is right in simulated worlds.
+calibration: .venv/with-dev
+	.venv/bin/python -m benchmarks.calibration $(ARGS)
 
 # Installs nothing, since a GPU machine may have no network. PYTHON is one that has the dependencies.
 gpu-check:

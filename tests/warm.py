@@ -122,7 +122,7 @@ def warm_up():
             importlib.import_module(module.name)
     for name in ("llama", "mistral", "qwen3", "distilbert"):
         importlib.import_module(f"transformers.models.{name}.modeling_{name}")
-    others = "snakemake.cli snakemake.workflow snakemake.script snakemake.iocontainers snakemake.benchmark pulp diptest"
+    others = "snakemake.cli snakemake.workflow snakemake.script snakemake.iocontainers snakemake.benchmark pulp"
     others += " snakemake.scheduling.job_scheduler snakemake.utils"
     others += " pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
     for name in others.split():

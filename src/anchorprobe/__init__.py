@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from anchorprobe.engine.core import Engine
     from anchorprobe.engine.tree import Trace
     from anchorprobe.probes.probes import Probes
+    from anchorprobe.stats.two_pathways import TwoPathways, two_pathways
 
-__all__ = ["SNAKEFILE", "AnchorprobeError", "Detector", "Engine", "Probes", "Trace"]
+__all__ = ["SNAKEFILE", "AnchorprobeError", "Detector", "Engine", "Probes", "Trace", "TwoPathways", "two_pathways"]
 
 _PACKAGE = Path(__file__).parent
 # For Snakemake's `module`. It lies inside an installed package, or at the top of a checkout.
@@ -27,6 +28,8 @@ _HOMES = {
     "Engine": "engine.core",
     "Probes": "probes.probes",
     "Trace": "engine.tree",
+    "TwoPathways": "stats.two_pathways",
+    "two_pathways": "stats.two_pathways",
 }
 
 

@@ -6,6 +6,8 @@ from planted import planted_questions, save_planted
 from studies import Project, tiny_study
 from tiny import write_jsonl
 
+WIRINGS = ("two", "question", "answer", "noise")
+
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory, warm):
@@ -13,7 +15,7 @@ def planted(tmp_path_factory, warm):
     project = Project(folder, tiny_study(folder), warm)
     project.config |= {
         "samples": 500,
-        "models": {wiring: {"id": save_planted(folder / wiring, wiring)} for wiring in ("two", "answer", "noise")},
+        "models": {wiring: {"id": save_planted(folder / wiring, wiring)} for wiring in WIRINGS},
         "datasets": {"mine": {"path": write_jsonl(folder / "planted.jsonl", planted_questions(700))}},
         "prompt": {"max_new_tokens": 1},
         "probe": {"c": [10]},
@@ -63,11 +65,26 @@ def test_the_controls_show_what_was_planted(planted):
     assert by_pathway.min().Q > 1 and by_pathway.max().A < 1e-3
 
 
+def test_two_groups_are_found_with_their_share_only_where_there_are_two(planted):
+    def tested(model):
+        rows = table(planted, "bimodality", model)
+        return rows.query("measure == 'two_pathways' and condition == 'question' and subset == 'all'").iloc[0]
+
+    two, flips = tested("two"), table(planted, "summary", "two").q_share.item()
+    assert two.p_value < 0.01 and two.ci_low < flips < two.ci_high and two.q_kept < 0.1 and two.a_kept > 0.9
+
+    # One pathway gives the same picture of a Q and an A curve, and is not taken for two.
+    curves = table(planted, "delta_p", "question").query("condition == 'question' and layer == 1").set_index("anchor")
+    assert curves.n.min() > 30 and curves.delta_p.Q < curves.delta_p.A - 20
+    found = verdicts(planted, "question")
+    assert (found["knockout"], found["two_groups"]) == ("supported", "not supported") and tested("question").power > 0.8
+
+
 def test_no_pathway_is_found_where_nothing_flows_from_the_question(planted):
     found = verdicts(planted, "answer")
     assert [claim for claim, verdict in found.items() if verdict == "supported"] == ["probe"]
     assert (found["knockout"], found["self_awareness"]) == ("not supported", "too few samples")
-    assert table(planted, "delta_p", "answer").query("anchor == 'Q'").n.eq(0).all()
+    assert table(planted, "delta_p", "answer").query("anchor == 'Q' and condition == 'question'").n.eq(0).all()
 
 
 def test_no_truth_is_found_in_noise(planted):

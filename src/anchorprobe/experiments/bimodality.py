@@ -1,44 +1,81 @@
 """Bimodality: whether the knockout splits the samples into two groups at all."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
+from anchorprobe.spans.positions import probed_position
+from anchorprobe.stats.estimates import Estimate
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.curves import DELTA_P_RANGE
 from anchorprobe.tables.results import Results
-from anchorprobe.tables.rows import Row, density, dip
+from anchorprobe.tables.rows import Row, density, dip, row
 
 DELTA_P_BINS = np.linspace(*DELTA_P_RANGE, 31)
-_DIP = Criterion("dip of ΔP", {"measure": "dip", "condition": "question"}, None)
+_TWO = Criterion(
+    "share that depends on the question, if there are two groups",
+    {"measure": "two_pathways", "condition": "question"},
+    None,
+)
 
 
 def estimates(results: Results) -> Iterator[Row]:
-    """The dip test of ΔP at every layer, and its histogram at the best one."""
+    """At the best layer, the test of two pathways and the histogram of ΔP. At every layer, the dip of ΔP."""
     for (condition, layer), rows in results.knockout.groupby(["condition", "layer"]):
-        yield dip("dip", rows.delta_p, condition=condition, layer=layer)
+        yield dip("dip", rows.delta_p, interval=layer == results.layer, condition=condition, layer=layer)
         if layer == results.layer:
             yield dip("dip", rows.delta_p[rows.said_right], condition=condition, subset="probe_said_right")
             yield from density("density", rows.delta_p, DELTA_P_BINS, condition=condition)
+            yield _tested(_distinct(results, rows, str(condition)), condition=condition)
+    yield _tested(_distinct(results, results.best[results.best.said_right], "question"), subset="probe_said_right")
+
+
+def _distinct(results: Results, rows: pd.DataFrame, condition: str) -> pd.DataFrame:
+    """The first of those rows that the cut leaves with the same tokens.
+
+    Such rows have nearly the same logit after it, so one frequent answer to a template would pass for a group.
+    """
+    left = []
+    for sample in results.samples.loc[rows.index].itertuples():
+        cut = set(sample.question_tokens if condition == "question" else sample.control_tokens)
+        seen = range(probed_position(sample, results.token) + 1)
+        left.append(tuple(sample.input_ids[at] for at in seen if at not in cut))
+    return rows[~pd.Series(left, dtype=object).duplicated().to_numpy()]
+
+
+def _tested(rows: pd.DataFrame, **keys: object) -> Row:
+    """A row with the share of the group that depends on the question, and the test's other findings."""
+    from anchorprobe.stats.two_pathways import FEWEST, two_pathways
+
+    n, columns = len(rows), ("p_value", "power", "q_kept", "a_kept")
+    if n < FEWEST or rows.logit_before.nunique() < 2:
+        return row("two_pathways", Estimate(n, 0), **keys, **dict.fromkeys(columns, math.nan))
+    found = two_pathways(rows.logit_before, rows.logit_after)
+    estimate = Estimate(n, n, *(100 * share for share in (found.q_share, *found.q_interval)))
+    return row("two_pathways", estimate, **keys, **{name: getattr(found, name) for name in columns})
 
 
 EXPERIMENT = Experiment(
     name="bimodality",
+    version=2,
     order=15,
     estimates=estimates,
-    description="**Ours.** Are there two groups at all? It gives the distribution of ΔP, and Hartigan's dip test, "
-    "which seldom detects a small second peak.",
+    description="**Ours.** Are there two groups at all? It runs [the test of two pathways](two-pathways.md) on the "
+    "logits at the best layer. It also gives the distribution of ΔP and its dip, on which no verdict rests.",
     figure=Layout(
-        "Is ΔP bimodal?",
-        "The distribution of ΔP at the best layer, and Hartigan's dip by layer. Two pathways would give two peaks. "
-        "The table has the p-values.",
+        "One mechanism or two?",
+        "Left: the distribution of ΔP at the best layer, which can have two peaks under one mechanism. Right: the "
+        "share of samples that lose their logit if there are two groups. It means something only where the table's "
+        "p-value is small.",
         [
             Panel("best layer", "Density (% per unit)", {"measure": "density"}, "bins", "ΔP"),
-            Panel("by layer", "Dip (%)", {"measure": "dip", "subset": "all"}),
+            Panel("if there are two groups", "Depend on the cut (%)", {"measure": "two_pathways"}, "subset"),
         ],
         conditions(question="Key words cut", random="Random control"),
     ),
-    claims=[Claim("two_groups", "The knockout splits the samples into two groups", _DIP, _DIP.with_verdict_fixed())],
+    claims=[Claim("two_groups", "The knockout splits the samples into two groups", _TWO, _TWO.with_verdict_fixed())],
 )

@@ -30,12 +30,14 @@ def knockout_table(probes: Probes, stored: Activations, samples: pd.DataFrame, t
             "matched": test.control_tokens.map(len) == test.question_tokens.map(len),
         }
     )
-    before = probes.p_wrong(stored, CLEAN).numpy()[:, is_test].ravel()
+    logit_before = probes.stored_logits(stored, CLEAN)[:, is_test.copy()].ravel()
+    before = logit_before.sigmoid().numpy()
     repeat = probes.p_wrong(stored, REPEAT).numpy().ravel() if REPEAT in stored.conditions else np.nan
     layers = pd.DataFrame({"layer": range(stored.layers)})
     tables = []
     for condition, column in KNOCKOUTS.items():
-        after = probes.p_wrong(stored, condition).numpy().ravel()
+        logit_after = probes.stored_logits(stored, condition).ravel()
+        after = logit_after.sigmoid().numpy()
         table = layers.merge(per_sample.assign(cut_tokens=test[column].map(len)), how="cross")
         tables.append(
             table.assign(
@@ -45,6 +47,8 @@ def knockout_table(probes: Probes, stored: Activations, samples: pd.DataFrame, t
                 anchor=np.where(flipped(before, after), "Q", "A"),
                 delta_p=delta_p(before, after),
                 p_repeat=repeat,
+                logit_before=logit_before.numpy(),
+                logit_after=logit_after.numpy(),
             )
         )
     first = ["id", "layer", "condition", "p_before", "p_after", "anchor", "delta_p"]

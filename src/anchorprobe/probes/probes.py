@@ -24,7 +24,11 @@ class Probes:
 
     def p_wrong(self, stored: Activations, condition: str) -> Tensor:
         """P(wrong) as [layers, rows]. It is in float64, where confident probes do not all round to 1."""
-        return torch.cat([self.logits(block) for block in stored.blocks(condition)], dim=1).double().sigmoid()
+        return self.stored_logits(stored, condition).sigmoid()
+
+    def stored_logits(self, stored: Activations, condition: str) -> Tensor:
+        """The logits of `p_wrong`."""
+        return torch.cat([self.logits(block) for block in stored.blocks(condition)], dim=1).double()
 
     def save(self, path: StrPath) -> None:
         save_tensors(path, {"weight": self.weight.contiguous(), "bias": self.bias.contiguous()}, c=repr(self.c))

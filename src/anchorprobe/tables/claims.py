@@ -14,6 +14,8 @@ from anchorprobe.tables.rows import Row, row
 
 MAIN = "main"  # the table of `main_effects`
 SUPPORTED, NOT_SUPPORTED, TOO_FEW, NOT_RUN = "supported", "not supported", "too few samples", "not run"
+LOW_POWER = "too few samples to tell"
+ENOUGH_POWER = 0.8
 _DEFAULTS = {"answers": "study", "subset": "all", "group": "all", "best": True}
 
 
@@ -22,8 +24,8 @@ class Criterion:
     """Picks one row per run from a table, by the column values in `rows`, and says when they pass.
 
     They pass if the interval of their mean lies wholly above `null` (`side` 1) or below it (-1). With `null` None,
-    they pass if most of their p-values are under 0.05. Unless `rows` says otherwise, they are at the best layer, in
-    the subset and group `all`.
+    they pass if most of their p-values are under 0.05, and a row whose `power` is low cannot make them fail. Unless
+    `rows` says otherwise, they are at the best layer, in the subset and group `all`.
     """
 
     description: str
@@ -112,13 +114,16 @@ def _judge(name: str, test: Criterion, table: pd.DataFrame | None, model: str) -
     def beyond(estimate: Estimate, null: float) -> bool:
         return estimate.ci_low > null if test.side > 0 else estimate.ci_high < null
 
+    otherwise = NOT_SUPPORTED
     if test.null is None:
         passed = int((rows.p_value < 0.05).sum())
+        undecided = int(((rows.p_value >= 0.05) & (rows.get("power", 1) < ENOUGH_POWER)).sum())
         supported = 2 * passed > len(parts)
+        otherwise = LOW_POWER if 2 * (passed + undecided) > len(parts) else NOT_SUPPORTED
     else:
         passed, supported = sum(beyond(part, test.null) for part in parts), beyond(pooled, test.null)
     return {
         **{key: getattr(pooled, key) for key in ("n", "value", "ci_low", "ci_high")},
         **{"datasets": len(parts), "datasets_passed": passed},
-        "verdict": SUPPORTED if supported else NOT_SUPPORTED,
+        "verdict": SUPPORTED if supported else otherwise,
     }

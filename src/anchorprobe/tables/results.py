@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+from scipy.special import logit
 
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.runtime.storage import read_csv, read_table
@@ -31,6 +32,8 @@ class Results:
     def knockout(self) -> pd.DataFrame:
         """knockout.parquet, with the columns `flipped` and `said_right` (the probe's verdict before the cut)."""
         table = read_table(self.paths.probed(self.site, self.token, "knockout.parquet")).set_index("id")
+        if "logit_before" not in table:  # earlier releases stored only probabilities, which round to 1 beyond 36
+            table[["logit_before", "logit_after"]] = logit(table[["p_before", "p_after"]].clip(1e-300, 1 - 2**-53))
         return table.assign(flipped=table.anchor == "Q", said_right=table.p_before <= 0.5)
 
     @cached_property
