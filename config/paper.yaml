@@ -50,7 +50,11 @@ datasets:
   hotpotqa: {}
   nq: {}
 
+# Inferred, since the paper's code is not public: its probe baseline follows LLMsKnow, which uses scikit-learn's default
+# LogisticRegression, and notes on it say that the cut weights are set to zero. See docs/method.md.
+knockout: {softmax: after}
 probe:
+  recipe: plain
   sites: [mlp, attn, resid]
   tokens: [answer_last, answer_before, final]
 
@@ -58,8 +62,14 @@ probe:
 experiments:
   free_form: {datasets: [popqa]}
 
-# Each pair of models, then its variants: another site, another token, or the random control.
+# The target `robustness` judges every claim again with the tuned probe, the other cut, sites and tokens. It takes
+# several times as long as the experiments, so choose its models: `robustness: {models: [llama-3-8b]}`.
+
+# The main figure has three panels; which models they show is inferred. Then each pair of models, and its variants:
+# another site, another token, or the random control.
 figures:
+  three-panels: {models: [llama-3-8b, llama-3-70b, mistral-7b-v0.3], width: 9}
+
   llama-3.2: &llama-3-2 {models: [llama-3.2-1b, llama-3.2-3b]}
   llama-3.2-attn: {<<: *llama-3-2, site: attn}
   llama-3.2-resid: {<<: *llama-3-2, site: resid}

@@ -30,6 +30,9 @@ datasets:
 # experiments: {saliency: false, free_form: true}
 # detectors: {pr: false}
 
+## Judge every claim again with the paper's plain probe, the other cut, and the other sites and tokens.
+# robustness: true
+
 ## Your own experiments and detector methods.
 # plugins: []
 

@@ -43,6 +43,11 @@ def words(text: str) -> list[Word]:
     return [Word(match.start(), match.end(), match[0], _plain(match[0])) for match in _WORD.finditer(text)]
 
 
+def canonical(text: str) -> str:
+    """The form in which two questions, or two subjects, count as the same."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("?. ")
+
+
 def zipf(plain: str) -> float:
     """How common an English word is: about 7 for "the", 3 for once in a million words, and 2 for anything rarer."""
     from wordfreq import get_frequency_dict  # takes a moment, and the Snakefile does without it

@@ -18,9 +18,10 @@ from anchorprobe.detectors import ridge
 from anchorprobe.detectors.calibration import fit_calibration
 from anchorprobe.detectors.gates import fit_gate
 from anchorprobe.detectors.inputs import POSITIONS, Inputs, scores_of
+from anchorprobe.detectors.joint import scales
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.methods.mixture import fit_experts, mixture
-from anchorprobe.detectors.methods.reweighting import fit_scalars, scales
+from anchorprobe.detectors.methods.reweighting import fit_scalars
 from anchorprobe.detectors.passes import store_p_true
 from anchorprobe.detectors.training import Training
 from anchorprobe.models.checkpoints import resolve

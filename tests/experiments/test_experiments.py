@@ -94,7 +94,7 @@ def test_patching_swaps_only_what_it_says(study):
     from anchorprobe.experiments.patching import Donors
 
     stored = Stored(study)
-    train = stored.samples.query("split == 'train' and excluded.isna()")
+    train = stored.samples.query("split == 'train' and excluded.isna() and not correct")
     donors = Donors(train, 0)
     lent = {tuple(donor.input_ids[donor.question_tokens]) for donor in train.itertuples()}
     for (sample, exact), (_, control) in zip(

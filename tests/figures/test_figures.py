@@ -10,6 +10,7 @@ import pytest
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.companion import draw_companion
 from anchorprobe.figures.delta_p import draw_delta_p, write_delta_p
+from anchorprobe.figures.robustness import draw_robustness
 from anchorprobe.figures.style import STYLE
 from anchorprobe.study.reading import parse_study
 
@@ -28,7 +29,13 @@ def study_figure(models=("a", "b"), datasets=BENCHMARKS, title=None, **options):
     curves = pd.DataFrame(keys, columns=["model", "dataset", "condition", "anchor", "layer"])
     value = np.where(curves.layer.isin([2, 4]), np.nan, np.where(curves.anchor == "Q", -60, -2))
     curves = curves.assign(delta_p=value, ci_low=value - 5, ci_high=value + 5, test_auroc=80.0)
-    return curves.assign(share=30, share_low=25, share_high=35), study.figure("main")
+    lines = dict.fromkeys(["q_delta_p", "a_delta_p", "one_q_delta_p", "one_a_delta_p", "one_q_share"], value)
+    return curves.assign(share=30, share_low=25, share_high=35, **lines), study.figure("main")
+
+
+def companion(curves, options):
+    logits = pd.DataFrame({"logit_before": [-2.0, 1, 3], "logit_after": [1.0, 1, 2], "flipped": [True, False, False]})
+    return draw_companion(curves, dict.fromkeys(options.runs, logits.assign(layer=7)), options)
 
 
 def drawn(draw=draw_delta_p, **options):
@@ -60,6 +67,37 @@ def test_the_figure_is_the_papers():
         assert len(axes.collections) == 8
 
 
+@pytest.mark.parametrize(
+    ("options", "shape"), [({"models": "abc"}, (1, 3)), ({"models": "abcdef", "columns": 3}, (2, 3))]
+)
+def test_panels_stand_three_in_a_row(options, shape):
+    assert drawn(datasets=["nq"], **options).axes[0].get_gridspec().get_geometry() == shape
+
+
+def test_the_companion_sets_each_sample_against_one_mechanism():
+    shares, changes, logits, _ = drawn(companion, models="a", datasets=["nq"]).axes
+    assert [sum(line.get_linestyle() == ":" for line in axes.lines) for axes in (shares, changes)] == [1, 2]
+    flipped, others, _, fitted = (line.get_xydata() for line in logits.lines)
+    assert flipped.tolist() == [[-2, 1]] and len(others) == 2
+    np.testing.assert_allclose(fitted[:, 1], np.polyval(np.polyfit([-2, 1, 3], [1, 1, 2], 1), [-2, 3]))
+
+
+def test_the_grid_of_verdicts_marks_each_in_its_place():
+    cells = itertools.product("ab", ["first", "second"], ["study", "plain", "resid"])
+    table = pd.DataFrame(cells, columns=["model", "claim", "setup"]).eval("statement = claim")
+    table["verdict"] = np.where(
+        table.eval("model == 'b' and claim == 'second' and setup == 'resid'"), "supported", "not run"
+    )
+    figure = draw_robustness(table, study_figure()[1])
+    legend = figure.legends[0]
+    mark = legend.legend_handles[[text.get_text() for text in legend.get_texts()].index("supported")]
+    found = [
+        [line.get_xydata().tolist() for line in axes.lines if line.get_color() == mark.get_color()]
+        for axes in figure.axes
+    ]
+    assert found == [[], [[[2, 1]]]]
+
+
 def test_an_empty_group_is_a_gap_and_a_lone_point_shows():
     line = drawn().axes[0].lines[1]
     assert np.isnan(line.get_ydata()[[2, 4]]).all() and line.get_markevery()[3]
@@ -70,10 +108,15 @@ def test_a_benchmark_keeps_its_colours():
     assert [line.get_color() for line in lines] == [mpl.color_sequences["tab10"][slot] for slot in (2, 6, 0)]
 
 
-@pytest.mark.parametrize("draw", [draw_delta_p, draw_companion])
+@pytest.mark.parametrize("draw", [draw_delta_p, companion])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"models": "a", "width": 3.3}, {"models": "abcde"}, {"title": r"A rather long title with $\bad{$ in it"}],
+    [
+        {},
+        {"models": "a", "width": 3.3},
+        {"models": "abcde", "datasets": ["nq"]},
+        {"title": r"A rather long title with $\bad{$ in it"},
+    ],
 )
 def test_nothing_is_clipped_and_the_legend_is_clear_of_the_axes(draw, options):
     figure = drawn(draw, **options)

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from studies import ROOT
 
 from anchorprobe.activations.store import Activations, save_tensors
+from anchorprobe.config.options import Fitting
 from anchorprobe.probes import train
 from anchorprobe.probes.logistic import fit_logistic
 from anchorprobe.probes.train import score_probes, train_probes
@@ -66,7 +67,7 @@ def stored_run(folder, features, wrong):
 
 def test_the_penalty_follows_the_validation_loss(tmp_path):
     chosen = {
-        signal: train_probes(*stored_run(tmp_path, *activations(300, 40, signal)), [1e-4, 1.0], True, True).c
+        signal: train_probes(*stored_run(tmp_path, *activations(300, 40, signal)), Fitting(c=[1e-4, 1.0])).c
         for signal in (0, 3)
     }
     assert chosen == {0: 1e-4, 3: 1.0}
@@ -76,7 +77,7 @@ def test_validation_rows_of_one_kind_choose_nothing(tmp_path):
     features, wrong = activations(300, 40)
     wrong[1::3] = True
     stored, samples = stored_run(tmp_path, features, wrong)
-    probes = train_probes(stored, samples, [1e-4, 0.01, 1.0], True, True)
+    probes = train_probes(stored, samples, Fitting(c=[1e-4, 0.01, 1.0]))
     scores = score_probes(probes, stored, samples)
     assert probes.c == 0.01 and list(scores.best) == [False, True, False]
 
@@ -92,7 +93,7 @@ def test_test_rows_shape_no_choice(tmp_path):
     found = []
     for _ in range(2):
         stored, samples = stored_run(tmp_path, features, wrong)
-        probes = train_probes(stored, samples, [1e-3, 0.01, 0.1], True, True)
+        probes = train_probes(stored, samples, Fitting(c=[1e-3, 0.01, 0.1]))
         found.append((probes, score_probes(probes, stored, samples)))
         wrong[2::3] = ~wrong[2::3]
         features[:, 2::3] *= 1.01
@@ -103,7 +104,7 @@ def test_test_rows_shape_no_choice(tmp_path):
 
 def test_layers_fitted_apart_equal_layers_fitted_together(tmp_path, monkeypatch):
     stored, samples = stored_run(tmp_path, *activations(300, 40))
-    together = train_probes(stored, samples, [1e-3, 0.1], True, True)
+    together = train_probes(stored, samples, Fitting(c=[1e-3, 0.1]))
     monkeypatch.setattr(train, "CHUNK_BYTES", 1)
-    apart = train_probes(stored, samples, [1e-3, 0.1], True, True)
+    apart = train_probes(stored, samples, Fitting(c=[1e-3, 0.1]))
     torch.testing.assert_close(apart.p_wrong(stored, "clean"), together.p_wrong(stored, "clean"), atol=2e-3, rtol=0)

@@ -82,9 +82,10 @@ def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
         "models": {"m": {"id": "a/b"}},
         "datasets": {"nq": {}},
         "plugins": [str(ROOT / "examples/plugin/my_plugin.py")],
+        "robustness": True,
     }
     graph = Graph(parse_study(config))
-    assert len({task.step for task in graph.behind_report}) == 27
+    assert len({task.step for task in graph.behind_report}) == 29
     for task in graph.behind_report:
         step = graph.step(task)
         before = step.versions(), step.shards(task.at)
@@ -108,12 +109,12 @@ from anchorprobe.study.registry import load_registry
 for step in (detectors.Features, detectors.PTrue, knockout.TrainingKnockouts):
     step.version += 1
 for entry in (load_registry().experiments["saliency"], load_registry().methods["pr"]):
-    object.__setattr__(entry, "version", 2)
+    object.__setattr__(entry, "version", entry.version + 1)
 """
     before, jobs = shards(), project.run(*targets, env={"WARM_SETUP": setup})
     assert rules_of(jobs) == {"features", "p_true", "training_knockouts", "intervene", "detector"}
     changed = {name for name, shard in shards().items() if shard != before[name]}
-    assert changed == {"features", "p_true", "training_knockouts", "saliency", "slopes", "logits"}
+    assert changed == {"features", "p_true", "training_knockouts", "saliency", "trained"}
 
 
 def test_a_run_keeps_the_precision_that_it_began_in(done):

@@ -53,6 +53,9 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(version):
 GATHERING = {"tables", "figure", "companion", "evidence", "detection", "claims", "report"}
 
 
+CORRECTED = {"intervene", "p_true", "detector", "transfer"}  # patching, P(True) and PR
+
+
 @pytest.fixture
 def released(tmp_path, warm):
     """A whole study of the first release, with its hidden stamps, without its figures and without its model."""
@@ -69,22 +72,31 @@ def planned(project):
 
 def test_a_study_of_the_first_release_is_redrawn_without_its_model(released):
     before = {path.name: read_csv(path) for path in (released.results / "tables").glob("*.csv")}
-    assert rules_of(released.run()) == GATHERING and len(before) == 24
+    assert released.run(succeeds=False) == set() and "detectors of one are out of date" in released.output
+    assert (released.results / "detectors/one/mine/detector.json").exists()
+
+    released.config |= {"detectors": False, "experiments": {"patching": False}}
+    assert rules_of(released.run()) == GATHERING - {"detection"} and len(before) == 24
     for name, table in before.items():
-        pd.testing.assert_frame_equal(read_csv(released.results / "tables" / name), table, check_exact=False)
-    assert (released.results / "figures/detectors/comparison.pdf").exists() and released.run() == set()
+        now = read_csv(released.results / "tables" / name)
+        if name in ("bimodality.csv", "saliency.csv"):  # the dip's p-value is now simulated, and has fewer intervals
+            now = now[now.measure != "two_pathways"][table.columns].reset_index(drop=True)
+            pd.testing.assert_series_equal(now.pop("p_value"), table.pop("p_value"), atol=0.1)
+            now = now.fillna(table)
+        elif name == "claims.csv":
+            same = ~table.claim.isin(["two_groups", "patching", "patching_control", "mop", "pr"])
+            now, table = now[same], table[same]
+        pd.testing.assert_frame_equal(now, table, check_exact=False)
+    assert (released.results / "figures/main.companion.pdf").exists() and released.run() == set()
 
 
 def test_the_first_releases_model_keeps_its_revision_and_its_shards_until_it_changes(released):
     model = shutil.copytree(ROOT / "tests/stored/detector-1/model", released.folder / "model")
     for path in model.iterdir():
         os.utime(path, (1_700_000_000,) * 2)
-    assert planned(released) == GATHERING | {"all", "total"}
+    assert planned(released) == GATHERING | CORRECTED | {"all", "total"}
     (model / "model.safetensors").touch()
-    passes = [
-        f"results/runs/one/mine/{name}/index.json"
-        for name in ("activations", "features", "p_true", "training_knockouts")
-    ]
+    passes = [f"results/runs/one/mine/{name}/index.json" for name in ("activations", "features", "training_knockouts")]
     jobs = released.run(*passes, "--forceall")
     assert "generate/one/mine" in jobs and not released.loaded_a_model(jobs)
     save_model(model, seed=9)
@@ -95,4 +107,4 @@ def test_a_pass_that_the_first_release_made_in_another_precision_is_not_current(
     index = released.results / "runs/one/mine/features/index.json"
     write_json(index, read_json(index) | {"dtype": "bfloat16"})
     os.utime(index, (1_700_000_000,) * 2)
-    assert planned(released) - GATHERING == {"features", "detector", "transfer", "all", "total"}
+    assert planned(released) - GATHERING - CORRECTED == {"features", "all", "total"}

@@ -22,7 +22,7 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         and "dataset=popqa+free" in project.output
     )
 
-    assert re.search(r"generate +60\n", project.output) and re.search(r"figure +36\n", project.output)
+    assert re.search(r"generate +60\n", project.output) and re.search(r"figure +37\n", project.output)
 
     # One model of each family stands for all of its own.
     families = {"llama": "llama-3-70b", "mistral": "mistral-7b-instruct-v0.3", "qwen3": "qwen3-8b"}
@@ -37,7 +37,8 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", benchmark_rows(name, 70))
     for figure in project.config["figures"].values():
         figure |= {"dpi": 50, "models": [families[figure["models"][0].split("-")[0]]]}
-    project.config["probe"]["c"] = [0.01]
+    assert project.config["probe"]["recipe"] == "plain" and project.config["knockout"] == {"softmax": "after"}
+    project.config["knockout"]["softmax"] = "before"  # which the literal procedure below takes
     project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}, "experiments": False, "detectors": False}
     project.config["spans"] = {"reader": save_reader(tmp_path / "reader")}
     papers = ["llama-3.2", "llama-3", "mistral", "qwen3"]

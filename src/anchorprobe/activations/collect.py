@@ -47,15 +47,22 @@ def collect_activations(
 
 
 def collect_training_knockouts(
-    samples: pd.DataFrame, session: Session, site: str, token: str, shards: Shards, renormalise: bool
+    samples: pd.DataFrame,
+    session: Session,
+    sites: Sequence[str],
+    tokens: Sequence[str],
+    shards: Shards,
+    renormalise: bool,
 ) -> None:
     """Store the activations of the train and validation rows with E_Q cut. A gate learns the pathway from them."""
     rows = usable(samples).query("split != 'test'")
     traces = [
-        Trace(sample.input_ids, [probed_position(sample, token)], sample.question_tokens, renormalise)
+        Trace(
+            sample.input_ids, [probed_position(sample, token) for token in tokens], sample.question_tokens, renormalise
+        )
         for sample in rows.itertuples()
     ]
-    store_traces(session, traces, list(rows.id), [site], [token], shards)
+    store_traces(session, traces, list(rows.id), sites, tokens, shards)
 
 
 def _run(engine: Engine, rows: list[Row], sites: Sequence[str]) -> dict[tuple[str, str], Tensor]:

@@ -69,7 +69,7 @@ def store_traces(
     rows = [
         {
             **{name: [int(number) for number in getattr(trace, name)] for name in ("ids", "read", "cut")},
-            "renormalise": trace.renormalise,
+            "renormalise": trace.renormalise or not len(trace.cut),
             "guesses": [[int(position), int(token)] for position, token in guesses[row]] if guesses else [],
         }
         for row, trace in enumerate(traces)

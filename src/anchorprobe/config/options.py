@@ -179,12 +179,29 @@ class SpanOptions(Options):
         return self
 
 
+_PLAIN = {"c": [1.0], "balanced": False, "standardize": False}  # scikit-learn's defaults
+
+
 class Fitting(Options):
     """How a probe is fitted."""
 
+    recipe: Literal["tuned", "plain"] = "tuned"
     c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
     balanced: bool = True
     standardize: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_fixes_the_rest(cls, given: object) -> object:
+        if not (isinstance(given, dict) and given.get("recipe") == "plain"):
+            return given
+        for key, value in _PLAIN.items():
+            if given.get(key, value) != value:
+                raise ValueError(f"the recipe plain fixes `{key}` at {value}. Remove `{key}`, or use the recipe tuned")
+        return given | _PLAIN
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
 
 
 class ProbeOptions(Fitting):
@@ -193,7 +210,7 @@ class ProbeOptions(Fitting):
 
     @property
     def fitting(self) -> Fitting:
-        return Fitting(c=sorted(self.c), balanced=self.balanced, standardize=self.standardize)
+        return Fitting(recipe=self.recipe, c=sorted(self.c), balanced=self.balanced, standardize=self.standardize)
 
 
 class MainProbe(Options):
@@ -230,12 +247,18 @@ class DetectorOptions(Options):
     pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
 
 
+class RobustnessOptions(Options):
+    models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    without: Annotated[list[str], Distinct] = []  # claims that are not judged again
+
+
 class FigureOptions(Options):
     models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
     datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
     site: Site | None = None
     token: Token | None = None
     condition: Condition = "question"
+    columns: Count | None = None
     width: Annotated[Positive, Field(ge=3, le=30)] = 7.0
     panel_height: Annotated[Positive, Field(ge=1.5, le=15)] = 2.6
     dpi: Annotated[Count, Field(ge=50, le=1200)] = 200
@@ -260,6 +283,7 @@ class Shown(Options):
     panel_height: float
     dpi: int
     ylim: tuple[float, float] | None
+    columns: int | None = None
 
     @property
     def runs(self) -> list[tuple[str, str]]:

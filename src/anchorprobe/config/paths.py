@@ -56,6 +56,10 @@ class RunPaths:
     def detector_shards(self) -> Path:
         return self.folder / "reweighting"
 
+    @property
+    def variants(self) -> Path:
+        return self.folder / "variants.parquet"
+
     def stored(self, kind: str) -> "Shelf":
         """Stored forward passes: `activations`, `training_knockouts`, `features` or `p_true`."""
         return Shelf(self.folder / kind)
@@ -71,6 +75,23 @@ class RunPaths:
 
     def plugin_scores(self, method: str) -> Path:
         return self.folder / "methods" / f"{method}.parquet"
+
+
+@dataclass(frozen=True)
+class VariantPaths(RunPaths):
+    """A run under another set-up: its samples and passes are the run's, and what follows from them is in `own`."""
+
+    own: Path
+
+    @property
+    def detection(self) -> Path:
+        return RunPaths(self.own).detection
+
+    def probed(self, site: str, token: str, name: ProbeFile) -> Path:
+        return RunPaths(self.own).probed(site, token, name)
+
+    def experiment(self, name: str) -> Path:
+        return RunPaths(self.own).experiment(name)
 
 
 @dataclass(frozen=True)

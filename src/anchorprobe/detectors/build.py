@@ -62,6 +62,7 @@ def build_detector(
         trained_on={
             "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
             **{"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "dtype": session.dtype},
+            "overlap": int(pool.rows("overlap").sum()),
         },
         **pool.main.model_dump(exclude={"probe"}),
     )

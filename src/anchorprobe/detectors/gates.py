@@ -34,8 +34,8 @@ def fit_gate(training: Training, groups: Tensor) -> Gate:
         readout = torch.zeros(features.shape[1] + 1)
         readout[-1] = ((groups[train].sum() + 0.5) / (train.sum() + 1)).logit()
         return Gate(groups, readout, apply(readout, features).sigmoid())
-    options = training.run.main.probe.model_copy(update={"balanced": False})  # since π must be a probability
-    candidates = fit_readouts(features[train], groups[train], options.c, False, options.standardize)
+    options = training.run.main.probe.but(balanced=False)  # since π must be a probability
+    candidates = fit_readouts(features[train], groups[train], options)
     held_out = features[training.rows("validation")]
     losses = [training.validation_loss(apply(one, held_out), groups, False) for one in candidates]
     best = losses.index(min(losses))

@@ -18,11 +18,16 @@ RATED_TOKENS = 64  # of an answer's last ones; reasoning can be far longer
 
 _VERIFY = "Say whether the proposed answer is True or False."
 _PROPOSED = "{}\nProposed answer: {}"
+# Each question comes with a true and a false answer. Otherwise a small model learns which topics are "True".
 _VERIFIED = [
     ("Who wrote the novel Frankenstein?", "Mary Shelley", "True"),
     ("Which planet is closest to the Sun?", "Venus", "False"),
     ("Who painted the Mona Lisa?", "Claude Monet", "False"),
     ("In what year did the Berlin Wall fall?", "1989", "True"),
+    ("Which planet is closest to the Sun?", "Mercury", "True"),
+    ("Who wrote the novel Frankenstein?", "Jane Austen", "False"),
+    ("In what year did the Berlin Wall fall?", "1975", "False"),
+    ("Who painted the Mona Lisa?", "Leonardo da Vinci", "True"),
 ]
 
 

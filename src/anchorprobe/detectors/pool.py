@@ -11,6 +11,7 @@ from torch import Tensor
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, Inputs, confidence
 from anchorprobe.knockout.run import Run
+from anchorprobe.labels.overlap import seen_elsewhere
 from anchorprobe.probes.probes import Probes
 from anchorprobe.probes.train import score_probes, train_probes
 
@@ -38,15 +39,13 @@ class Pool(Run):
     @cached_property
     def labelled(self) -> pd.DataFrame:
         """`dataset`, `id`, `split` and the true `correct` of every row, for judging the methods."""
-        parts = [run.samples.assign(dataset=run.paths.dataset) for run in self.runs]
-        return pd.concat(parts, ignore_index=True)[["dataset", "id", "split", "correct"]]
+        return self._rows[["dataset", "id", "split", "correct"]]
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """All rows. So that no method can learn from the test rows, they read as wrong, and none has a gold answer."""
-        samples = pd.concat([run.samples for run in self.runs], ignore_index=True)
-        samples = samples.drop(columns=["gold", "matched_alias"], errors="ignore")
-        samples["correct"] &= samples.split != "test"
+        samples = self._rows.drop(columns=["dataset", "gold", "matched_alias"], errors="ignore")
+        samples["correct"] &= samples.split.isin(["train", "validation"])
         samples.attrs = self.runs[0].samples.attrs
         return samples
 
@@ -63,8 +62,7 @@ class Pool(Run):
         return self.runs[0].layer if len(self.runs) == 1 else self.best_layer(self.probes, self.stored)
 
     def fit_probes(self, stored: Activations) -> Probes:
-        options = self.main.probe
-        return train_probes(stored, self.samples, options.c, options.balanced, options.standardize)
+        return train_probes(stored, self.samples, self.main.probe)
 
     def best_layer(self, probes: Probes, stored: Activations) -> int:
         """The layer whose probe does best on the validation rows."""
@@ -97,6 +95,16 @@ class Pool(Run):
             read_view=read_view,
             load_engine=lambda: self.session(gradients=True).engine,
         )
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        """A row whose question another dataset has in an earlier split gets the split `overlap`, and is not used."""
+        rows = pd.concat([run.samples.assign(dataset=run.paths.dataset) for run in self.runs], ignore_index=True)
+        held_out = [("validation", ["train"]), ("test", ["train", "validation"])]
+        overlap = pd.Series(False, rows.index)
+        for split, earlier in held_out:
+            overlap |= (rows.split == split) & seen_elsewhere(rows, rows[rows.split.isin(earlier)])
+        return rows.assign(split=rows.split.mask(overlap, "overlap"))
 
     @cached_property
     def _confidence(self) -> Tensor:

@@ -25,7 +25,7 @@ def train_methods(training: Training, methods: Sequence[Method]) -> tuple[Weight
     saved: Weights = {}
     tables = []
     for method in methods:
-        scored = pool.rows("test") if "p_true" in method.needs else ~pool.rows("train")
+        scored = pool.rows("test") if "p_true" in method.needs else validation | pool.rows("test")
         for number in range(1 if method.probability else training.seeds):
             weights, scores = _fit(method, training.under(number), scored)
             if method.probability:

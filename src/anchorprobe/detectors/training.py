@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from anchorprobe.config.options import Fitting
 from anchorprobe.detectors.inputs import Inputs
 from anchorprobe.detectors.pool import Pool
 from anchorprobe.probes.crossfit import apply, fit_readouts
@@ -63,10 +64,13 @@ class Training:
         """Fit a logistic probe for a wrong answer on the training rows of `features` [rows, width].
 
         Returns [width + 1]: its weights, then its bias. Features are standardised and the classes weigh the same. The
-        validation rows choose among the inverse penalties `cs`, which default to the study's.
+        validation rows choose among the inverse penalties `cs`, which default to the study's, or under the plain
+        recipe to those of the tuned one.
         """
         train, held_out = self.rows("train"), features[self.rows("validation")].float()
+        study = self.run.main.probe
+        fitting = Fitting(c=cs or (study if study.recipe == "tuned" else Fitting()).c)
         return min(
-            fit_readouts(features[train].float(), self.wrong[train], cs or self.run.main.probe.c),
+            fit_readouts(features[train].float(), self.wrong[train], fitting),
             key=lambda readout: self.validation_loss(apply(readout, held_out), self.wrong, True),
         )

@@ -90,9 +90,9 @@ class Replay:
         for flow in self._flows:
             if flow.fork:
                 self._tree.add(Trace(flow.ids, [flow.fork - 1]))
-        self._held = len(self._tree)
-        for start in range(shared, self._held, runner.batch_tokens):
-            stop = min(start + runner.batch_tokens, self._held)
+        self.held = len(self._tree)  # how many tokens are kept
+        for start in range(shared, self.held, runner.batch_tokens):
+            stop = min(start + runner.batch_tokens, self.held)
             runner.forward(self._tree, self._memory, start, stop, last_layer=self._layer)
 
     def _each_batch(self, work: Callable[[slice], T], gradients: bool) -> list[T]:
@@ -131,11 +131,11 @@ class Replay:
     def _run(self, rows: slice, reweight: Reweight) -> Tensor:
         """Run the flows in `rows` from their forks on, and return the activations [rows, width]."""
         runner, tree = self._runner, self._tree
-        tree.truncate(self._held)
-        nodes = [tree.add_flow(flow)[-1] - self._held for flow in self._flows[rows]]
+        tree.truncate(self.held)
+        nodes = [tree.add_flow(flow)[-1] - self.held for flow in self._flows[rows]]
         read = torch.tensor(nodes, device=input_device(runner.model))
         with recording(runner.model, [self._site], read) as recorded:
-            runner.forward(tree, self._memory, self._held, len(tree), last_layer=self._layer, reweight=reweight)
+            runner.forward(tree, self._memory, self.held, len(tree), last_layer=self._layer, reweight=reweight)
         hidden = recorded[self._site][self._layer].float().cpu()
         runner.require_finite(hidden.detach(), f"{self._site} activations")
         return hidden

@@ -1,17 +1,19 @@
-"""Patching: in right answers, the tokens of E_Q are swapped for those of another sample."""
+"""Patching: in right answers, the tokens of E_Q are swapped for those of a wrongly answered sample."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import FLIPPED, PATHWAYS, Layout, Panel
 from anchorprobe.runtime.storage import digest
 from anchorprobe.spans.positions import Sample
-from anchorprobe.stats.estimates import paired_shares, share
+from anchorprobe.stats.estimates import Estimate, paired_shares, share
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway, row
@@ -27,7 +29,7 @@ def measure(run: "Run") -> pd.DataFrame:
 
     Tokens are swapped one for one, so every position stays.
     """
-    donors = Donors(run.samples[run.samples.split == "train"], run.main.seed)
+    donors = Donors(run.samples.query("split == 'train' and not correct"), run.main.seed)
     variants: list[Variant] = []
     sizes = {}
     for sample in run.test[run.test.correct].itertuples():
@@ -92,27 +94,42 @@ def estimates(results: Results) -> Iterator[Row]:
     exact, control = (patched[patched.condition == condition] for condition in ("question", "random"))
     yield from by_pathway("flip_rate", exact.flipped, results.best, share)
     yield from by_pathway("flip_rate", control.flipped, results.best, share, condition="random")
-    matched = exact.matched.to_numpy(dtype=bool)
-    yield row("flip_rate_minus_control", paired_shares(exact.flipped[matched], control.flipped[matched]))
+    excess = (exact.flipped.astype(int) - control.flipped.astype(int))[exact.index[exact.matched.astype(bool)]]
+    yield row("flip_rate_minus_control", _excess(excess))
+    yield from by_pathway("flip_rate_minus_control", excess, results.best, _excess)
+
+
+def _excess(differences: ArrayLike) -> Estimate:
+    return paired_shares(np.greater(differences, 0), np.less(differences, 0))
 
 
 EXPERIMENT = Experiment(
     name="patching",
+    version=2,
     order=30,
     needs=["model"],
     stored_passes=1,
     measure=measure,
     estimates=estimates,
-    description="**Paper.** In right answers, E_Q is swapped for another sample's. **Ours:** token for token, so that "
-    "no position moves, from a training sample whose E_Q has the same shape where there is one. The subject must "
-    "change. The control swaps as many of the question's other tokens.",
+    description="**Paper.** In right answers, E_Q is swapped for that of a wrongly answered sample. **Ours:** token "
+    "for token, so that no position moves, from a training sample whose E_Q has the same shape where there is one. "
+    "The subject must change. The control swaps as many of the question's other tokens. Any swap flips a fragile "
+    "verdict, so Q and A are compared on what the key words flip beyond the control.",
     figure=Layout(
         "Patching",
         "Among right answers, how often the verdict flips when the key words (question), or as many other tokens "
-        "(random), are swapped for another sample's.",
+        "(random), are swapped for another sample's. The last panel has the difference, for swaps of one size.",
         [
-            Panel(title, FLIPPED, {"measure": "flip_rate", "subset": subset}, "condition")
-            for title, subset in [("right answers", "all"), ("that the probe called right", "probe_said_right")]
+            Panel("right answers", FLIPPED, {"measure": "flip_rate", "subset": "all"}, "condition"),
+            Panel(
+                "that the probe called right",
+                FLIPPED,
+                {"measure": "flip_rate", "subset": "probe_said_right"},
+                "condition",
+            ),
+            Panel(
+                "beyond the control", "Flips (points)", {"measure": "flip_rate_minus_control"}, "subset", reference=0
+            ),
         ],
         PATHWAYS,
     ),
@@ -120,9 +137,8 @@ EXPERIMENT = Experiment(
         Claim.q_minus_a(
             "patching",
             "Patching the key words flips Q-Anchored samples more",
-            "flip rate",
-            "flip_rate",
-            condition="question",
+            "flips over the size-matched control",
+            "flip_rate_minus_control",
         ),
         Claim(
             "patching_control",

@@ -26,11 +26,11 @@ def measure(run: "Run") -> pd.DataFrame:
     from anchorprobe.knockout.pathways import learnable, pathways
     from anchorprobe.probes.train import train_probes
 
-    labels, options = pathways(run, run.main.seed).q_anchored, run.main.probe
+    labels = pathways(run, run.main.seed).q_anchored
     table = pd.DataFrame({"layer": range(run.stored.layers)}).merge(run.test[["id"]], how="cross")
     if not learnable(labels[run.rows("train")]):
         return table.assign(p_q_anchored=np.nan).iloc[:0]
-    gates = train_probes(run.stored, run.samples, options.c, options.balanced, options.standardize, labels)
+    gates = train_probes(run.stored, run.samples, run.main.probe, labels)
     return table.assign(p_q_anchored=gates.p_wrong(run.stored, CLEAN)[:, run.rows("test")].numpy().ravel())
 
 

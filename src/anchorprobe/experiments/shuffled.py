@@ -26,11 +26,11 @@ def measure(run: "Run") -> pd.DataFrame:
     from anchorprobe.knockout.flips import delta_p, flipped
     from anchorprobe.probes.train import train_probes
 
-    options, test, rows = run.main.probe, run.rows("test"), []
+    fitting, test, rows = run.main.probe.but(c=[run.probes.c]), run.rows("test"), []
     wrong = run.wrong[test].numpy()
     for shuffle in range(SHUFFLES):
         labels = run.shuffled_labels(shuffle)
-        probes = train_probes(run.stored, run.samples, [run.probes.c], options.balanced, options.standardize, labels)
+        probes = train_probes(run.stored, run.samples, fitting, labels)
         after = {condition: probes.p_wrong(run.stored, condition).numpy() for condition in KNOCKOUTS}
         for layer, before in enumerate(probes.p_wrong(run.stored, CLEAN)[:, test].numpy()):
             flips, change = flipped(before, after["question"][layer]), delta_p(before, after["question"][layer])

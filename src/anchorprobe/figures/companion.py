@@ -1,52 +1,109 @@
-"""What is not true by construction: the Q-Anchored share beside its control, and how good the probes are."""
+"""What is not true by construction: the flips beside their control, and how much of it all one mechanism explains."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import AutoLocator
 
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
-from anchorprobe.figures.style import STYLE, draw_line, legend_below, looks, note_gaps, panels, save_figure, set_title
+from anchorprobe.figures.style import (
+    STYLE,
+    Look,
+    draw_line,
+    legend_below,
+    looks,
+    note_gaps,
+    panels,
+    save_figure,
+    set_title,
+)
+from anchorprobe.stats.one_mechanism import OneMechanism, one_mechanism
+from anchorprobe.tables.results import Results
 
 _KEYS = ["model", "dataset", "site", "token", "layer"]
 _SHARE = ["share", "share_low", "share_high"]
+_PREDICTED = [f"one_{name}" for name in OneMechanism._fields]
+_PREDICTION: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.3, "zorder": 3}
+
+Best = Mapping[tuple[str, str], pd.DataFrame]  # for each (model, dataset), the knockout of E_Q at its best layer
 
 
-def write_companion(curves: pd.DataFrame, probes: pd.DataFrame, options: Shown, paths: FigureFiles) -> None:
-    """Draw rows of tables/delta_p.csv and tables/probes.csv, and save the figure with its numbers."""
-    shares = curves[curves.anchor == "Q"][[*_KEYS, "condition", "n", "total", *_SHARE]]
-    shown = shares.merge(probes[[*_KEYS, "test_auroc"]], on=_KEYS, validate="many_to_one")
+def write_companion(
+    curves: pd.DataFrame, probes: pd.DataFrame, runs: Sequence[Results], options: Shown, paths: FigureFiles
+) -> None:
+    """Draw rows of tables/delta_p.csv and tables/probes.csv with the runs' logits, and save the lines' numbers."""
+    cut = [*_KEYS, "condition"]
+    q, a = (curves[curves.anchor == anchor] for anchor in "QA")
+    shown = q[[*cut, "n", "total", *_SHARE]].merge(probes[[*_KEYS, "test_auroc"]], on=_KEYS, validate="many_to_one")
+    for name, rows in [("q_delta_p", q), ("a_delta_p", a)]:
+        shown = shown.merge(rows[[*cut, "delta_p"]].rename(columns={"delta_p": name}), on=cut)
+    predicted = [
+        (run.paths.model, run.paths.dataset, run.site, run.token, layer, condition, *_predicted(rows))
+        for run in runs
+        for (condition, layer), rows in run.knockout.groupby(["condition", "layer"])
+    ]
+    shown = shown.join(pd.DataFrame(predicted, columns=[*cut, *_PREDICTED]).set_index(cut), on=cut) if runs else shown
+    shown = shown.reindex(columns=list(dict.fromkeys([*shown, *_PREDICTED])))
+    best = {(run.paths.model, run.paths.dataset): run.best for run in runs}
     with mpl.rc_context(STYLE):
-        save_figure(draw_companion(shown, options), shown, paths, options.dpi)
+        save_figure(draw_companion(shown, best, options), shown, paths, options.dpi)
 
 
-def draw_companion(numbers: pd.DataFrame, options: Shown) -> Figure:
-    """A column per model: a panel of shares for each dataset, then one of AUROC for all."""
-    models, datasets = options.models, options.datasets
-    width = options.width * max(1, len(models) / 3)
-    figure, grid = panels(len(datasets) + 1, len(models), width, 0.6 * options.panel_height, sharey="row")
+def draw_companion(numbers: pd.DataFrame, best: Best, options: Shown) -> Figure:
+    """A row of panels per run: shares, ΔP, the logits at the best layer, and the probes' AUROC."""
+    runs = list(product(options.models.items(), looks(list(options.datasets)).items()))
+    figure, grid = panels(len(runs), 4, 1.4 * options.width, 0.75 * options.panel_height)
+    for (shares, changes, logits, quality), ((model, title), (dataset, look)) in zip(grid, runs, strict=True):
+        run = numbers[(numbers.model == model) & (numbers.dataset == dataset)]
+        exact, control = run[run.condition == "question"], run[run.condition == "random"]
+        draw_line(shares, exact, _SHARE, look, False, look.solid)
+        draw_line(shares, control, _SHARE, look, True, "0.45")
+        shares.plot(exact.layer, exact.one_q_share, **_PREDICTION)
+        shares.set(ylabel="Q-Anchored (%)", ylim=(0, None))
+        set_title(shares, f"{title}, {options.datasets[dataset]}")
+        note_gaps(shares, run, {dataset: options.datasets[dataset]})
+
+        for name, dashed, colour in [("q_delta_p", False, look.solid), ("a_delta_p", True, look.dashed)]:
+            draw_line(changes, exact, [name], look, dashed, colour)
+            changes.plot(exact.layer, exact[f"one_{name}"], **_PREDICTION)
+        changes.set(title="Q (solid) and A (dashed)", ylabel="ΔP")
+
+        logits.set(xlabel="Logit before", ylabel="Logit after")
+        if (model, dataset) in best:
+            _draw_logits(logits, best[model, dataset], look)
+
+        draw_line(quality, exact, ["test_auroc"], look, False, look.solid)
+        quality.axhline(50, color="0.6", linewidth=0.6)
+        quality.set(ylabel="Probe AUROC", ylim=(None, 100))
     entries: dict[str, tuple[Artist, str]] = {
-        "question": (Line2D([], [], color="black"), "Exact tokens cut"),
-        "random": (Line2D([], [], color="black", linestyle="--"), "Random control"),
+        "question": (Line2D([], [], color="0.3"), "Key words cut"),
+        "random": (Line2D([], [], color="0.45", linestyle="--"), "Random control (first column)"),
+        "one": (Line2D([], [], **_PREDICTION), "What one mechanism predicts"),
+        "same": (Line2D([], [], color="0.6", linewidth=0.6), "No effect"),
     }
-    for (*share_panels, auroc_panel), (model, title) in zip(grid.T, models.items(), strict=True):
-        for axes, (dataset, look) in zip(share_panels, looks(list(datasets)).items(), strict=True):
-            run = numbers[(numbers.model == model) & (numbers.dataset == dataset)]
-            exact, control = run[run.condition == "question"], run[run.condition == "random"]
-            draw_line(axes, exact, _SHARE, look, False, look.solid)
-            draw_line(axes, control, _SHARE, look, True, "0.3")
-            line = draw_line(auroc_panel, exact, ["test_auroc"], look, False, look.solid)
-            entries[f"dataset {dataset}"] = line, datasets[dataset]
-            set_title(axes, f"{title}, {datasets[dataset]}")
-            note_gaps(axes, run, {dataset: datasets[dataset]})
-            axes.set(xlabel="", ylabel="Q-Anchored (%)")
-        auroc_panel.axhline(50, color="0.5", linewidth=0.8, linestyle=":")
-        auroc_panel.set_ylabel("Probe AUROC")
-        set_title(auroc_panel, title)
-    for axes in grid[:-1, 0]:
-        axes.set_ylim(bottom=0)
-    grid[-1, 0].set_ylim(top=100)
     legend_below(figure, entries)
     return figure
+
+
+def _predicted(rows: pd.DataFrame) -> OneMechanism:
+    return one_mechanism(rows.logit_before.to_numpy(), rows.logit_after.to_numpy())
+
+
+def _draw_logits(axes: Axes, rows: pd.DataFrame, look: Look) -> None:
+    """A dot per sample, in its pathway's colour. One mechanism is one cloud along the dotted line."""
+    for among, colour in [(rows.flipped, look.solid), (~rows.flipped, look.dashed)]:
+        axes.plot(rows.logit_before[among], rows.logit_after[among], ".", color=colour, ms=3.5, mew=0, alpha=0.7)
+    fit, ends = _predicted(rows), np.array([rows.logit_before.min(), rows.logit_before.max()])
+    axes.plot(ends, ends, color="0.6", linewidth=0.6)
+    axes.plot(ends, fit.shift + fit.kept * ends, **_PREDICTION)
+    axes.xaxis.set_major_locator(AutoLocator())
+    axes.set_title(f"Samples at layer {rows.layer.iloc[0]}")

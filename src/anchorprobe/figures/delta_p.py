@@ -19,7 +19,7 @@ def write_delta_p(curves: pd.DataFrame, options: Shown, paths: FigureFiles) -> N
 def draw_delta_p(curves: pd.DataFrame, options: Shown) -> Figure:
     """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset."""
     models, datasets = options.models, options.datasets
-    columns = len(models) if len(models) <= 3 else 2
+    columns = min(len(models), options.columns or (3 if len(models) == 3 else 2))
     figure, grid = panels(-(-len(models) // columns), columns, options.width, options.panel_height, sharey=True)
     entries = {}
     for axes, (model, title) in zip(grid.flat, models.items(), strict=False):

@@ -115,10 +115,17 @@ class Run:
     def knocked_out(self, layers: slice) -> Tensor:
         """[layers, rows, width]: the activations of all rows with E_Q cut. It needs the training knockouts."""
         test = self.rows("test")
-        ids = list(self.samples.id[~test.numpy()])
-        others = Activations(self.paths.stored("training_knockouts").index, self.site, self.token, ids)
+        others = self.training_knockouts(list(self.samples.id[~test.numpy()]))
         parts = [*others.blocks(CLEAN, layers), *self.stored.blocks("question", layers)]
         return torch.cat(parts, dim=1)[:, test.argsort(stable=True).argsort()]
+
+    def training_knockouts(self, ids: list[str]) -> Activations:
+        return Activations(self.paths.stored("training_knockouts").index, self.site, self.token, ids)
+
+    @property
+    def kept_sites(self) -> Sequence[str]:
+        """Those that `compare` stores."""
+        return [self.site]
 
     def compare(self, variants: Sequence[Variant]) -> pd.DataFrame:
         """Run each (sample id, condition, trace), and compare the probes on it with those on the untouched sample.
@@ -132,7 +139,7 @@ class Run:
         if (rows < 0).any() or any(len(trace.read) != 1 for trace in traces):
             raise AnchorprobeError("Give each variant the id of one of run.samples, and a trace that reads one token.")
         shards = self.shards.inside(str(number)) if (number := next(self._comparisons)) else self.shards
-        store_traces(self.session(), traces, ids, [self.site], [self.token], shards)
+        store_traces(self.session(), traces, ids, self.kept_sites, [self.token], shards)
         before = after = self.probes.p_wrong(self.stored, CLEAN).numpy()[:, rows].ravel()
         if variants:
             changed = Activations(Shelf(shards.folder).index, self.site, self.token, ids)

@@ -4,14 +4,12 @@ A probe is surer of the rows that it was fitted on than of new ones. So whatever
 training rows takes that output from a probe that has not seen the row.
 """
 
-from collections.abc import Sequence
-
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.config.options import Fitting
-from anchorprobe.probes.logistic import fit_logistic
+from anchorprobe.probes.logistic import fit_by_recipe
 from anchorprobe.probes.train import mask
 from anchorprobe.runtime.storage import digest
 
@@ -25,19 +23,12 @@ def folds(samples: pd.DataFrame, seed: int) -> Tensor:
     return drawn.where(mask(samples.split == "train"), -1)
 
 
-def fit_readouts(
-    features: Tensor,
-    labels: Tensor,
-    cs: Sequence[float],
-    balanced: bool = True,
-    standardize: bool = True,
-    row_weights: Tensor | None = None,
-) -> Tensor:
-    """Fit a probe on features [rows, width] for each penalty in `cs`.
+def fit_readouts(features: Tensor, labels: Tensor, fitting: Fitting, row_weights: Tensor | None = None) -> Tensor:
+    """Fit a probe on features [rows, width] for each penalty in `fitting.c`.
 
     Returns [cs, width + 1]: each probe's weights, followed by its bias. A probe in this form is called a readout.
     """
-    weight, bias = fit_logistic(features[None], labels, cs, balanced, standardize, row_weights)
+    weight, bias = fit_by_recipe(features[None], labels, fitting, row_weights)
     return torch.cat([weight[0], bias[0, :, None]], dim=1)
 
 
@@ -45,7 +36,7 @@ def fit_one(features: Tensor, labels: Tensor, c: float, options: Fitting) -> Ten
     """One probe for features [rows, width]: its weights, then its bias. All are zero if there is only one class."""
     if len(labels.unique()) < 2:
         return torch.zeros(features.shape[1] + 1)
-    return fit_readouts(features, labels, [c], options.balanced, options.standardize)[0]
+    return fit_readouts(features, labels, options.but(c=[c]))[0]
 
 
 def unseen_readouts(features: Tensor, labels: Tensor, fold: Tensor, c: float, options: Fitting) -> Tensor:

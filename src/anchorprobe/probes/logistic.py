@@ -1,10 +1,12 @@
 """L2-penalised logistic regression for many layers and penalties at once. The objective is scikit-learn's."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from anchorprobe.config.options import Fitting
 from anchorprobe.probes.solver import minimise
 
 
@@ -12,6 +14,26 @@ def class_weights(labels: Tensor, balanced: bool) -> Tensor:
     """A weight for each row, with mean 1. If `balanced`, both classes weigh the same in all."""
     share = labels.float().mean()
     return torch.where(labels, 0.5 / share, 0.5 / (1 - share)) if balanced else torch.ones(len(labels))
+
+
+def fit_by_recipe(
+    features: Tensor, labels: Tensor, fitting: Fitting, row_weights: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """What `fit_logistic` returns for each of `fitting.c`.
+
+    The plain recipe calls scikit-learn itself. On raw activations that often stops before the optimum, so its result
+    depends on its solver as well as on its objective.
+    """
+    if fitting.recipe == "tuned":
+        return fit_logistic(features, labels, fitting.c, fitting.balanced, fitting.standardize, row_weights)
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    weights = None if row_weights is None else row_weights.numpy()
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fits = [LogisticRegression().fit(layer.numpy(), labels.numpy(), weights) for layer in features]
+    weight = torch.stack([torch.from_numpy(fit.coef_) for fit in fits])
+    return weight.float(), torch.stack([torch.from_numpy(fit.intercept_) for fit in fits]).float()
 
 
 def fit_logistic(

@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
-from anchorprobe.probes.logistic import class_weights, fit_logistic
+from anchorprobe.config.options import Fitting
+from anchorprobe.probes.logistic import class_weights, fit_by_recipe
 from anchorprobe.probes.probes import Probes
 from anchorprobe.runtime.progress import progress
 
@@ -20,15 +20,8 @@ def mask(condition: pd.Series) -> Tensor:
     return torch.tensor(condition.tolist(), dtype=torch.bool)
 
 
-def train_probes(
-    stored: Activations,
-    samples: pd.DataFrame,
-    cs: Sequence[float],
-    balanced: bool,
-    standardize: bool,
-    labels: Tensor | None = None,
-) -> Probes:
-    """Fit a probe per layer on the training rows, with the penalty among `cs` that has the lowest validation loss.
+def train_probes(stored: Activations, samples: pd.DataFrame, fitting: Fitting, labels: Tensor | None = None) -> Probes:
+    """Fit a probe per layer on the training rows, with the penalty in `fitting.c` that has the lowest validation loss.
 
     One penalty serves all layers: ΔP's size follows the penalty, so a curve must not mix several.
     Validation rows that are all right or all wrong cannot choose, and the middle penalty is taken. `labels`
@@ -37,14 +30,15 @@ def train_probes(
     wrong = mask(~samples.correct) if labels is None else labels
     train, validation = mask(samples.split == "train"), mask(samples.split == "validation")
     chunk = max(1, CHUNK_BYTES // (4 * len(samples) * stored.width))
+    cs = fitting.c
     weights, biases, loss = [], [], torch.zeros(len(cs))
     reported = time.monotonic()
     for first in range(0, stored.layers, chunk):
         features = torch.cat(list(stored.blocks(CLEAN, slice(first, min(first + chunk, stored.layers)))), dim=1)
-        weight, bias = fit_logistic(features[:, train], wrong[train], cs, balanced, standardize)
+        weight, bias = fit_by_recipe(features[:, train], wrong[train], fitting)
         logits = weight @ features[:, validation].mT + bias[..., None]  # [layers, cs, rows]
         losses = torch.nn.functional.softplus(torch.where(wrong[validation], -logits, logits))
-        loss += (losses * class_weights(wrong[validation], balanced)).sum((0, 2))
+        loss += (losses * class_weights(wrong[validation], fitting.balanced)).sum((0, 2))
         weights.append(weight)
         biases.append(bias)
         if time.monotonic() - reported > 10:

@@ -1,7 +1,6 @@
 """Turns a dataset's records into the study's questions: distinct, sampled and split."""
 
 import logging
-import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from anchorprobe.questions.embedded import EMBEDDED
 from anchorprobe.questions.fields import is_question_column, standard_records
 from anchorprobe.questions.files import read_records
 from anchorprobe.runtime.storage import digest
+from anchorprobe.text import canonical
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def prepare_questions(
         {
             **distinct[key],
             "id": distinct[key]["id"] if own_ids else digest(key)[:16],
-            "split": _split(_canonical(distinct[key]["subject"]) or key.partition("\n")[0], splits, seed),
+            "split": _split(canonical(distinct[key]["subject"]) or key.partition("\n")[0], splits, seed),
         }
         for key in sorted(distinct, key=lambda key: digest("rank", seed, key))[:samples]
     ]
@@ -62,7 +62,7 @@ def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str
     distinct: dict[str, dict[str, Any]] = {}
     dropped, disputed = Counter({"no_question": 0, "no_answer": 0, "duplicate": 0}), set()
     for row in rows:
-        question = _canonical(row["question"])
+        question = canonical(row["question"])
         key = f"{question}\n{row['given']}" if own_responses else question
         if not question:
             dropped["no_question"] += 1
@@ -80,10 +80,6 @@ def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str
             distinct[key] = row
     dropped.update("conflicting_labels" for _ in disputed)
     return {key: row for key, row in distinct.items() if key not in disputed}, dict(dropped)
-
-
-def _canonical(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("?. ")
 
 
 def _split(group: str, splits: SplitOptions, seed: int) -> str:

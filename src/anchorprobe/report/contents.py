@@ -12,4 +12,5 @@ class Contents(Options):
     experiments: dict[str, tuple[str, str]]  # each one's heading and caption
     methods: dict[str, str]  # each one's title; empty without detectors
     fewest: int
+    robustness: bool = False
     study: dict[str, JsonValue]  # only to be displayed

@@ -24,7 +24,7 @@ from anchorprobe.tables.results import Results
 
 HERE = Path(__file__).parent
 WIDEST = 1600  # pixels; the files in figures/ keep their full size
-PACKAGES = ["anchorprobe", "snakemake", "torch", "transformers", "numpy", "pandas", "scipy", "scikit-learn", "diptest"]
+PACKAGES = ["anchorprobe", "snakemake", "torch", "transformers", "numpy", "pandas", "scipy", "scikit-learn"]
 
 
 def write_report(paths: StudyPaths, contents: Contents) -> None:
@@ -32,6 +32,10 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
     shown = contents.shown
     names = ("summary", "exclusions", "probes", "claims", "gaps")
     summary, exclusions, probes, claims, gaps = (read_csv(paths.table(name)) for name in names)
+    claims["holds"] = ""
+    if contents.robustness:
+        keys, varied = ["claim", "model", "test"], read_csv(paths.table("robustness"))
+        claims["holds"] = claims[keys].join(varied.groupby(keys).holds.first(), on=keys).holds.fillna("")
     runs = summary.drop_duplicates(["model", "dataset"])
     browser = [
         {
@@ -62,6 +66,7 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
         sections=_sections(paths, contents),
         detection=read_csv(paths.table("detection_mean")).to_dict("records") if contents.methods else [],
         methods=contents.methods,
+        sites=list(summary.site.unique()),
         checkpoints=runs.drop_duplicates(["model", "dtype", "device"]).to_dict("records"),
         sources=runs.drop_duplicates("dataset").to_dict("records"),
         prompts=prompts,
@@ -99,7 +104,9 @@ def _sections(paths: StudyPaths, contents: Contents) -> dict[str, list[dict[str,
             f"(solid) and the rest (dashed). The gap between them holds by construction. {where}"
         )
         shares = (
-            f"How many verdicts the knockout flips, beside its random control, and how good the probes are. {where}"
+            "How many verdicts the knockout flips beside its random control, the two ΔP curves, each sample's logit "
+            "after against before, and how good the probes are. The dotted lines follow from one mechanism, in which "
+            f"all samples keep the same share of their logit: only what departs from them needs more. {where}"
         )
         main.append(figure(f"ΔP by layer: {name}", curves, name))
         main.append(figure(f"Companion: {name}", shares, f"{name}.companion"))
@@ -107,6 +114,9 @@ def _sections(paths: StudyPaths, contents: Contents) -> dict[str, list[dict[str,
         figure(heading, caption, f"experiments/{name}", paths.table(name))
         for name, (heading, caption) in contents.experiments.items()
     ]
+    if contents.robustness:
+        caption = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."
+        experiments.append(figure("Robustness", caption, "experiments/robustness", paths.table("robustness")))
     detectors = [
         figure(layout.heading, layout.caption, f"detectors/{name}")
         for name, layout in DETECTOR_LAYOUTS.items()

@@ -62,7 +62,13 @@ class Shards:
             stale.unlink(missing_ok=True)
         return paths
 
-    def map(self, rows: list[Row], compute: Callable[[list[Row]], list[Any]], given: Sequence[object]) -> list[Any]:
+    def map(
+        self,
+        rows: list[Row],
+        compute: Callable[[list[Row]], list[Any]],
+        given: Sequence[object],
+        size: int = SHARD_ROWS,
+    ) -> list[Any]:
         """Return `compute(rows)`, worked out shard by shard. JSON must be able to hold its results."""
-        paths = self.make(rows, lambda block, path: write_json(path, {"rows": compute(block)}), given, ".json")
+        paths = self.make(rows, lambda block, path: write_json(path, {"rows": compute(block)}), given, ".json", size)
         return [result for path in paths for result in read_json(path)["rows"]]

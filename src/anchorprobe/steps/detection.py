@@ -4,7 +4,7 @@ from typing import Self
 
 from anchorprobe.config.options import Shown
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
-from anchorprobe.runtime.storage import read_table, replacing, write_csv
+from anchorprobe.runtime.storage import replacing, write_csv
 from anchorprobe.steps.detectors import Detector, PluginMethod, Transfer, methods_for
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.knockout import finished_runs
@@ -17,10 +17,11 @@ from anchorprobe.tables.rows import study_table
 
 
 class Detection(Step):
-    name, wildcards = "detection", ()
+    name, version, wildcards = "detection", 2, ()
 
     methods: list[detection.Listed]
     pooled: list[tuple[str, str]]  # each pool with each plugin's method, which must be saved there too
+    training_sets: dict[str, list[str]]
     shown: Shown
     fewest: int
 
@@ -32,7 +33,13 @@ class Detection(Step):
             for method in study.chosen_methods
         ]
         pooled = [(pool, method.name) for pool in study.pools for method in methods_for(study, pool) if source(method)]
-        return cls(methods=methods, pooled=pooled, shown=study.figure(), fewest=study.experiments.fewest)
+        return cls(
+            methods=methods,
+            pooled=pooled,
+            training_sets=study.training_sets,
+            shown=study.figure(),
+            fewest=study.experiments.fewest,
+        )
 
     def needs(self, at: Place) -> list[Task]:
         runs, models = self.shown.runs, self.shown.models
@@ -68,11 +75,9 @@ class Detection(Step):
         probed = without_gaps(job.at, shown.runs)
         runs = [detection.Scores(paths.run(*run), shown.site, shown.token, methods=self.methods) for run in probed]
         compared = detection.detection_table(runs, self.fewest)
-        transfers = detection.transfer_table(
-            {model: read_table(paths.transfer(model)) for model in dict(probed)}, self.fewest
-        )
+        transfers = detection.transfer_table(paths, probed, self.training_sets, self.fewest)
         write_csv(paths.table("detection"), compared)
-        write_csv(paths.table("detection_mean"), detection.mean_over_runs(compared))
+        write_csv(paths.table("detection_mean"), detection.mean_over_runs(runs, compared))
         write_csv(paths.table("transfer"), transfers)
         with replacing(paths.table("detection", "tex")) as scratch:
             scratch.write_text(detection_latex(compared, titles, shown), encoding="utf-8")

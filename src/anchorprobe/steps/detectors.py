@@ -19,6 +19,8 @@ from anchorprobe.study.study import Study
 if TYPE_CHECKING:
     from anchorprobe.detectors.pool import Pool
 
+POOL_VERSION = 2  # of how several datasets are joined
+
 
 class Features(ModelPass):
     name, not_in_shard_names = "features", frozenset(["sites"])
@@ -36,7 +38,7 @@ class Features(ModelPass):
 
 
 class PTrue(ModelPass):
-    name, not_in_shard_names = "p_true", frozenset(["prompt"])
+    name, version, not_in_shard_names = "p_true", 2, frozenset(["prompt"])
 
     prompt: PromptOptions
 
@@ -83,6 +85,9 @@ class Trains(Step):
             *([PTrue] if self.p_true else []),
         ]
         return [*(task for step in steps for task in step.tasks(at, self._runs(at))), *loadable(at)]
+
+    def versions(self) -> dict[str, int]:
+        return super().versions() | ({"pool": POOL_VERSION} if len(self.datasets) > 1 else {})
 
     def gap(self, at: Place) -> str | None:
         gaps = gaps_among(at, self._runs(at))

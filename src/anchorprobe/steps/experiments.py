@@ -1,6 +1,6 @@
 """The steps that run any `Experiment`: its measure on each run, then its table and figure over all."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 from pydantic import JsonValue
@@ -19,6 +19,9 @@ from anchorprobe.study.registry import load_registry
 from anchorprobe.study.study import Study
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import study_table
+
+if TYPE_CHECKING:
+    from anchorprobe.knockout.run import Run
 
 
 class Chosen(Options):
@@ -47,6 +50,15 @@ class Chosen(Options):
         """The experiment itself and its options. Plugins are imported only for one of theirs."""
         found = (job.registry if self.source else load_registry()).experiments[self.name]
         return found, found.options.model_validate(self.options)
+
+
+def measured(experiment: Experiment, run: "Run") -> pd.DataFrame:
+    """The experiment's results for the run, in the form in which they are stored."""
+    assert experiment.measure
+    results = experiment.measure(run)
+    if not isinstance(results, pd.DataFrame):
+        raise wrong_result(experiment.measure, "a pandas DataFrame")
+    return results.reset_index(drop="id" in results or not any(results.index.names))
 
 
 class Refit(RunStep):
@@ -80,12 +92,8 @@ class Refit(RunStep):
         from anchorprobe.knockout.run import Run, no_model
 
         experiment, options = self.experiment.load(job)
-        assert experiment.measure
         session = job.session if "model" in experiment.needs else no_model
-        results = experiment.measure(Run(job.at.run, self.main, job.shards, session, self.prompt, options))
-        if not isinstance(results, pd.DataFrame):
-            raise wrong_result(experiment.measure, "a pandas DataFrame")
-        results = results.reset_index(drop="id" in results or not any(results.index.names))
+        results = measured(experiment, Run(job.at.run, self.main, job.shards, session, self.prompt, options))
         write_table(job.at.run.experiment(experiment.name), results, site=self.main.site, token=self.main.token)
 
 

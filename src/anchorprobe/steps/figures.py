@@ -9,11 +9,12 @@ from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.gaps import without_gaps
-from anchorprobe.steps.knockout import Probes, curve_tasks
+from anchorprobe.steps.knockout import curve_tasks, finished_runs
 from anchorprobe.steps.samples import Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
 from anchorprobe.tables.curves import CURVE_COLUMNS
+from anchorprobe.tables.results import Results
 
 _KEYS = ["model", "dataset", "site", "token"]
 
@@ -49,10 +50,10 @@ class Figure(Step):
 
 
 class Companion(Figure):
-    name = "companion"
+    name, version = "companion", 2
 
     def needs(self, at: Place) -> list[Task]:
-        return [*super().needs(at), *Probes.tasks(at, self.shown.runs)]
+        return [*super().needs(at), *finished_runs(at, self.shown.runs)]
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
@@ -63,11 +64,13 @@ class Companion(Figure):
 
         at, shown = job.at, self.shown
         runs = self.drawn(at)
-        curves = _read([run.curve(shown.site, shown.token, "Q") for run in runs], [*_KEYS, *CURVE_COLUMNS])
+        files = [run.curve(shown.site, shown.token, anchor) for anchor in "QA" for run in runs]
+        curves = _read(files, [*_KEYS, *CURVE_COLUMNS])
         scores = _read(
             [run.probed(shown.site, shown.token, "probes.csv") for run in runs], [*_KEYS, "layer", "test_auroc"]
         )
-        write_companion(curves, scores, shown, at.paths.figure(f"{at.figure}.companion"))
+        results = [Results(run, shown.site, shown.token) for run in runs]
+        write_companion(curves, scores, results, shown, at.paths.figure(f"{at.figure}.companion"))
 
 
 def _read(paths: list[Path], columns: list[str]) -> pd.DataFrame:

@@ -21,7 +21,11 @@ def hidden_stamp_holds(study: Study, task: Task, step: Step) -> bool:
     stamp = read_stamp(hidden_stamp(task))
     if not stamp or any(number != _VERSIONS.get(name, 1) for name, number in step.versions().items()):
         return False
-    settings = _as_released(study, task, step.model_dump(mode="json"))
+    now = step.model_dump(mode="json")
+    fitting = now.get("fitting") or now.get("main", {}).get("probe", {})
+    if fitting.pop("recipe", "tuned") != "tuned":
+        return False
+    settings = _as_released(study, task, now)
     known = {"stage": stamp["stage"], "version": step.version}
     return settings is not None and digest(known | settings) == stamp["settings"] and not _mixes_precisions(task, step)
 

@@ -49,6 +49,11 @@ def set_limit(workflow: Workflow, resource: str, value: int) -> None:
     workflow.register_resource(resource, value)
 
 
+def models_awaiting(workflow: Workflow, rule: str) -> set[str]:
+    """The models that have a job of that rule to run."""
+    return {job.wildcards.model for job in workflow.dag.needrun_jobs() if job.rule.name == rule}
+
+
 def models_on_gpus(workflow: Workflow) -> set[str]:
     """The models that have a job to run which asks for a GPU."""
     return {job.wildcards.model for job in workflow.dag.needrun_jobs() if job.resources.get("gpu")}

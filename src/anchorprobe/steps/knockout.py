@@ -86,7 +86,7 @@ class TrainingKnockouts(ModelPass):
         from anchorprobe.activations.collect import collect_training_knockouts
 
         samples = read_table(job.at.run.samples)
-        collect_training_knockouts(samples, job.session(), self.site, self.token, job.shards, self.renormalise)
+        collect_training_knockouts(samples, job.session(), [self.site], [self.token], job.shards, self.renormalise)
 
 
 class Probes(EveryProbe):
@@ -108,9 +108,9 @@ class Probes(EveryProbe):
     def run(self, job: Job) -> None:
         from anchorprobe.probes.train import score_probes, train_probes
 
-        at, fitting = job.at, self.fitting
+        at = job.at
         for site, token, stored, samples in _each_probe(at):
-            probes = train_probes(stored, samples, fitting.c, fitting.balanced, fitting.standardize)
+            probes = train_probes(stored, samples, self.fitting)
             probes.save(at.run.probed(site, token, "probes.safetensors"))
             keys = {"model": at.model, "dataset": at.dataset, "site": site, "token": token}
             write_csv(at.run.probed(site, token, "probes.csv"), labelled(score_probes(probes, stored, samples), **keys))

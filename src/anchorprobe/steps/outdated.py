@@ -8,6 +8,7 @@ from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.experiments import Evidence
 from anchorprobe.steps.figures import Companion, Figure
 from anchorprobe.steps.stamps import inputs_changed, read_stamp
+from anchorprobe.steps.summaries import Robustness
 
 _BANNER = (
     b'<body><p role="alert" style="margin:0;max-width:none;padding:16px;background:#8a1f11;color:#fff">'
@@ -34,7 +35,7 @@ def tidy_after_report(paths: StudyPaths) -> None:
     """
     paths.outdated(paths.report).unlink(missing_ok=True)
     stamps = [path for step in (Evidence, Figure, Companion) for path in (paths.stamps / step.name).glob("*.json")]
-    for path in [*stamps, paths.stamp(Detection.name)]:
+    for path in [*stamps, paths.stamp(Detection.name), paths.stamp(Robustness.name)]:
         if (stamp := read_stamp(path)) and inputs_changed(paths, stamp):
             for output in (paths.root / name for name in stamp["outputs"] if ".." not in name.split("/")):
                 paths.outdated(output).parent.mkdir(parents=True, exist_ok=True)

@@ -66,6 +66,13 @@ def loadable(at: Place, model: str = "") -> list[Task]:
     return [step.task(at, model=model or at.model) for step in (ResolveModel, DownloadWeights)]
 
 
+def missing_folder(study: Study, model: str) -> str | None:
+    """A local folder of the model that was run before and is gone, if there is one."""
+    options, parts = study.models[model], stored_parts(study.paths.checkpoint(model))
+    named = [parts[name] for name in (options.id, options.adapter) if name in parts]
+    return next((part.id for part in named if part.local and not part.folder.is_dir()), None)
+
+
 class DownloadDataset(Step):
     name, wildcards, online = "download_dataset", ("dataset",), True
 

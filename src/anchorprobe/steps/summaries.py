@@ -4,10 +4,12 @@ from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.options import Shown, Site, Token
+from anchorprobe.config.options import MainProbe, RobustnessOptions, Shown, Site, Token
 from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.detectors.method import Method
+from anchorprobe.experiments.base import Experiment
 from anchorprobe.report.contents import Contents
-from anchorprobe.runtime.storage import read_csv, write_csv
+from anchorprobe.runtime.storage import read_csv, read_table, write_csv
 from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.experiments import Evidence
 from anchorprobe.steps.figures import Companion, Figure
@@ -15,11 +17,14 @@ from anchorprobe.steps.gaps import gaps_among, without_gaps
 from anchorprobe.steps.knockout import curve_tasks, finished_runs
 from anchorprobe.steps.samples import Generate, Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
+from anchorprobe.steps.variants import Variants
 from anchorprobe.study.registry import DETECTION
+from anchorprobe.study.setups import OWN, judged_again, setups
 from anchorprobe.study.study import Study
 from anchorprobe.tables.aggregate import study_tables
 from anchorprobe.tables.claims import MAIN, Claim, judge_claims, main_effects
 from anchorprobe.tables.results import Results
+from anchorprobe.tables.robustness import robustness_table
 from anchorprobe.tables.rows import study_table
 
 
@@ -57,7 +62,7 @@ class Tables(Step):
 
 
 class Claims(Step):
-    name, wildcards = "claims", ()
+    name, version, wildcards = "claims", 2, ()
 
     claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
     shown: Shown
@@ -65,12 +70,7 @@ class Claims(Step):
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
-        made = {MAIN, *(experiment.name for experiment in study.chosen_experiments)}
-        trained = [method.name for method in study.chosen_methods if study.detectors]
-        claims = [
-            (table if (claim.name in trained if table == DETECTION else table in made) else None, claim)
-            for table, claim in study.registry.claims()
-        ]
+        claims = _claims(study, study.chosen_experiments, study.chosen_methods if study.detectors else [])
         return cls(claims=claims, shown=study.figure(), fewest=study.experiments.fewest)
 
     def needs(self, at: Place) -> list[Task]:
@@ -95,6 +95,58 @@ class Claims(Step):
         return list(dict.fromkeys(table for table, _ in self.claims if table and table != MAIN))
 
 
+class Robustness(Step):
+    name, wildcards = "robustness", ()
+
+    claims: list[tuple[str | None, Claim]]  # as in `Claims`, under the other set-ups
+    setups: dict[str, MainProbe]
+    models: list[str]
+    shown: Shown
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        options = study.robustness or RobustnessOptions()
+        claims = [
+            (None if claim.name in options.without else table, claim)
+            for table, claim in _claims(study, *judged_again(study))
+        ]
+        return cls(claims=claims, setups=setups(study), models=options.models or [*study.models], shown=study.figure())
+
+    def needs(self, at: Place) -> list[Task]:
+        return [Claims.task(at), *Label.tasks(at, self._runs), *Variants.tasks(at, self._runs)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"table": at.paths.table(cls.name), **at.paths.figure(f"experiments/{cls.name}")._asdict()}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.figures.robustness import write_robustness
+
+        paths, own = job.at.paths, read_csv(job.at.paths.table("claims"))
+        estimates = pd.concat(read_table(paths.run(*run).variants) for run in without_gaps(job.at, self._runs))
+        verdicts = {OWN: own[own.model.isin(self.models)]}
+        for setup, rows in estimates.groupby("setup"):
+            tables = {name: rows[rows.table == name] for name, _ in self.claims if name}
+            verdicts[str(setup)] = judge_claims(self.claims, tables, self.models)
+        table = robustness_table(verdicts, self.setups)
+        write_csv(paths.table(self.name), table)
+        write_robustness(table, self.shown, paths.figure(f"experiments/{self.name}"))
+
+    @property
+    def _runs(self) -> list[tuple[str, str]]:
+        return [run for run in self.shown.runs if run[0] in self.models]
+
+
+def _claims(study: Study, experiments: list[Experiment], methods: list[Method]) -> list[tuple[str | None, Claim]]:
+    """Every claim with the name of its table, or with None if it rests on none of these experiments and methods."""
+    made = {MAIN, *(experiment.name for experiment in experiments)}
+    trained = {(DETECTION, method.name) for method in methods}
+    return [
+        (table if table in made or (table, claim.name) in trained else None, claim)
+        for table, claim in study.registry.claims()
+    ]
+
+
 class Report(Step):
     name, wildcards = "report", ()
 
@@ -109,6 +161,7 @@ class Report(Step):
             experiments={name: (layout.heading, layout.caption) for name, layout in layouts.items()},
             methods={method.name: method.title for method in study.chosen_methods if study.detectors},
             fewest=study.experiments.fewest,
+            robustness=bool(study.robustness),
             # What changes no result must cause no rerun.
             study=study.model_dump(mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "size"}}}),
         )
@@ -120,6 +173,7 @@ class Report(Step):
             Tables.task(at),
             Claims.task(at),
             *([Detection.task(at)] if contents.methods else []),
+            *([Robustness.task(at)] if contents.robustness else []),
             *(step.task(at, figure=name) for step in (Figure, Companion) for name in contents.figures),
             *(Evidence.task(at, experiment=name) for name in contents.experiments),
             *Generate.tasks(at, contents.shown.runs),

@@ -64,6 +64,8 @@ def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
     training_knockouts = study.detectors or any("knockout" in one.needs for one in study.chosen_experiments)
     passes += (1 - study.splits.test) * bool(training_knockouts)
     passes += 4 * len(study.probe.sites) * bool(study.detectors)  # their four positions
+    if study.robustness and model in (study.robustness.models or study.models):  # freed when a run's set-ups are done
+        passes += len(study.probe.sites) * (len(study.probe.tokens) + 1) + 1
     vectors = sum(samples) * passes * size.layers
     return Needs(
         gpus=options.gpus or math.ceil(gpu_gb / per_gpu),

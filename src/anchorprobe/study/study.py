@@ -21,6 +21,7 @@ from anchorprobe.config.options import (
     ModelOptions,
     ProbeOptions,
     PromptOptions,
+    RobustnessOptions,
     Shown,
     Site,
     SpanOptions,
@@ -28,7 +29,7 @@ from anchorprobe.config.options import (
     Token,
 )
 from anchorprobe.config.paths import FREE_FORM, READER, StudyPaths
-from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, suggest
+from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, section_or_switch, suggest
 from anchorprobe.detectors.method import Method
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.study.registry import Registry
@@ -54,6 +55,7 @@ class Study(Options):
     knockout: KnockoutOptions = KnockoutOptions()
     experiments: ExperimentOptions = ExperimentOptions()
     detectors: DetectorOptions | None = DetectorOptions()
+    robustness: Annotated[RobustnessOptions | None, BeforeValidator(section_or_switch)] = None
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
     compute: ComputeOptions = ComputeOptions()
 
@@ -84,11 +86,14 @@ class Study(Options):
         selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
         if self.experiments.free_form:
             selections["experiments.free_form"] = self.experiments.free_form
+        if self.robustness:
+            selections["robustness"] = self.robustness
         choices: list[tuple[str, str, Sequence[str]]] = [
             ("models", "models", list(self.models)),
             ("datasets", "datasets", list(self.datasets)),
             ("site", "probe.sites", self.probe.sites),
             ("token", "probe.tokens", self.probe.tokens),
+            ("without", "the claims", [claim.name for _, claim in self.registry.claims()]),
         ]
         for (where, selection), (key, section, known) in product(selections.items(), choices):
             asked = getattr(selection, key, None) or []

@@ -7,12 +7,26 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from anchorprobe.config.paths import StudyPaths
+from anchorprobe.labels.gaps import usable
+from anchorprobe.labels.overlap import seen_elsewhere
 from anchorprobe.runtime.storage import read_table
-from anchorprobe.stats.estimates import Estimate, by_score, combine, mean, ranking, weighted_auroc, wilson_interval
+from anchorprobe.stats.estimates import (
+    Estimate,
+    bootstrapped,
+    by_score,
+    ranking,
+    resamples,
+    weighted_auroc,
+    wilson_interval,
+)
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
+from anchorprobe.text import canonical
 
 CALIBRATION_BINS = 10
+# The columns of a mean gain, and the method that it is over.
+RIVALS = {"gain": "probe", "gain_token_min": "token_min", "gain_question_only": "question_only"}
 COVERAGES = np.arange(5, 101, 5)
 
 
@@ -82,17 +96,28 @@ def detection_table(runs: Iterable[Scores], fewest: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def mean_over_runs(detection: pd.DataFrame) -> pd.DataFrame:
-    """A row per method, with its means over the runs in `detection`. The intervals treat the runs as independent."""
+def mean_over_runs(runs: Sequence[Scores], detection: pd.DataFrame) -> pd.DataFrame:
+    """A row per method, with its means over the runs that have right and wrong test rows.
+
+    Runs share questions, so their errors go together. A resample therefore draws questions, and each counts as often in
+    every run that has it.
+    """
+    scored = [run for run in runs if 0 < run.wrong.sum() < len(run.wrong)]
+    asked = [run.samples.question.map(canonical) for run in scored]
+    questions = pd.Index(sorted({question for own in asked for question in own}))
+    drawn = resamples(len(questions) or 1)
+    auroc = {method: np.full(len(drawn), 0.0 if scored else np.nan) for method in detection.method}
+    for run, own in zip(scored, asked, strict=True):
+        weights = drawn[:, questions.get_indexer(own)]
+        for method, p in run.by_method.items():
+            auroc[method] += np.mean([weighted_auroc(run.wrong, seed, weights) for seed in p], axis=0) / len(scored)
     rows = []
-    for method, runs in detection.groupby("method", sort=False):
-        runs = runs.dropna(subset="auroc")
-        means: Row = {"method": method, "runs": len(runs)}
-        for columns in (["auroc", "ci_low", "ci_high"], ["gain", "gain_low", "gain_high"]):
-            parts = [Estimate(1, 1, *values) for values in runs[columns].to_numpy()]
-            pooled = combine(parts, [1 / len(parts)] * len(parts)) if parts else mean([])
-            means |= dict(zip(columns, pooled[2:], strict=True))
-        rows.append(means | {"auprc": runs.auprc.mean(), "ece": runs.ece.mean()})
+    for method, own in detection.groupby("method", sort=False):
+        value, low, high = bootstrapped(auroc[method], 0, 0)[2:]
+        means: Row = {"method": method, "runs": len(scored), "auroc": value, "ci_low": low, "ci_high": high}
+        gains = [_columns(name, bootstrapped(auroc[method] - auroc[rival], 0, 0)) for name, rival in RIVALS.items()]
+        own = own.dropna(subset="auroc")
+        rows.append(means | gains[0] | {"auprc": own.auprc.mean(), "ece": own.ece.mean()} | gains[1] | gains[2])
     return pd.DataFrame(rows)
 
 
@@ -122,16 +147,34 @@ def coverage(results: Scores) -> Iterator[Row]:
             )
 
 
-def transfer_table(scores_by_model: Mapping[str, pd.DataFrame], fewest: int) -> pd.DataFrame:
-    """A row per model, method, training set and dataset, from the scores that the step `transfer` stored."""
+def transfer_table(
+    paths: StudyPaths, runs: Sequence[tuple[str, str]], training_sets: Mapping[str, Sequence[str]], fewest: int
+) -> pd.DataFrame:
+    """A row per model, method, training set and dataset, from the scores that the step `transfer` stored.
+
+    A test row is left out, and counted in `overlap`, if the detector met its question in another dataset's training or
+    validation rows.
+    """
     rows = []
-    for model, scores in scores_by_model.items():
-        for (method, trained_on, dataset), test in scores.groupby(["method", "trained_on", "dataset"], sort=False):
-            n, smallest, *auroc = ranking(~test.correct, test.p_hallucination)
-            ece = ranking(~test.correct, test.p_hallucination, statistic=calibration_error).value
-            rows.append((model, method, trained_on, dataset, n, *auroc, ece, smallest < fewest))
+    for model in dict(runs):
+        own = {dataset: usable(read_table(paths.run(model, dataset).samples)) for of, dataset in runs if of == model}
+        samples = pd.concat([part.assign(dataset=dataset) for dataset, part in own.items()], ignore_index=True)
+        test, fitted = (
+            samples[samples.split == "test"].set_index(["dataset", "id"], drop=False),
+            samples.split != "test",
+        )
+        seen = {
+            name: seen_elsewhere(test, samples[fitted & samples.dataset.isin(members)])
+            for name, members in training_sets.items()
+        }
+        scores = read_table(paths.transfer(model))
+        for (method, trained_on, dataset), part in scores.groupby(["method", "trained_on", "dataset"], sort=False):
+            kept = part[~seen[trained_on][dataset][part.id].to_numpy()]
+            n, smallest, *auroc = ranking(~kept.correct, kept.p_hallucination)
+            ece = ranking(~kept.correct, kept.p_hallucination, statistic=calibration_error).value
+            rows.append((model, method, trained_on, dataset, n, *auroc, ece, smallest < fewest, len(part) - n))
     keys = ["model", "method", "trained_on", "dataset"]
-    return pd.DataFrame(rows, columns=[*keys, "n", "auroc", "ci_low", "ci_high", "ece", "too_few"])
+    return pd.DataFrame(rows, columns=[*keys, "n", "auroc", "ci_low", "ci_high", "ece", "too_few", "overlap"])
 
 
 def _columns(name: str, estimate: Estimate) -> dict[str, float]:

@@ -97,8 +97,8 @@ METHODS = [
         needs=["p_true"],
         switch="p_true",
         probability=True,
-        description='The model\'s odds for "False" against "True" when asked about its answer, after four examples. '
-        "It is not calibrated.",
+        description='The model\'s odds for "False" against "True" when asked about its answer, after four example '
+        "questions that each come with a true and a false answer. It is not calibrated.",
     ),
     *(
         Method(

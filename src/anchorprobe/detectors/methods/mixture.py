@@ -45,7 +45,7 @@ def fit_experts(training: Training, groups: Tensor, pi: Tensor) -> Tensor:
     def candidates(rows: Tensor) -> Tensor:
         if not learnable(wrong[rows]):
             return training.run.readout[None]
-        return fit_readouts(main[rows], wrong[rows], options.c, False, options.standardize, weights[rows])
+        return fit_readouts(main[rows], wrong[rows], options, weights[rows])
 
     def loss(pair: Tensor) -> float:
         return training.validation_loss(mixture(pi[validation], pair, main[validation]), wrong, options.balanced)

@@ -1,47 +1,43 @@
-"""Pathway reweighting (PR): attention from E_A to E_Q is rescaled in each layer, and the plain probe reads the result.
+"""Pathway reweighting (PR): attention from E_A to E_Q is rescaled in each layer, and a probe reads the result.
 
-Only the scalars are learnt. The probe's logit is expanded to first order in them, which takes one backward pass over
-the training rows, and that expansion is fitted to convergence. Every score comes from the model itself.
+The scalars start from a fit of the plain probe's first-order expansion in them. They are then trained through the
+model together with the probe, for as long as the validation rows gain. Every score comes from the model itself.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
-from itertools import compress
+from itertools import islice, product
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit
 
 from anchorprobe.detectors.method import Fitted, Method, Weights
-from anchorprobe.runtime.storage import digest
-from anchorprobe.runtime.timing import arithmetic
-from anchorprobe.spans.positions import probed_position
+from anchorprobe.runtime.progress import progress
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from anchorprobe.detectors.inputs import Inputs
+    from anchorprobe.detectors.joint import Reweighted
+    from anchorprobe.detectors.replays import Replays
     from anchorprobe.detectors.training import Training
-    from anchorprobe.engine.flows import Replay
-    from anchorprobe.engine.tree import Flow
 
-SPREADS = [0.03, 0.1, 0.3, 1.0]  # the standard deviations of the scalars' prior that are tried
-
-
-def scales(pi: Tensor, scalars: Tensor) -> Tensor:
-    """1 + π·α_Q − (1 − π)·α_A as [rows, layers], from `pi` [rows] and `scalars` [2, layers]."""
-    return 1 + pi[:, None] * scalars[0] - (1 - pi[:, None]) * scalars[1]
+SPREADS = [0.03, 0.1, 0.3, 1.0]  # the standard deviations of the first fit's prior that are tried
+ROUNDS, PATIENCE = 10, 2  # training ends after that many rounds, or that many steps in a row that gain nothing
 
 
 def score(weights: Weights, inputs: Inputs) -> Tensor:
+    from anchorprobe.detectors.joint import scales
+    from anchorprobe.detectors.replays import flows
     from anchorprobe.engine.flows import Replay
 
-    replay = Replay(inputs.engine, _flows(inputs), inputs.site, inputs.layer)
+    replay = Replay(inputs.engine, flows(inputs), inputs.site, inputs.layer)
     pi = inputs.logits(weights["gate"]).sigmoid()
-    return inputs.logits(weights["probe"], replay.read(scales(pi, weights["pr.scalars"])))
+    probe = weights.get("pr.probe", weights["probe"])  # in earlier detectors, PR reads with the plain probe
+    return inputs.logits(probe, replay.read(scales(pi, weights["pr.scalars"])))
 
 
 def fit(training: Training, blind: bool) -> Fitted:
@@ -57,11 +53,12 @@ def fit_scalars(logits: Tensor, slope: Tensor, pi: Tensor, wrong: Tensor, fold: 
     from scipy.optimize import minimize
 
     from anchorprobe.detectors.calibration import fit_calibration
+    from anchorprobe.detectors.joint import slopes_in_scalars
     from anchorprobe.probes.crossfit import FOLDS
 
     steepness, offset = fit_calibration(logits, wrong)
     base, targets = (steepness * logits + offset).numpy(), wrong.numpy()
-    design = (steepness * torch.cat([pi[:, None] * slope, (pi[:, None] - 1) * slope], dim=1)).double().numpy()
+    design = (steepness * slopes_in_scalars(pi, slope)).double().numpy()
 
     def loss(scalars: np.ndarray, rows: np.ndarray, spread: float = np.inf) -> tuple[float, np.ndarray]:
         z = base[rows] + design[rows] @ scalars
@@ -76,79 +73,80 @@ def fit_scalars(logits: Tensor, slope: Tensor, pi: Tensor, wrong: Tensor, fold: 
     return torch.from_numpy(solve(np.ones(len(base), bool), best)).float().view(2, -1)
 
 
+def train_jointly(training: Training, replays: dict[str, Replays], pi: Tensor, start: Reweighted) -> Reweighted:
+    """Of `start` and the rounds that follow it, the one with the lowest validation loss."""
+    from anchorprobe.detectors.joint import descend, scales
+
+    train, validation = training.rows("train"), training.rows("validation")
+    fitting = training.run.main.probe.but(c=[training.run.probes.c])
+
+    def loss(probe: Tensor, hidden: Tensor) -> float:
+        return training.validation_loss(training.inputs.logits(probe, hidden), training.wrong, fitting.balanced)
+
+    rounds = descend(replays["train"], pi[train], training.wrong[train], start, fitting)
+    best, best_round, lowest = start, 0, np.inf
+    for number, (found, _) in enumerate(islice(rounds, ROUNDS)):
+        hidden = replays["validation"].read(scales(pi[validation], found.scalars))
+        lowest = lowest if number else loss(start.probe, hidden)
+        if (now := loss(found.probe, hidden)) < lowest:
+            best, best_round, lowest = found, number, now
+        if number - best_round >= PATIENCE:
+            break
+    progress.info("PR keeps round %d of 0..%d", best_round, number)
+    return best
+
+
 def _fit_all(training: Training) -> dict[tuple[int, bool], Fitted]:
-    """PR and its blind twin under every seed, by (number, blind). They share their passes over the model."""
+    """PR and its blind twin under every seed, by (number, blind). They share passes, and each is a shard."""
     import torch
 
     from anchorprobe.detectors.gates import pathway_gate, seeded_pathways
+    from anchorprobe.detectors.joint import Reweighted, scales
+    from anchorprobe.detectors.replays import Replays, flows
     from anchorprobe.probes.crossfit import folds
 
-    inputs, probe, train = training.inputs, training.run.readout, training.rows("train")
+    inputs, run, train = training.inputs, training.run, training.rows("train")
+    replays = {split: Replays(inputs, training.rows(split)) for split in ("train", "validation", "test")}
     seeds = [training.under(number) for number in range(training.seeds)]
-    readouts = torch.stack([seed.shared(seeded_pathways).readouts for seed in seeds])[:, train, :-1]
+    gates = {(n, blind): seeds[n].shared(pathway_gate, blind) for n, blind in product(range(len(seeds)), (False, True))}
 
-    def slopes(replay: Replay, rows: list[int]) -> Tensor:
-        return replay.gradients(torch.ones(len(rows), inputs.layer + 1), readouts[:, rows])[1]
+    @cache
+    def slopes() -> Tensor:
+        readouts = torch.stack([seed.shared(seeded_pathways).readouts for seed in seeds])[:, train, :-1]
+        return replays["train"].gradients(torch.ones(readouts.shape[1], inputs.layer + 1), readouts)[1]
 
-    weights, variants = {}, []
-    for seed, slope in zip(seeds, _replayed(training, train, slopes, readouts, "slopes"), strict=True):
-        before, fold = seed.shared(seeded_pathways).logits[train], folds(seed.run.samples, seed.seed)[train]
-        for blind in (False, True):
-            gate = seed.shared(pathway_gate, blind)
-            scalars = fit_scalars(before, slope, gate.pi[train], training.wrong[train], fold)
-            weights[seed.number, blind] = {"probe": probe, "gate": gate.readout, "pr.scalars": scalars}
-            variants.append(scales(gate.pi, scalars))
-    held_out = torch.stack(variants)[:, ~train]
+    def trained(number: int, blind: bool) -> dict[str, object]:
+        seed, pi = seeds[number], gates[number, blind].pi
+        before, fold = seed.shared(seeded_pathways).logits[train], folds(run.samples, seed.seed)[train]
+        first = fit_scalars(before, slopes()[number], pi[train], training.wrong[train], fold)
+        found = train_jointly(training, replays, pi, Reweighted(first, run.readout))
+        scores = torch.zeros(len(train))  # the training rows are not scored
+        for split in ("validation", "test"):
+            rows = training.rows(split)
+            scores[rows] = inputs.logits(found.probe, replays[split].read(scales(pi[rows], found.scalars)))
+        return {"pr.scalars": found.scalars.tolist(), "pr.probe": found.probe.tolist(), "scores": scores.tolist()}
 
-    def logits(replay: Replay, rows: list[int]) -> Tensor:
-        return torch.stack([inputs.logits(probe, replay.read(variant[rows])) for variant in held_out])
-
-    scores = torch.full((len(variants), len(train)), torch.nan)  # the training rows are not run again
-    scores[:, ~train] = _replayed(training, ~train, logits, [probe, held_out], "logits")
-    return {key: Fitted(own, found) for (key, own), found in zip(weights.items(), scores, strict=True)}
-
-
-def _flows(inputs: Inputs) -> list[Flow]:
-    """For each row, the attention from E_A to E_Q."""
-    from anchorprobe.engine.tree import Flow
-
-    return [
-        Flow(
-            [int(number) for number in sample.input_ids],
-            probed_position(sample, inputs.token),
-            [int(position) for position in sample.question_tokens],
-            [int(position) for position in sample.answer_tokens],
-        )
-        for sample in inputs.samples.itertuples()
+    used = [run.readout, train, training.rows("validation"), training.wrong & ~training.rows("test")]
+    used += [gate.pi for gate in gates.values()]
+    given = [
+        [run.session(gradients=True).identity, run.main.model_dump(), inputs.layer, run.probes.c],
+        [sha256(tensor.numpy().tobytes()).hexdigest() for tensor in used],
+        [vars(flow) for flow in flows(inputs)],
     ]
-
-
-def _replayed(
-    training: Training, among: Tensor, compute: Callable[[Replay, list[int]], Tensor], uses: Iterable[Tensor], name: str
-) -> Tensor:
-    """`compute` for the rows `among`, in resumable shards. It gives [k, rows, ...], and reads the tensors in `uses`."""
-    import torch
-
-    from anchorprobe.engine.flows import Replay
-
-    inputs, run = training.inputs, training.run
-    flows = list(compress(_flows(inputs), among))
-
-    def block(rows: list[int]) -> list[object]:
-        engine = inputs.engine
-        with arithmetic():
-            replay = Replay(engine, [flows[row] for row in rows], inputs.site, inputs.layer)
-            return compute(replay, rows).transpose(0, 1).tolist()
-
-    contents = digest([sha256(tensor.numpy().tobytes()).hexdigest() for tensor in uses], [vars(flow) for flow in flows])
-    given = [run.session(gradients=True).identity, inputs.site, inputs.layer, contents]
-    return torch.tensor(run.shards.inside(name).map(list(range(len(flows))), block, given)).transpose(0, 1)
+    stored = run.shards.inside("trained").map(list(gates), lambda keys: [trained(*key) for key in keys], given, size=1)
+    fitted = {}
+    for (key, gate), parts in zip(gates.items(), stored, strict=True):
+        weights = {name: torch.tensor(values) for name, values in parts.items()}
+        scores = weights.pop("scores")
+        fitted[key] = Fitted(weights | {"probe": run.readout, "gate": gate.readout}, scores)
+    return fitted
 
 
 METHODS = [
     Method(
         name="pr_blind",
         title="PR, pathway-blind",
+        version=2,
         order=70,
         needs=["model"],
         switch="pr",
@@ -158,6 +156,7 @@ METHODS = [
     Method(
         name="pr",
         title="PR",
+        version=2,
         order=71,
         needs=["model"],
         switch="pr",
@@ -165,7 +164,7 @@ METHODS = [
         score=score,
         claim="Pathway reweighting beats the plain probe",
         twin="pr_blind",
-        description="**Paper.** Attention from E_A to E_Q is rescaled in each layer by learnt scalars. **Ours:** by "
-        "1 + π·α_Q − (1 − π)·α_A, after the softmax, and read by the plain probe.",
+        description="**Paper.** Attention from E_A to E_Q is rescaled in each layer by scalars that are trained with "
+        "the probe. **Ours:** by 1 + π·α_Q − (1 − π)·α_A, after the softmax.",
     ),
 ]

@@ -1,0 +1,41 @@
+"""Every verdict under every set-up, and in words how far each holds."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from anchorprobe.config.options import MainProbe
+from anchorprobe.tables.claims import NOT_RUN, SUPPORTED
+
+_KEYS = ["claim", "model", "test"]
+
+
+def robustness_table(verdicts: Mapping[str, pd.DataFrame], setups: Mapping[str, MainProbe]) -> pd.DataFrame:
+    """`verdicts` has, for each set-up, the rows that tables/claims.csv would have under it."""
+    parts = [
+        verdicts[name].assign(
+            setup=name,
+            recipe=main.probe.recipe,
+            softmax="before" if main.renormalise else "after",
+            site=main.site,
+            token=main.token,
+        )
+        for name, main in setups.items()
+    ]
+    table = pd.concat(parts, ignore_index=True)
+    groups = table.groupby(_KEYS, sort=False)
+    table["holds"] = pd.concat(pd.Series(holds(rows), rows.index) for _, rows in groups)
+    return table.iloc[groups.ngroup().argsort(kind="stable")]
+
+
+def holds(rows: pd.DataFrame) -> str:
+    """Under which set-ups one claim is supported."""
+    judged = rows[rows.verdict != NOT_RUN]
+    supported = judged.verdict == SUPPORTED
+    if len(judged) < 2:
+        return "not varied"
+    if supported.all() or not supported.any():
+        return f"under {'all' if supported.all() else 'none of the'} {len(judged)} set-ups"
+    if 2 * supported.sum() > len(judged):
+        return f"except under {', '.join(judged.setup[~supported])}"
+    return f"only under {', '.join(judged.setup[supported])}"

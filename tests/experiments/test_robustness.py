@@ -1,0 +1,70 @@
+"""A verdict under another set-up is the one that a study with that set-up gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+from sklearn.linear_model import LogisticRegression
+from studies import Project, only, rules_of, tiny_study
+
+PROBE = {"sites": ["mlp", "resid"], "tokens": ["answer_last", "answer_before"], "c": [0.1]}
+STUDIES = {
+    "plain": {"probe": {"recipe": "plain"}},
+    "resid": {"probe": {"sites": ["resid"], "c": [0.1]}},
+    "after_softmax": {"probe": {"c": [0.1]}, "knockout": {"softmax": "after"}},
+    "answer_before": {"probe": {"tokens": ["answer_before"], "c": [0.1]}},
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, warm):
+    folder = tmp_path_factory.mktemp("robustness")
+    project = Project(folder, tiny_study(folder, samples=160), warm)
+    project.config |= {
+        "probe": PROBE,
+        "experiments": only("patching", "self_awareness", "answer_only") | {"fewest": 2},
+        "detectors": {"seeds": 1, "p_true": False},
+        "robustness": {"without": ["answer_only"]},
+    }
+    project.run()
+    return project
+
+
+@pytest.fixture(scope="module")
+def table(study):
+    return pd.read_csv(study.results / "tables/robustness.csv")
+
+
+def test_the_report_says_how_far_each_finding_holds(study, table):
+    assert list(table.setup.unique()) == ["study", *STUDIES]
+    assert set(table.query("claim == 'answer_only'").holds) == {"not varied"}
+    page = (study.results / "report.html").read_text()
+    assert "tables/robustness.csv" in page and f"supported {table.holds[0].replace('_', ' ')}" in page
+    assert (study.results / "logs/variants/one/mine.log").read_text().count("Loaded ") == 1
+    assert not (study.results / "runs/one/mine/variants/scratch").exists()
+    assert study.run() == set()
+
+
+@pytest.mark.filterwarnings("ignore:lbfgs failed to converge")
+@pytest.mark.parametrize("setup", STUDIES)
+def test_a_set_up_equals_a_study_of_its_own(study, table, setup):
+    experiments = study.config["experiments"] | {"answer_only": False}
+    own = Project(study.folder, study.config | STUDIES[setup] | {"experiments": experiments}, study.warm)
+    own.config |= {"robustness": False, "results_dir": "own"}
+    assert "variants" not in rules_of(own.run("claims"))
+    claims = pd.read_csv(own.results / "tables/claims.csv")
+    varied = table[table.setup == setup][claims.columns].reset_index(drop=True)
+    pd.testing.assert_frame_equal(varied, claims, atol=0.02, check_dtype=False)
+    assert not varied.value.equals(table.value[table.setup == "study"].reset_index(drop=True))
+    if setup == "plain":
+        assert_probes_are_scikit_learns(own.results / "runs/one/mine")
+
+
+def assert_probes_are_scikit_learns(run):
+    samples = pd.read_parquet(run / "samples.parquet").query("excluded.isna()")
+    (shard,) = (run / "activations").glob("shard-*")
+    hidden, probes = load_file(shard)["clean.mlp.answer_last"], load_file(run / "mlp.answer_last/probes.safetensors")
+    train = (samples.split == "train").to_numpy()
+    for layer, weight, bias in zip(hidden, probes["weight"], probes["bias"], strict=True):
+        theirs = LogisticRegression().fit(layer[train], ~samples.correct[train])
+        np.testing.assert_allclose(layer @ weight + bias, theirs.decision_function(layer), atol=1e-3)

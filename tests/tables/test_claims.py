@@ -1,0 +1,159 @@
+"""Every claim and control, judged on simulated samples by its own estimates: with the effect, and without it."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from anchorprobe.config.paths import RunPaths
+from anchorprobe.study.registry import DETECTION, load_registry
+from anchorprobe.tables import detection
+from anchorprobe.tables.claims import MAIN, judge_claims, main_effects
+from anchorprobe.tables.results import Results
+from anchorprobe.tables.robustness import holds
+from anchorprobe.tables.rows import study_table
+
+N = 400
+IDS = pd.Index(map(str, range(N)), name="id")
+REGISTRY = load_registry()
+
+
+def frame(**columns):
+    return pd.DataFrame({"layer": 0, **columns}, IDS)
+
+
+def simulated(table, effect, dataset="d", fragile=False):
+    """The rows of a table, from samples in which all that is claimed holds if `effect` is 1, and nothing if it is 0."""
+    draw = np.random.default_rng(4)
+
+    def noise():
+        return draw.normal(size=N)
+
+    def chance(p):
+        return draw.random(N) < p
+
+    before = 2 * noise() - 1
+    after = 1 + (chance(0.5) if effect else 0.5) * (before - 1) + 0.3 * noise()
+    q = (before > 0) != (after > 0)
+    correct = chance(expit(effect * (2 * q - before - 2)))
+
+    def cut(condition, flips):
+        logits = {"logit_before": before, "logit_after": after, "p_before": expit(before), "delta_p": after - before}
+        flags = {"flipped": flips, "anchor": np.where(flips, "Q", "A"), "said_right": before <= 0, "matched": True}
+        return frame(condition=condition, correct=correct, **logits, **flags)
+
+    def swapped(condition, extra):
+        return frame(condition=condition, matched=True, flipped=chance(0.1 + 0.4 * fragile * q + extra))
+
+    def salient(target):
+        values = np.abs(1 + 0.3 * noise() + 2 * effect * chance(0.4))
+        return frame(target=target, saliency=values, sensitivity=values)
+
+    measured = {
+        "patching": pd.concat([swapped("question", effect * (0.1 + 0.3 * q)), swapped("random", 0)]),
+        "answer_only": frame(delta_p=10 * (noise() - effect * q)),
+        "saliency": pd.concat([salient("answer"), salient("later")]),
+        "knowledge_boundary": frame(refused=chance(0.5 - 0.3 * effect * q)),
+        "self_awareness": frame(p_q_anchored=expit(noise() + 4 * effect * q)),
+    }
+    tokens = {"input_ids": [[0, 0, n] for n in range(N)], "prompt_length": 2, "answer_tokens": [[2]] * N}
+    tokens |= {"question_tokens": [[0]] * N, "control_tokens": [[1]] * N}
+    names = ["probe", "mop_blind", "mop", "pr_blind", "pr"]
+    listed = [detection.Listed(name, name, False, name in ("mop", "pr"), f"{name}_blind") for name in names]
+    results = detection.Scores(RunPaths(Path("m", dataset)), "mlp", "answer_last", methods=listed)
+    vars(results).update(
+        layer=0,
+        knockout=pd.concat([cut("question", q), cut("random", chance(q.mean() * (1 - 0.8 * effect)))]),
+        samples=frame(popularity=10 ** (3 + 0.5 * noise() + effect * q), **tokens),
+        measured=measured.get(table),
+        by_method={name: (noise() + ~correct * (1 + effect * (name in ("mop", "pr"))))[None] for name in names},
+    )
+    estimates = {MAIN: main_effects, DETECTION: detection.pathways}.get(table) or REGISTRY.experiments[table].estimates
+    return study_table(estimates, [results], 20)
+
+
+def verdicts(table, rows):
+    claims = [(name, claim) for name, claim in REGISTRY.claims() if name == table]
+    return judge_claims(claims, {table: rows}, ["m"]).set_index(["claim", "test"]).verdict
+
+
+@pytest.mark.parametrize("table", dict.fromkeys(name for name, _ in REGISTRY.claims()))
+def test_every_verdict_comes_out_both_ways(table):
+    assert set(verdicts(table, simulated(table, 1))) == {"supported"}
+    assert set(verdicts(table, simulated(table, 0))) == {"not supported"}
+
+
+def test_verdicts_that_any_swap_flips_are_no_evidence_for_patching():
+    rows = simulated("patching", 0, fragile=True)
+    raw = rows.query("measure == 'flip_rate' and condition == 'question' and group == 'Q-A'")
+    assert (raw.ci_low > 20).all() and set(verdicts("patching", rows)) == {"not supported"}
+
+
+@pytest.mark.parametrize(
+    ("tests", "verdict"),
+    [
+        ([(0.01, 0.2)], "supported"),
+        ([(0.5, 0.9)], "not supported"),
+        ([(0.5, 0.4)], "too few samples to tell"),
+        ([(0.01, 0.4), (0.5, 0.4), (0.5, 0.4)], "too few samples to tell"),
+        ([(0.01, 1), (0.5, 0.9), (0.5, 0.9), (0.5, 0.1)], "not supported"),
+        ([(0.01, 1), (0.01, 1), (0.5, 0.9)], "supported"),
+    ],
+)
+def test_a_test_without_power_refutes_nothing(tests, verdict):
+    rows = pd.DataFrame(tests, columns=["p_value", "power"]).rename_axis("dataset").reset_index()
+    rows = rows.assign(model="m", measure="two_pathways", condition="question", answers="study", subset="all")
+    rows = rows.assign(group="all", best=True, too_few=False, n=99, value=50, ci_low=40, ci_high=60)
+    assert verdicts("bimodality", rows)["two_groups", "paper"] == verdict
+
+
+def test_samples_that_the_cut_leaves_alike_count_once():
+    draw = np.random.default_rng(0)
+    answers = np.where(draw.random(N) < 0.3, 0, draw.permutation(N) + 1)  # one answer is frequent
+    after = np.where(answers, draw.normal(size=N), 2)
+    before = after + draw.normal(size=N)
+    knockout = frame(condition="question", logit_before=before, logit_after=after, delta_p=0.0, said_right=False)
+    results = Results(RunPaths(Path("m", "d")), "mlp", "answer_last")
+    samples = frame(input_ids=[[n, answer] for n, answer in enumerate(answers)], prompt_length=1)
+    vars(results).update(layer=0, knockout=knockout, samples=samples.assign(question_tokens=[[0]] * N))
+    results.samples["answer_tokens"] = [[1]] * N
+    rows = study_table(REGISTRY.experiments["bimodality"].estimates, [results], 20)
+    tested = rows.query("measure == 'two_pathways' and subset == 'all'").iloc[0]
+    assert tested.n == len(set(answers)) and tested.p_value > 0.05
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        ("yyy", "under all 3 set-ups"),
+        ("nn?", "under none of the 3 set-ups"),
+        ("yn?", "only under study"),
+        ("ny-", "only under plain"),
+        ("yy?", "except under resid"),
+        ("y--", "not varied"),
+    ],
+)
+def test_a_finding_says_how_far_it_holds(found, words):
+    meaning = {"y": "supported", "n": "not supported", "?": "too few samples", "-": "not run"}
+    assert holds(pd.DataFrame({"setup": ["study", "plain", "resid"], "verdict": [*map(meaning.get, found)]})) == words
+
+
+def test_the_mean_over_runs_is_no_surer_for_asking_the_same_questions_again():
+    draw = np.random.default_rng(0)
+    wrong = draw.random(N) < 0.5
+    scores = {name: expit(wrong + draw.normal(size=N))[None] for name in detection.RIVALS.values()}
+
+    def width(*prefixes):
+        runs = [detection.Scores(RunPaths(Path(str(number), "d")), "mlp", "final") for number in range(len(prefixes))]
+        for run, prefix in zip(runs, prefixes, strict=True):
+            vars(run).update(layer=0, by_layer={0: frame(correct=~wrong)}, by_method=scores)
+            vars(run).update(samples=frame(question=prefix + IDS))
+        compared = detection.detection_table(runs, 20)
+        means = detection.mean_over_runs(runs, compared).set_index("method")
+        assert means.gain_token_min.probe == pytest.approx(means.auroc.probe - means.auroc.token_min)
+        np.testing.assert_allclose(means.auroc, compared.auroc[:3])
+        return means.gain_high.token_min - means.gain_low.token_min
+
+    assert width("a", "a", "A", "a") == pytest.approx(width("a")) == pytest.approx(2 * width(*"abcd"), rel=0.15)
