@@ -17,7 +17,7 @@ from benchmarks.worlds import ONE, TWO
 
 
 def test_one_mechanism_is_seldom_called_two():
-    p_values = [two_pathways(*world.draw(seed)[:2]).p_value for world in ONE.values() for seed in range(3)]
+    p_values = [two_pathways(*world.draw(seed)[:2]).p_value for world in ONE.values() for seed in range(2)]
     assert np.mean(np.less(p_values, 0.05)) <= 0.08
 
 

@@ -42,6 +42,7 @@ def study(tmp_path_factory, warm):
     project.config["experiments"]["free_form"] = {"models": ["one"], "datasets": ["wrong"], "max_new_tokens": 2}
     project.config["detectors"] = {"seeds": 1, "p_true": False, "pooled": {"both": ["wrong", "mine"]}}
     project.config["figures"] = {"main": {}, "empty": {"datasets": ["wrong"]}}
+    project.config["robustness"] = {"models": ["short"]}
     project.run()
     return project
 
@@ -66,6 +67,7 @@ def test_the_other_runs_numbers_are_those_of_a_study_without_the_gaps(study, pro
     assert summary.accuracy["one", "wrong"] == 0 and list(summary.test_auroc.notna()) == [False, True, False, False]
     assert set(pd.read_csv(study.results / "tables/claims.csv").query("model == 'short'").datasets) == {0}
     assert pd.read_csv(study.results / "figures/empty.csv").empty
+    assert set(pd.read_csv(study.results / "tables/robustness.csv").verdict) == {"too few samples", "not run"}
 
 
 def test_a_gap_loads_no_model_and_leaves_nothing_that_passes_for_a_result(study):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.study.registry import DETECTION, load_registry
@@ -144,16 +145,17 @@ def test_the_mean_over_runs_is_no_surer_for_asking_the_same_questions_again():
     draw = np.random.default_rng(0)
     wrong = draw.random(N) < 0.5
     scores = {name: expit(wrong + draw.normal(size=N))[None] for name in detection.RIVALS.values()}
+    compared = pd.DataFrame({"method": list(scores), "auprc": 0, "ece": 0})
+    compared["auroc"] = [100 * roc_auc_score(wrong, p[0]) for p in scores.values()]
 
     def width(*prefixes):
         runs = [detection.Scores(RunPaths(Path(str(number), "d")), "mlp", "final") for number in range(len(prefixes))]
         for run, prefix in zip(runs, prefixes, strict=True):
             vars(run).update(layer=0, by_layer={0: frame(correct=~wrong)}, by_method=scores)
             vars(run).update(samples=frame(question=prefix + IDS))
-        compared = detection.detection_table(runs, 20)
         means = detection.mean_over_runs(runs, compared).set_index("method")
         assert means.gain_token_min.probe == pytest.approx(means.auroc.probe - means.auroc.token_min)
-        np.testing.assert_allclose(means.auroc, compared.auroc[:3])
+        np.testing.assert_allclose(means.auroc, compared.auroc)
         return means.gain_high.token_min - means.gain_low.token_min
 
     assert width("a", "a", "A", "a") == pytest.approx(width("a")) == pytest.approx(2 * width(*"abcd"), rel=0.15)

@@ -38,14 +38,15 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
     for figure in project.config["figures"].values():
         figure |= {"dpi": 50, "models": [families[figure["models"][0].split("-")[0]]]}
     assert project.config["probe"]["recipe"] == "plain" and project.config["knockout"] == {"softmax": "after"}
-    project.config["knockout"]["softmax"] = "before"  # which the literal procedure below takes
+    # test_robustness.py has those two. This probe is quicker, and the literal procedure below cuts before the softmax.
+    project.config["probe"] |= {"recipe": "tuned", "c": [0.01]}
+    del project.config["knockout"]
     project.config |= {"data_dir": "data", "prompt": {"max_new_tokens": 2}, "experiments": False, "detectors": False}
     project.config["spans"] = {"reader": save_reader(tmp_path / "reader")}
     papers = ["llama-3.2", "llama-3", "mistral", "qwen3"]
     drawn = [
         f"results/paper/figures/{name}{part}.{kind}"
-        for name in papers
-        for part in ("", ".companion")
+        for name, part in [*((name, "") for name in papers), ("three-panels", ".companion")]
         for kind in ("pdf", "png")
     ]
     project.run(*drawn, "--resources", "gpu=4", draw=True)

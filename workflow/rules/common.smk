@@ -12,8 +12,9 @@ import anchorprobe
 from anchorprobe.config.files import read_config
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.steps import internals, messages
+from anchorprobe.steps.detectors import Detector
 from anchorprobe.steps.graph import Graph
-from anchorprobe.steps.sources import DownloadWeights
+from anchorprobe.steps.sources import DownloadWeights, missing_folder
 from anchorprobe.study.reading import parse_study
 
 
@@ -125,6 +126,15 @@ def log_file(step):
 
 def benchmark_file(step):
     return str(STUDY.paths.benchmark(any_job_of(step).name))
+
+
+def require_detectors_models():
+    """Snakemake deletes a saved detector before its job starts. So that job must not be one that cannot succeed."""
+    for model in internals.models_awaiting(workflow, Detector.name):
+        if folder := missing_folder(STUDY, model):
+            cause = f"The detectors of {model} are out of date, and there is no model at {folder}."
+            advice = "Put it back, set `detectors: false`, or ask for a figure of ΔP alone."
+            messages.stop(AnchorprobeError(f"{cause} {advice}"), STUDY.results_dir)
 
 
 def print_results():

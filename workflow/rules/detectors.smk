@@ -2,16 +2,6 @@
 
 from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.detectors import Detector, Features, PTrue, PluginMethod, Transfer
-from anchorprobe.steps.sources import missing_folder
-
-
-def require_detectors_models():
-    """Snakemake deletes a saved detector before its job starts. So that job must not be one that cannot succeed."""
-    for model in internals.models_awaiting(workflow, Detector.name):
-        if folder := missing_folder(STUDY, model):
-            cause = f"The detectors of {model} are out of date, and there is no model at {folder}."
-            advice = "Put it back, set `detectors: false`, or ask for a figure of ΔP alone."
-            messages.stop(AnchorprobeError(f"{cause} {advice}"), STUDY.results_dir)
 
 
 rule features:

@@ -19,7 +19,7 @@ from anchorprobe.steps.samples import Generate, Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.steps.variants import Variants
 from anchorprobe.study.registry import DETECTION
-from anchorprobe.study.setups import OWN, judged_again, setups
+from anchorprobe.study.setups import judged_again, setups
 from anchorprobe.study.study import Study
 from anchorprobe.tables.aggregate import study_tables
 from anchorprobe.tables.claims import MAIN, Claim, judge_claims, main_effects
@@ -123,9 +123,9 @@ class Robustness(Step):
         from anchorprobe.figures.robustness import write_robustness
 
         paths, own = job.at.paths, read_csv(job.at.paths.table("claims"))
-        estimates = pd.concat(read_table(paths.run(*run).variants) for run in without_gaps(job.at, self._runs))
-        verdicts = {OWN: own[own.model.isin(self.models)]}
-        for setup, rows in estimates.groupby("setup"):
+        stored = [read_table(paths.run(*run).variants) for run in without_gaps(job.at, self._runs, required=False)]
+        verdicts = dict.fromkeys(self.setups, own[own.model.isin(self.models)])  # if all are gaps, so is each set-up
+        for setup, rows in pd.concat(stored).groupby("setup") if stored else ():
             tables = {name: rows[rows.table == name] for name, _ in self.claims if name}
             verdicts[str(setup)] = judge_claims(self.claims, tables, self.models)
         table = robustness_table(verdicts, self.setups)
