@@ -27,11 +27,13 @@ rule all:
     input:
         list(map(str, GRAPH.step(any_job_of(Report)).inputs(GRAPH.root))),
         rules.report.output,
+        freed_disks(),
 
 
 onstart:
     require_enough_gpus()
     require_detectors_models()
+    show_jobs()
 
 
 onsuccess:

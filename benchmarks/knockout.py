@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from nnsight import NNsight
 from torch import Tensor, nn
 
 from anchorprobe.engine.cpu import pack_linear_layers
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.tree import TokenTree, Trace
+from anchorprobe.engine.tree import TokenTree, Trace, shared_prefix
 from anchorprobe.runtime.shards import SHARD_ROWS
-from benchmarks import peer
+from benchmarks.peer import Peer
 from benchmarks.workload import Rows, Workload, in_turns, timed, typical
 
 MATRIX_SIZE, PRODUCTS = 2048, 20
@@ -50,10 +49,10 @@ def measure(workload: Workload) -> Rows:
         return torch.cat([literal_read(workload.plain_model, trace, ["mlp"])["mlp"] for trace in some], dim=1)
 
     rows = [rival("(a) literal: a pass per layer and sample", literal, 3)]
-    decoder = NNsight(workload.plain_model.model)
+    peer = Peer(workload.plain_model.model, shared_prefix(traces))
     rows += [
-        rival("(b) nnsight, batched, a pass per layer", partial(peer.pass_per_layer, decoder), 12),
-        rival("(c) nnsight, batched, one pass", partial(peer.one_pass, decoder), 64),
+        rival("(b) nnsight, cached prefix, a pass per layer", peer.pass_per_layer, 12),
+        rival("(c) nnsight, cached prefix, one pass", peer.one_pass, 128),
         line("(d) anchorprobe", len(samples), ours_seconds),
         line(f"(e) floor, at {rate / 1e9:.0f} GFLOP/s", "", _necessary_flops(workload, traces) / rate),
     ]

@@ -1,11 +1,11 @@
-"""Each job's peak memory and time, at one full shard of samples and at ten times as many."""
+"""Each job's time, and the peak memory of its worker by then, at one full shard of samples and at ten times as many."""
 
 from pathlib import Path
 
 import yaml
 
 from anchorprobe.runtime.shards import SHARD_ROWS
-from benchmarks.studies import run_study
+from benchmarks.studies import Release
 from benchmarks.workload import Rows, Workload
 
 RULES = ["generate", "exact_tokens", "activations", "probes", "knockout", "tables"]
@@ -27,7 +27,7 @@ def measure(workload: Workload) -> Rows:
             "compute": {"device": "cpu"},
         }
         (folder / "study.yaml").write_text(yaml.safe_dump(study))
-        usage[samples] = run_study(folder, "--configfile", "study.yaml")[1].groupby("rule").max()
+        usage[samples] = Release().run(folder, "--configfile", "study.yaml").jobs.groupby("rule").max()
     return [
         {"job": rule}
         | {f"peak MB at {samples}": f"{jobs.peak_mb[rule]:.0f}" for samples, jobs in usage.items()}

@@ -3,6 +3,10 @@
 results_dir: results/paper
 samples: 2000
 
+# All activations together would take 780 GB. So models take turns within this much disk, and free it when done.
+keep_activations: false
+compute: {disk_gb: 140}
+
 models:
   llama-3.2-1b:
     id: meta-llama/Llama-3.2-1B

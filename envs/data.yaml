@@ -24,7 +24,9 @@ dependencies:
       - pyyaml==6.0.5
       - regex==2026.12.23
       - requests==2.34.2
+      - rich==15.0.0
       - scipy==1.17.1
+      - threadpoolctl==3.8.0
       - tqdm==4.70.2
       - urllib3==2.8.1
       - wordfreq==3.1.1

@@ -53,7 +53,7 @@ class Project:
         """
         before, command, env = self._logs(), self.command(*arguments), os.environ | ENV | (env or {})
         if self.warm:
-            usual = ["--cores", "2", "--scheduler", "greedy", "--snakefile", ROOT / "Snakefile"]
+            usual = ["--cores", "2", "--snakefile", ROOT / "Snakefile"]
             given = list(map(str, ["--configfile", "study.yaml", *usual, *arguments]))
             env["WARM_BLANK_FIGURES"] = "" if draw else "1"
             status, self.output = request(self.warm, self.folder, env, arguments=given)

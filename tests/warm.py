@@ -39,10 +39,12 @@ class Handler(socketserver.StreamRequestHandler):
         for stream in (1, 2):
             os.dup2(self.connection.fileno(), stream)
         os.fsync = lambda _: None  # no test cuts the power
-        leave = os._exit
+        leave, own = os._exit, os.getpid()
 
         def report_and_leave(status):
-            os.write(1, b"\0%d" % status)
+            if os.getpid() != own:  # a worker that the job has forked
+                leave(status)
+            self.connection.sendall(b"\0%d" % status)
             self.connection.shutdown(socket.SHUT_RDWR)  # nobody need wait until the memory is freed
             leave(status)
 

@@ -3,3 +3,5 @@ rerun-incomplete: true
 # Each job's stamp covers its settings, version and inputs. Snakemake's other triggers would only add reruns after
 # every upgrade.
 rerun-triggers: [mtime]
+# It keeps each model loaded from one job to the next. Under any other, every job is a process of its own.
+scheduler: anchorprobe

@@ -66,7 +66,7 @@ def test_newer_foreign_and_damaged_files_are_refused(tmp_path, monkeypatch):
     table = pd.DataFrame({"a": [1]})
     table.to_parquet(tmp_path / "foreign")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        patch.setattr(storage, "FORMAT", storage.NEWEST_FORMAT + 1)
         storage.write_table(tmp_path / "newer", table)
     (tmp_path / "damaged").write_bytes((tmp_path / "newer").read_bytes()[:100])
     for name, message in [("foreign", "not written by"), ("newer", "Upgrade anchorprobe"), ("damaged", "Delete it")]:
@@ -95,7 +95,7 @@ def test_an_interrupted_job_goes_on_after_its_last_shard(tmp_path):
     computed = []
     with pytest.raises(KeyboardInterrupt):
         Shards(tmp_path).map(ROWS, doubling(computed, fail_at=SHARD_ROWS), ["settings"])
-    (tmp_path / ".shard-left.json.0.partial").write_text("{")
+    (tmp_path / ".shard-left.json.0123abcd.partial").write_text("{")
     assert Shards(tmp_path).map(ROWS, doubling(computed), ["settings"]) == [2 * row for row in ROWS]
     assert computed == ROWS and len(list(tmp_path.iterdir())) == 3
 

@@ -65,7 +65,7 @@ def test_a_full_disk_is_named_and_nothing_partial_is_kept(tmp_path, undisturbed,
     limited = start(project, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
     output = limited.communicate(timeout=600)[0]
     assert limited.returncode != 0 and "Error: The disk is full" in output, output
-    assert not list((project.results / RUN / "activations").glob("*"))
+    assert not list(project.results.rglob("*.partial"))
 
     project.warm = warm
     assert "generate/one/mine" not in project.run("tables")

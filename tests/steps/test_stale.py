@@ -114,7 +114,7 @@ for entry in (load_registry().experiments["saliency"], load_registry().methods["
     before, jobs = shards(), project.run(*targets, env={"WARM_SETUP": setup})
     assert rules_of(jobs) == {"features", "p_true", "training_knockouts", "intervene", "detector"}
     changed = {name for name, shard in shards().items() if shard != before[name]}
-    assert changed == {"features", "p_true", "training_knockouts", "saliency", "trained"}
+    assert changed == {"p_true", "training_knockouts", "saliency", "trained"}
 
 
 def test_a_run_keeps_the_precision_that_it_began_in(done):

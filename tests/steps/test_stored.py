@@ -15,11 +15,11 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.knockout.flips import knockout_table
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.storage import FORMAT, read_csv, read_json, read_table, write_json
+from anchorprobe.runtime.storage import FORMAT, NEWEST_FORMAT, read_csv, read_json, read_table, write_json
 from anchorprobe.tables.aggregate import study_tables
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, NEWEST_FORMAT + 1))
 def test_a_stored_run_gives_the_numbers_that_it_gave(version):
     results = ROOT / "tests" / "stored" / f"format-{version}"
     run = results / "runs/one/mine"

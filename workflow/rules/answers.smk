@@ -25,23 +25,24 @@ rule prompts:
 
 
 rule generate:
-    """Answer the questions greedily."""
+    """Answer the questions greedily, and keep the untouched pass that this computes."""
     input:
         inputs(Generate),
+        reader_files(),
     output:
         **outputs(Generate),
     log:
         log_file(Generate),
     benchmark:
         benchmark_file(Generate)
-    priority: largest_first
+    priority: figure_first
+    group:
+        ANSWERS
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(),
     params:
         **params(Generate),
     script:

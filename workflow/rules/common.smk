@@ -13,7 +13,9 @@ from anchorprobe.config.files import read_config
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.steps import internals, messages
 from anchorprobe.steps.detectors import Detector
+from anchorprobe.steps.disk import FreeDisk
 from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.samples import reader_tasks
 from anchorprobe.steps.sources import DownloadWeights, missing_folder
 from anchorprobe.study.reading import parse_study
 
@@ -37,6 +39,7 @@ def load_study():
 STUDY = load_study()
 GRAPH = Graph(STUDY)
 STARTED = time.time()
+TASKS = {}  # all that Snakemake has asked about, by their logs
 
 # For the jobs. None of it changes a result, unless a step's settings say so too.
 config = {
@@ -45,6 +48,8 @@ config = {
     "compute": STUDY.compute.model_dump(),
     "plugins": list(STUDY.plugins),
     "data_files": {name: str(file) for name in STUDY.datasets if (file := STUDY.data_file(name))},
+    "answer_spans": STUDY.spans.answer,
+    "keep_activations": STUDY.keep_activations,
     "snakemake_pid": os.getpid(),
     "library": str(Path(anchorprobe.__file__).parents[1]),
 }
@@ -80,9 +85,10 @@ def inputs(step):
 
     def files(wildcards):
         task = job_of(step, wildcards)
+        TASKS[str(STUDY.paths.log(task.name))] = task
         try:
+            share_machine()
             if internals.is_main_process(workflow):
-                share_machine()
                 if not GRAPH.is_current(task):
                     internals.force(workflow, task.files)
             needs = GRAPH.step(task).needs(task.at)
@@ -95,6 +101,16 @@ def inputs(step):
         ]
 
     return files
+
+
+def reader_files():
+    """Generation uses the reader only to fill later jobs' shards, so another reader does not make it run again."""
+    return [ancient(str(path)) for task in reader_tasks(GRAPH.root, STUDY.spans) for path in task.files]
+
+
+def freed_disks():
+    freeing = [] if STUDY.keep_activations else STUDY.models
+    return [str(path) for model in freeing for path in FreeDisk.task(GRAPH.root, model=model).files]
 
 
 def outputs(step, **categories):
@@ -115,7 +131,7 @@ def params(step):
 
     def context(wildcards, resources):
         gpus = model_gpus(wildcards) if resources.get("gpu") else 0
-        return {"gpus": gpus, "behind_report": job_of(step, wildcards) in GRAPH.behind_report}
+        return {"gpus": gpus, "online": step.online, "behind_report": job_of(step, wildcards) in GRAPH.behind_report}
 
     return {"orders": lambda wildcards: GRAPH.orders(job_of(step, wildcards)), "context": context}
 
@@ -135,6 +151,10 @@ def require_detectors_models():
             cause = f"The detectors of {model} are out of date, and there is no model at {folder}."
             advice = "Put it back, set `detectors: false`, or ask for a figure of ΔP alone."
             messages.stop(AnchorprobeError(f"{cause} {advice}"), STUDY.results_dir)
+
+
+def show_jobs():
+    messages.show_jobs(STUDY, [TASKS[log] for log in internals.logs_awaited(workflow) if log in TASKS], costs)
 
 
 def print_results():

@@ -1,11 +1,12 @@
 # Trains, saves and evaluates the detectors. The target `detectors` builds all of it.
 
 from anchorprobe.steps.detection import Detection
-from anchorprobe.steps.detectors import Detector, Features, PTrue, PluginMethod, Transfer
+from anchorprobe.steps.detectors import Detector, PTrue, PluginMethod, Transfer
+from anchorprobe.steps.knockout import Features
 
 
 rule features:
-    """Read every layer at several tokens, and the model's confidence in its answer."""
+    """List the untouched pass for the detectors, and compute it if generation has not."""
     input:
         inputs(Features),
     output:
@@ -14,14 +15,14 @@ rule features:
         log_file(Features),
     benchmark:
         benchmark_file(Features)
-    priority: largest_first
+    priority: figure_first
+    group:
+        PASSES
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(),
     params:
         **params(Features),
     script:
@@ -39,13 +40,13 @@ rule p_true:
     benchmark:
         benchmark_file(PTrue)
     priority: largest_first
+    group:
+        PASSES
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(),
     params:
         **params(PTrue),
     script:
@@ -65,13 +66,13 @@ rule detector:
     wildcard_constraints:
         dataset=one_of(STUDY.training_sets),
     priority: largest_first
+    group:
+        AFTER_PROBES
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(),
     params:
         **params(Detector),
     script:
@@ -92,13 +93,13 @@ rule plugin_method:
         dataset=one_of(STUDY.training_sets),
         method=one_of(STUDY.registry.methods),
     priority: largest_first
+    group:
+        method_group
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=method_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(model_worker=method_loads, gpu=method_gpus),
     params:
         **params(PluginMethod),
     script:

@@ -15,13 +15,13 @@ rule training_knockouts:
     benchmark:
         benchmark_file(TrainingKnockouts)
     priority: largest_first
+    group:
+        PASSES
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(),
     params:
         **params(TrainingKnockouts),
     script:
@@ -41,13 +41,13 @@ rule intervene:
     wildcard_constraints:
         experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" in one.needs),
     priority: largest_first
+    group:
+        AFTER_PROBES
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=model_minutes,
+        **with_model(),
     params:
         **params(Intervene),
     script:

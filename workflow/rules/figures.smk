@@ -11,6 +11,7 @@ rule figure:
         log_file(Figure),
     benchmark:
         benchmark_file(Figure)
+    priority: 1
     localrule: True
     conda:
         "../../envs/data.yaml"

@@ -11,6 +11,7 @@ rule knockout:
         log_file(Knockout),
     benchmark:
         benchmark_file(Knockout)
+    priority: figure_first
     conda:
         "../../envs/model.yaml"
     resources:

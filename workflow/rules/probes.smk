@@ -11,6 +11,7 @@ rule probes:
         log_file(Probes),
     benchmark:
         benchmark_file(Probes)
+    priority: figure_first
     conda:
         "../../envs/model.yaml"
     threads: shared_threads

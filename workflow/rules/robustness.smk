@@ -15,13 +15,13 @@ rule variants:
     benchmark:
         benchmark_file(Variants)
     priority: largest_first
+    group:
+        AFTER_PROBES
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        gpu=model_gpus,
-        mem_mb=model_memory,
-        runtime=lambda wildcards, attempt: 6 * model_minutes(wildcards, attempt),
+        **with_model(runtime=lambda wildcards, attempt: 6 * model_minutes(wildcards, attempt)),
     params:
         **params(Variants),
     script:

@@ -11,7 +11,7 @@ rule exact_tokens:
         log_file(ExactTokens),
     benchmark:
         benchmark_file(ExactTokens)
-    priority: largest_first
+    priority: figure_first
     localrule: STUDY.spans.extractor is not None  # compute nodes may have no network
     conda:
         "../../envs/model.yaml"
@@ -35,7 +35,7 @@ rule label:
         log_file(Label),
     benchmark:
         benchmark_file(Label)
-    priority: largest_first
+    priority: figure_first
     localrule: True
     conda:
         "../../envs/data.yaml"

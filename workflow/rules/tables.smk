@@ -12,6 +12,7 @@ rule curves:
         log_file(Curves),
     benchmark:
         benchmark_file(Curves)
+    priority: figure_first
     localrule: True
     conda:
         "../../envs/data.yaml"

@@ -1,36 +1,34 @@
-"""Runs the model on the samples, untouched and under the knockouts."""
+"""Runs the model on the samples under the knockouts, and lists those beside the untouched pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, KNOCKOUTS, REPEAT
-from anchorprobe.activations.traces import Row, store_rows, store_traces
+from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, holds
+from anchorprobe.activations.traces import Pass, Row, store_traces, trace_rows
+from anchorprobe.activations.untouched import UntouchedPass, untouched
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.tree import Trace
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
-from anchorprobe.spans.positions import probed_position
+from anchorprobe.spans.positions import POSITIONS, probed_position
+
+Reducers = Mapping[str, Callable[[Tensor], Tensor]]  # by SITE.TOKEN: activations [layers, rows, width] -> logits
 
 
 def collect_activations(
-    samples: pd.DataFrame,
-    session: Session,
-    sites: Sequence[str],
-    tokens: Sequence[str],
-    shards: Shards,
-    renormalise: bool = True,
+    samples: pd.DataFrame, stored: Pass, clean: UntouchedPass, renormalise: bool, reducers: Reducers
 ) -> None:
-    """Every usable sample is run untouched, and every test sample also under each knockout."""
+    """Run every test sample under each knockout. Of the sites and tokens with `reducers`, only logits are stored."""
     kept = usable(samples)
     rows = [
         {
             "ids": [int(token) for token in sample.input_ids],
-            "read": [probed_position(sample, token) for token in tokens],
+            "read": [probed_position(sample, token) for token in stored.tokens],
             "cuts": {
                 condition: [int(position) for position in getattr(sample, column)]
                 for condition, column in KNOCKOUTS.items()
@@ -40,10 +38,24 @@ def collect_activations(
         }
         for sample in kept.itertuples()
     ]
-    conditions = [CLEAN, *KNOCKOUTS, *([REPEAT] if session.dtype != "float32" else [])]
-    store_rows(
-        session, rows, partial(_run, sites=sites), sites, tokens, shards, conditions=conditions, ids=list(kept.id)
+    paths = stored.make(rows, partial(_knock_out, stored=stored, reducers=reducers))
+    of_format_1 = all(holds(path, f"{CLEAN}.{stored.sites[0]}.{stored.tokens[0]}") for path in paths)
+    stored.write_index(
+        paths,
+        conditions=[CLEAN, *KNOCKOUTS, *([REPEAT] if stored.session.dtype != "float32" else [])],
+        ids=list(kept.id),
+        **({} if of_format_1 else {"untouched": clean.complete(samples), "reduced": list(reducers)}),
     )
+
+
+def collect_features(samples: pd.DataFrame, clean: UntouchedPass, shards: Shards) -> None:
+    """List the untouched pass for the detectors, which read every site at all POSITIONS."""
+    kept, stored = usable(samples), Pass(clean.session, clean.sites, POSITIONS, shards)
+    of_format_1 = stored.paths(trace_rows(*zip(*map(untouched, kept.itertuples()), strict=True)))
+    if all(path.exists() for path in of_format_1):
+        return stored.write_index(of_format_1, conditions=[CLEAN], ids=list(kept.id))
+    stored.write_index([], conditions=[CLEAN], ids=list(kept.id), untouched=clean.complete(samples))
+    return shards.keep_only([], ".safetensors")
 
 
 def collect_training_knockouts(
@@ -65,23 +77,21 @@ def collect_training_knockouts(
     store_traces(session, traces, list(rows.id), sites, tokens, shards)
 
 
-def _run(engine: Engine, rows: list[Row], sites: Sequence[str]) -> dict[tuple[str, str], Tensor]:
-    """[layers, rows, tokens, width] for each condition and site."""
-    tested = [row for row in rows if row["cuts"]]
-    traces = {CLEAN: [Trace(row["ids"], row["read"]) for row in rows]}
-    if tested:
-        for name in KNOCKOUTS:
-            traces[name] = [
-                Trace(row["ids"], row["read"], row["cuts"][name], row.get("renormalise", True)) for row in tested
-            ]
-    # One call for all conditions, so that a knockout reuses the tokens before its first cut.
-    together = engine.read([trace for group in traces.values() for trace in group], sites)
-    results = {
-        (condition, site): values
-        for site in sites
-        for condition, values in zip(traces, together[site].split([*map(len, traces.values())], dim=1), strict=True)
+def _knock_out(engine: Engine, rows: list[Row], stored: Pass, reducers: Reducers) -> dict[str, Tensor]:
+    if not (tested := [row for row in rows if row["cuts"]]):
+        return {}
+    traces = {
+        name: [Trace(row["ids"], row["read"], row["cuts"][name], row.get("renormalise", True)) for row in tested]
+        for name in KNOCKOUTS
     }
-    if tested and engine.model.dtype != torch.float32:
-        again = engine.read([Trace(row["ids"], row["read"]) for row in tested], sites)
-        results |= {(REPEAT, site): again[site] for site in sites}
-    return results
+    if engine.model.dtype != torch.float32:
+        traces[REPEAT] = [Trace(row["ids"], row["read"]) for row in tested]
+    # One call for all conditions, so that they share the tokens before their first cut.
+    together = engine.read([trace for group in traces.values() for trace in group], stored.sites)
+    tensors: dict[str, Tensor] = {}
+    for number, condition in enumerate(traces):
+        own = slice(number * len(tested), (number + 1) * len(tested))
+        tensors |= stored.by_token(condition, {site: values[:, own] for site, values in together.items()})
+        for name, reduce in reducers.items():
+            tensors[f"{LOGITS}.{condition}.{name}"] = reduce(tensors.pop(f"{condition}.{name}")).contiguous()
+    return tensors

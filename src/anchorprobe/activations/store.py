@@ -1,7 +1,13 @@
-"""Stored activations: an index, and shards with a tensor [layers, rows, width] per condition, site and token."""
+"""Stored activations: an index, and shards with a tensor [layers, rows, width] per condition, site and token.
+
+From format 2 on, an index may list the condition `clean` under `untouched`, in the shards of the run's untouched pass.
+Where a knockout was reduced to a probe's logits, its shards have those instead, as [layers, rows].
+"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TypedDict
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -18,6 +24,14 @@ KNOCKOUTS = {"question": "question_tokens", "random": "control_tokens"}
 REPEAT = "repeat"
 # A tensor [rows, guesses, 3] of `Engine.read_and_rate`, padded with NaN, in shards whose traces have guesses.
 RATINGS = "ratings"
+LOGITS = "logits"
+SHARD_BYTES = 2**29  # of one condition's activations; large models get fewer rows per shard
+
+
+class UntouchedShard(TypedDict):
+    file: str  # from the index's folder
+    rows: list[int]  # of its ratings
+    vectors: dict[str, list[int]]  # for each token, those of the same samples
 
 
 def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
@@ -26,12 +40,21 @@ def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> Non
         scratch.write_bytes(save(tensors, {"format": "pt", "anchorprobe_format": str(FORMAT), **notes}))
 
 
+def holds(path: Path, name: str) -> bool:
+    """Whether the shard can be read, and has a tensor of that name."""
+    with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+        return name in file.keys()  # noqa: SIM118
+    return False
+
+
 class Activations:
     """Reads one site and token from stored shards. `ids` are the samples that the shards must hold, in order."""
 
+    reduced = False  # whether the knockouts are stored as `logits` only
+
     def __init__(self, index: StrPath, site: str, token: str, ids: list[str]) -> None:
         self.index = Path(index)
-        self._name = f"{site}.{token}"
+        self._site, self._token, self._name = site, token, f"{site}.{token}"
         stored = read_json(index)
         refuse_gap(stored, index)
         if stored["ids"] != ids:
@@ -40,12 +63,24 @@ class Activations:
         self.width: int = stored["width"]
         self.conditions: list[str] = stored["conditions"]
         self._shards: list[str] = stored["shards"]
+        self._untouched: list[UntouchedShard] = stored.get("untouched", [])
+        self.reduced = self._name in stored.get("reduced", [])
 
     def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
         """[layers, rows, width] in float32, shard by shard, in the order of the samples."""
-        # A shard may have no test row.
-        for block in self._tensors(f"{condition}.{self._name}", layers, optional=condition != CLEAN):
-            yield block.to(torch.float32)
+        if condition == CLEAN and self._untouched:
+            for shard in self._untouched:
+                for block in self._tensors([shard["file"]], self._site, layers):
+                    yield block.index_select(1, torch.tensor(shard["vectors"][self._token])).to(torch.float32)
+        elif self.reduced:
+            raise AnchorprobeError(f"The knockouts of {self._name} were not kept. Set keep_activations to true.")
+        else:  # a shard may have no test row
+            for block in self._tensors(self._shards, f"{condition}.{self._name}", layers, optional=condition != CLEAN):
+                yield block.to(torch.float32)
+
+    def logits(self, condition: str) -> Tensor:
+        """[layers, rows]: what the run's probes say under a knockout that is `reduced`."""
+        return torch.cat(list(self._tensors(self._shards, f"{LOGITS}.{condition}.{self._name}", optional=True)), dim=1)
 
     def layer(self, number: int, condition: str = CLEAN) -> Tensor:
         """One layer's activations of all rows, as [rows, width]."""
@@ -53,10 +88,13 @@ class Activations:
 
     def ratings(self) -> list[Tensor]:
         """For each row, its rated tokens as [guesses, 3]: log-probability, entropy and margin."""
-        return [row[~row[:, 0].isnan()] for block in self._tensors(RATINGS, slice(None)) for row in block]
+        blocks = [next(self._tensors([one["file"]], RATINGS))[one["rows"]] for one in self._untouched]
+        return [row[~row[:, 0].isnan()] for block in blocks or self._tensors(self._shards, RATINGS) for row in block]
 
-    def _tensors(self, name: str, part: slice, optional: bool = False) -> Iterator[Tensor]:
-        for shard in self._shards:
+    def _tensors(
+        self, shards: list[str], name: str, part: slice = slice(None), optional: bool = False
+    ) -> Iterator[Tensor]:
+        for shard in shards:
             path = self.index.parent / shard
             try:
                 with safe_open(path, "pt") as file:
@@ -64,5 +102,5 @@ class Activations:
                         yield file.get_slice(name)[part]
             except (OSError, SafetensorError) as error:
                 raise AnchorprobeError(
-                    f"Cannot read {path} ({error}). Delete it and {self.index.name} beside it, and run again."
+                    f"Cannot read {path} ({error}). Delete it and {self.index}, and run again."
                 ) from error

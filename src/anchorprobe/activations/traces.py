@@ -1,56 +1,86 @@
 """Runs any traces, and stores their activations in the form that `Activations` reads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, RATINGS, save_tensors
+from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES, save_tensors
 from anchorprobe.config.paths import Shelf
 from anchorprobe.engine.core import Engine, Guess
 from anchorprobe.engine.tree import Trace
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import SHARD_ROWS, Shards
-from anchorprobe.runtime.storage import write_json
+from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
+from anchorprobe.runtime.storage import NEWEST_FORMAT, write_json
 from anchorprobe.runtime.timing import arithmetic
 
-SHARD_BYTES = 2**29  # of one condition's activations; large models get fewer rows per shard
 Row = dict[str, Any]
 
 
-def store_rows(
-    session: Session,
-    rows: list[Row],
-    run: Callable[[Engine, list[Row]], dict[tuple[str, str], Tensor]],
-    sites: Sequence[str],
-    tokens: Sequence[str],
-    shards: Shards,
-    **listed: object,
-) -> None:
-    """Store what `run` computes for the rows in shards, and write their index, with `listed` added to it.
+@dataclass(frozen=True)
+class Pass:
+    """A folder of shards with the activations at some sites and tokens. `also` is what else shapes them."""
 
-    `run` returns a tensor [layers, rows, tokens, width] for each (condition, site).
-    """
+    session: Session
+    sites: Sequence[str]
+    tokens: Sequence[str]
+    shards: Shards
+    also: Sequence[object] = ()
 
-    def write(block: list[Row], path: Path) -> None:
-        engine = session.engine
-        with arithmetic():
-            results = run(engine, block)
-        tensors = {RATINGS: results.pop((CLEAN, RATINGS))} if (CLEAN, RATINGS) in results else {}
-        for (condition, site), values in results.items():
-            tensors |= {f"{condition}.{site}.{token}": values[:, :, i].contiguous() for i, token in enumerate(tokens)}
-        save_tensors(path, tensors)
+    def paths(self, rows: list[Row]) -> list[Path]:
+        return [self.shards.path(block, self._given, ".safetensors") for block in in_blocks(rows, self._size)]
 
-    model = session.checkpoint
-    row_bytes = model.layers * model.width * len(sites) * len(tokens) * getattr(torch, session.dtype).itemsize
-    size = max(1, min(SHARD_ROWS, SHARD_BYTES // max(1, row_bytes)))
-    given = [session.identity, list(sites), list(tokens)]
-    names = [path.name for path in shards.make(rows, write, given, ".safetensors", size)]
-    shape = {"layers": model.layers, "width": model.width}
-    index = {**session.identity, "device": session.device, **shape, "shards": names, **listed}
-    write_json(Shelf(shards.folder).index, index)
+    def make(self, rows: list[Row], run: Callable[[Engine, list[Row]], dict[str, Tensor]]) -> list[Path]:
+        """Store the tensors that `run` computes for each block of rows that has no shard yet."""
+
+        def write(block: list[Row], path: Path) -> None:
+            engine = self.session.engine
+            with arithmetic():
+                tensors = run(engine, block)
+            save_tensors(path, tensors)
+
+        return self.shards.make(rows, write, self._given, ".safetensors", self._size)
+
+    def by_token(self, condition: str, found: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Each site's [layers, rows, tokens, width] as a tensor per token, under the names that a shard has."""
+        return {
+            f"{condition}.{site}.{token}": values[:, :, slot].contiguous()
+            for site, values in found.items()
+            for slot, token in enumerate(self.tokens)
+        }
+
+    def write_index(self, paths: list[Path], **listed: object) -> None:
+        session, model = self.session, self.session.checkpoint
+        index = {**session.identity, "device": session.device, "layers": model.layers, "width": model.width}
+        newer = {"format": NEWEST_FORMAT} if "untouched" in listed else {}
+        write_json(
+            Shelf(self.shards.folder).index, {**index, "shards": [path.name for path in paths], **listed, **newer}
+        )
+
+    @property
+    def _given(self) -> list[object]:
+        return [self.session.identity, list(self.sites), list(self.tokens), *self.also]
+
+    @property
+    def _size(self) -> int:
+        model, item_bytes = self.session.checkpoint, getattr(torch, self.session.dtype).itemsize
+        row_bytes = model.layers * model.width * len(self.sites) * len(self.tokens) * item_bytes
+        return max(1, min(SHARD_ROWS, SHARD_BYTES // max(1, row_bytes)))
+
+
+def trace_rows(traces: Sequence[Trace], guesses: Sequence[Sequence[Guess]] = ()) -> list[Row]:
+    """The traces in a form that can name a shard."""
+    return [
+        {
+            **{name: [int(number) for number in getattr(trace, name)] for name in ("ids", "read", "cut")},
+            "renormalise": trace.renormalise or not len(trace.cut),
+            "guesses": [[int(position), int(token)] for position, token in guesses[row]] if guesses else [],
+        }
+        for row, trace in enumerate(traces)
+    ]
 
 
 def store_traces(
@@ -66,20 +96,12 @@ def store_traces(
 
     `ids` names the sample of each trace, and `tokens` each of its read positions.
     """
-    rows = [
-        {
-            **{name: [int(number) for number in getattr(trace, name)] for name in ("ids", "read", "cut")},
-            "renormalise": trace.renormalise or not len(trace.cut),
-            "guesses": [[int(position), int(token)] for position, token in guesses[row]] if guesses else [],
-        }
-        for row, trace in enumerate(traces)
-    ]
+    stored = Pass(session, sites, tokens, shards)
 
-    def run(engine: Engine, block: list[Row]) -> dict[tuple[str, str], Tensor]:
+    def run(engine: Engine, block: list[Row]) -> dict[str, Tensor]:
         these = [Trace(row["ids"], row["read"], row["cut"], row["renormalise"]) for row in block]
         found, ratings = engine.read_and_rate(these, sites, [row["guesses"] for row in block])
-        if guesses:
-            found[RATINGS] = torch.nn.utils.rnn.pad_sequence(ratings, batch_first=True, padding_value=torch.nan)
-        return {(CLEAN, site): values for site, values in found.items()}
+        padded = torch.nn.utils.rnn.pad_sequence(ratings, batch_first=True, padding_value=torch.nan)
+        return stored.by_token(CLEAN, found) | ({RATINGS: padded} if guesses else {})
 
-    store_rows(session, rows, run, sites, tokens, shards, conditions=[CLEAN], ids=list(ids))
+    stored.write_index(stored.make(trace_rows(traces, guesses), run), conditions=[CLEAN], ids=list(ids))

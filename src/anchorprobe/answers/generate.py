@@ -16,12 +16,19 @@ from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.timing import arithmetic
 
+# Answers one shard: (the format, its prompts) -> the new tokens of each
+Answering = Callable[[ResponseFormat, list[list[int]]], list[list[int]]]
 
-def generate_answers(prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Shards) -> pd.DataFrame:
+
+def generate_answers(
+    prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Shards, answering: Answering | None = None
+) -> pd.DataFrame:
     """Return `prompts` with the columns of `with_answers`. The model's identity and dtype go into its attrs."""
     form = response_format(session.checkpoint, prompts)
 
     def generate(block: list[list[int]]) -> list[list[int]]:
+        if answering:
+            return answering(form, block)
         engine = session.engine
         with arithmetic():
             return engine.generate(block, max_new_tokens, form.finished)

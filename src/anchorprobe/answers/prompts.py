@@ -1,5 +1,7 @@
 """Puts each question into the model's prompt, and tokenizes it."""
 
+from itertools import compress
+
 import pandas as pd
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
@@ -8,6 +10,8 @@ from anchorprobe.config.options import PromptOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 
+# The reasons for which a question is never put to the model.
+NOT_ASKED = ("prompt_too_long", "special_token_in_question", "question_is_an_example")
 _SLOT = "\ue000question\ue000"
 # Put before a chat template, this hides the strftime_now of transformers, which reads the clock.
 _FIXED_CLOCK = (
@@ -113,12 +117,8 @@ def tokenize_prompts(
             ids, spans = bos + ids, [(0, 0), *spans]
         offsets = [[start - len(before), end - len(before)] for start, end in spans]
         inside = {token for token, (start, end) in zip(ids, offsets, strict=True) if start < len(question) and end > 0}
-        reasons = {
-            "prompt_too_long": len(ids) > limit,
-            "special_token_in_question": bool(inside & special),
-            "question_is_an_example": question.casefold() in shown,
-        }
-        rows.append((ids, offsets, next((reason for reason, holds in reasons.items() if holds), None)))
+        holds = len(ids) > limit, bool(inside & special), question.casefold() in shown
+        rows.append((ids, offsets, next(compress(NOT_ASKED, holds), None)))
 
     prompts = questions.drop(columns=["gold", "given_label"], errors="ignore")
     prompts["prompt_ids"], prompts["prompt_offsets"], excluded = zip(*rows, strict=True)

@@ -51,12 +51,13 @@ def _parser() -> argparse.ArgumentParser:
     init = command("init", "write a commented study file")
     init.add_argument("file", type=Path, nargs="?", default=Path("study.yaml"), help="default: study.yaml")
     check = command("check", "check a study's config, data and models, and show its prompts", "No weights are fetched.")
-    plan = command("plan", "estimate each model's GPUs, memory and disk")
+    plan = command("plan", "estimate a study's GPUs, memory, disk and time")
     run = command("run", "run a study to its report", "Other arguments go to snakemake; the default is --cores all.")
     for taker in (check, plan, run):
         taker.add_argument("--configfile", type=Path, action="append", default=[], help="a study file (default: demo)")
     plan.add_argument("--cluster", action="store_true", help="plan for GPU nodes, not for this machine")
     run.add_argument("--slurm", action="store_true", help="submit the jobs to SLURM")
+    run.add_argument("--verbose", action="store_true", help="show Snakemake's own output in the place of the display")
 
     score = command("score", "add a detector's scores to a file of questions", "Rows without a response are answered.")
     score.add_argument("detector", type=Path, help="a folder such as results/detectors/MODEL/DATASET")
@@ -116,9 +117,12 @@ def _run(options: argparse.Namespace) -> None:
     # Each of Snakemake's list options takes all that follows it, so one that takes a single value comes last.
     command = [sys.executable, "-m", "snakemake"]
     command += ["--configfile", *map(str, options.configfile)] if options.configfile else []
+    flags = {argument.split("=")[0] for argument in options.others}
+    if not (options.verbose or flags & {"--logger", "--quiet", "-q"}):
+        command += ["--logger", "anchorprobe"]
     if options.slurm:
         command += ["--profile", str(WORKFLOW / "profiles" / "slurm")]
-    elif not {"--profile", "--executor", "-e"} & {argument.split("=")[0] for argument in options.others}:
+    elif not {"--profile", "--executor", "-e"} & flags:
         command += ["--cores", "all"]  # on a cluster, this would cap all jobs together at the submit node's cores
     command += ["--snakefile", SNAKEFILE, *options.others]
     # PuLP's solver and the cluster's jobs are looked up on the PATH, which may lack this environment.

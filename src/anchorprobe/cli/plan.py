@@ -1,60 +1,110 @@
 """`anchorprobe plan`: what a study will need, before anything runs."""
 
-import shutil
-from pathlib import Path
+import math
+from contextlib import suppress
 
 import pandas as pd
 import psutil
 
+from anchorprobe.config.options import Size
+from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
+from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.runtime.gpus import visible_gpus
-from anchorprobe.study.needs import estimate, known_size, size_of, uses_gpus
+from anchorprobe.steps.admission import MOST_WORKERS
+from anchorprobe.steps.costs import GPU_GFLOPS, Costs, usable_cores
+from anchorprobe.steps.graph import Graph
+from anchorprobe.study import needs
 from anchorprobe.study.study import Study
+from anchorprobe.study.workload import Workload, usual_workload
+from anchorprobe.terminal.display import about
 
 
 def describe_plan(study: Study, cluster: bool) -> str:
     """The text that `plan` prints. A model of unknown size has its config fetched, but no weights."""
-    on_gpu = uses_gpus(study, cluster)
-    rows, notes = [], []
+    on_gpu, notes, sizes = needs.uses_gpus(study, cluster), [], {}
     for name, model in study.models.items():
         try:
-            size = known_size(study, name) or size_of(resolve(model.id, model.revision))
+            sizes[name] = needs.known_size(study, name) or needs.size_of(resolve(model.id, model.revision))
         except AnchorprobeError as error:
             notes.append(f"{name} is left out. {error} Or state models.{name}.size.")
-            continue
-        needs = estimate(study, name, size, on_gpu)
-        rows.append(
-            {
-                "model": name,
-                "billions": size.billions,
-                "layers": size.layers,
-                "GPUs": needs.gpus if on_gpu else 0,
-                "GPU memory GB": needs.gpu_gb if on_gpu else 0.0,
-                "memory GB": needs.memory_gb,
-                "download GB": needs.download_gb,
-                "activations GB": needs.activations_gb,
-            }
-        )
-    if not rows:
+    if not sizes:
         raise AnchorprobeError("\n".join(notes))
-    table = pd.DataFrame(rows)
-    results = Path(study.results_dir).absolute()
-    free_gb = shutil.disk_usage(next(folder for folder in [results, *results.parents] if folder.exists())).free / 1e9
+    workloads = {dataset: _workload(study, dataset) for dataset in study.datasets}
+    rows = {dataset: workload.rows for dataset, workload in workloads.items()}
+    table = pd.DataFrame(_row(study, name, size, on_gpu, rows) for name, size in sizes.items())
+    results_gb, free_gb = (
+        results_disk_gb(study, sizes, table["activations GB"].tolist(), rows),
+        needs.free_disk_gb(study),
+    )
     lines = [
         f"Estimates per job on {'GPUs' if on_gpu else 'the CPU (add --cluster for GPU nodes)'}; "
         f"activations for all {len(study.datasets)} dataset(s).",
         table.to_string(index=False, float_format="{:.2f}".format),
         f"Disk: {table['download GB'].sum():.1f} GB in the Hugging Face cache, and "
-        f"{table['activations GB'].sum():.1f} GB in {study.results_dir}, where {free_gb:.0f} GB are free.",
+        f"{results_gb:.1f} GB in {study.results_dir}, where {free_gb:.0f} GB are free.",
     ]
-    if table["activations GB"].sum() > free_gb:
-        notes.append(
-            "The activations will not fit. Lower `samples`, probe fewer sites and tokens, or move results_dir."
-        )
+    if not study.keep_activations:
+        lines.append("That is the peak. Models take turns, and each one's activations are deleted when it is done.")
+    if results_gb > free_gb:
+        advice = "Set `keep_activations: false`, lower" if study.keep_activations else "Lower"
+        notes.append(f"The activations will not fit. {advice} `samples`, probe fewer sites, or move results_dir.")
     if not cluster:
         gpus, memory_gb = len(visible_gpus()), psutil.virtual_memory().total / 1e9
         lines.append(f"This machine: {gpus} GPU(s) and {memory_gb:.0f} GB of memory.")
+        seconds = _seconds(study, sizes, workloads, gpus * on_gpu)
+        assumed = f" That assumes {GPU_GFLOPS // 1000} TFLOP/s of each GPU." if on_gpu else ""
+        lines.append(f"Time: {about(seconds)} for the whole study, without downloads.{assumed}")
         if too_large := list(table.model[(table.GPUs > gpus) | (table["memory GB"] > memory_gb)]):
             notes.append(f"Too large for this machine: {', '.join(too_large)}.")
     return "\n".join(lines + [f"Warning: {note}" for note in notes])
+
+
+def results_disk_gb(study: Study, sizes: dict[str, Size], activations_gb: list[float], rows: dict[str, int]) -> float:
+    """The most that the results folder holds: the activations, and the tables, probes and detectors that stay."""
+    peak = sum(activations_gb)
+    if not study.keep_activations:  # the largest sum that the scheduler can admit
+        limit, sums = needs.disk_limit_gb(study), {0.0}
+        for size in activations_gb:
+            sums |= {math.ceil(10 * (total + size)) / 10 for total in sums if total + size <= limit}
+        peak = max(*sums, *activations_gb)
+    vectors = len(study.datasets) * len(study.probed)
+    vectors += len(study.training_sets) * bool(study.detectors) * 12 * len(study.probe.sites)
+    numbers = sum(rows.values()) * study.splits.test * 20 * (len(study.probed) + len(study.chosen_experiments) / 3)
+    return peak + sum(4 * size.layers * (vectors * size.width + numbers) for size in sizes.values()) / 1e9
+
+
+def _row(study: Study, name: str, size: Size, on_gpu: bool, rows: dict[str, int]) -> dict[str, object]:
+    job = needs.estimate(study, name, size, on_gpu)
+    return {
+        "model": name,
+        "billions": size.billions,
+        "layers": size.layers,
+        "GPUs": job.gpus if on_gpu else 0,
+        "GPU memory GB": job.gpu_gb if on_gpu else 0.0,
+        "memory GB": job.memory_gb,
+        "download GB": job.download_gb,
+        "activations GB": needs.activations_gb(study, name, size, on_gpu, rows),
+    }
+
+
+def _workload(study: Study, name: str) -> Workload:
+    """From the questions themselves, unless they are on the hub. What is wrong with a file is for `check` to say."""
+    if not study.on_hub(name):
+        dataset, source = study.datasets[name], study.data_file(name) or name
+        with suppress(AnchorprobeError, OSError):
+            drawn = prepare_questions(
+                source, dataset.columns, dataset.separator, study.samples_for(name), study.splits, study.seed
+            )
+            return Workload.of(drawn.question)
+    return usual_workload(study, name)
+
+
+def _seconds(study: Study, sizes: dict[str, Size], workloads: dict[str, Workload], gpus: int) -> float:
+    def workload(dataset: str) -> Workload:
+        return workloads[dataset.removesuffix(FREE_FORM)]
+
+    usable = min(gpus, len(study.models) * min(MOST_WORKERS, len(study.datasets)))
+    costs = Costs(study, sizes, workload, usable_cores(), usable)
+    return sum(map(costs.wall_seconds, Graph(study).behind_report))

@@ -298,3 +298,4 @@ class ComputeOptions(Options):
     threads: Count | None = None
     jobs_per_gpu: Count = 1
     gpu_memory_gb: Positive | None = None
+    disk_gb: Positive | None = None

@@ -60,6 +60,17 @@ class RunPaths:
     def variants(self) -> Path:
         return self.folder / "variants.parquet"
 
+    @property
+    def untouched(self) -> Path:
+        """The shards of the untouched pass, to which the indexes of `activations` and `features` refer."""
+        return self.folder / "untouched"
+
+    @property
+    def passes(self) -> list[Path]:
+        """The folders that hold activations. They take nearly all of the disk, and can be computed again."""
+        shelves = [self.stored(kind).folder for kind in ("activations", "training_knockouts", "features")]
+        return [*shelves, self.untouched]
+
     def stored(self, kind: str) -> "Shelf":
         """Stored forward passes: `activations`, `training_knockouts`, `features` or `p_true`."""
         return Shelf(self.folder / kind)
@@ -132,6 +143,9 @@ class StudyPaths:
 
     def transfer(self, model: str) -> Path:
         return self.root / "runs" / model / "_transfer.parquet"
+
+    def freed(self, model: str) -> Path:
+        return self.root / "runs" / model / "_freed.json"
 
     def checkpoint(self, model: str) -> Path:
         return self.root / "models" / model / "model.json"

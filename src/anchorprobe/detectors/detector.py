@@ -12,6 +12,7 @@ import pandas as pd
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from anchorprobe.activations.untouched import untouched
 from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.prompts import empty_prompt_ids, load_tokenizer, tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
@@ -21,7 +22,6 @@ from anchorprobe.detectors.calibration import calibrated
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence, scores_of
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
 from anchorprobe.detectors.one_knockout import Knockout
-from anchorprobe.detectors.passes import untouched
 from anchorprobe.detectors.saved import Description, load_addition, load_detector, require_same_model
 from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine

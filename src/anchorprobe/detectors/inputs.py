@@ -11,11 +11,11 @@ from torch import Tensor
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.errors import AnchorprobeError, wrong_result
 from anchorprobe.probes.crossfit import apply
+from anchorprobe.spans.positions import POSITIONS
 
 if TYPE_CHECKING:
     from anchorprobe.engine.core import Engine
 
-POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]
 KNOCKOUT = "knockout"  # the view with E_Q cut; every other one is SITE.POSITION
 COLUMNS = ["question", "response", "exact_answer", "input_ids", "prompt_length", "question_tokens", "answer_tokens"]
 

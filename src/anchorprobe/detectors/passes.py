@@ -1,20 +1,13 @@
-"""The forward passes that detectors read. Training and scoring build their traces here, and so agree."""
-
-from collections.abc import Sequence
+"""The pass of the method P(True), which asks the model whether its answer is true."""
 
 import pandas as pd
 
 from anchorprobe.activations.traces import store_traces
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
 from anchorprobe.config.options import Example, PromptOptions
-from anchorprobe.detectors.inputs import POSITIONS
-from anchorprobe.engine.core import Guess
 from anchorprobe.engine.tree import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
-from anchorprobe.spans.positions import Sample, probed_position
-
-RATED_TOKENS = 64  # of an answer's last ones; reasoning can be far longer
 
 _VERIFY = "Say whether the proposed answer is True or False."
 _PROPOSED = "{}\nProposed answer: {}"
@@ -29,20 +22,6 @@ _VERIFIED = [
     ("In what year did the Berlin Wall fall?", "1975", "False"),
     ("Who painted the Mona Lisa?", "Leonardo da Vinci", "True"),
 ]
-
-
-def untouched(sample: Sample) -> tuple[Trace, list[Guess]]:
-    """The sample at all POSITIONS, and a guess for each token of its answer and for whatever would come next."""
-    ids = sample.input_ids
-    first = max(sample.prompt_length, len(ids) - RATED_TOKENS)
-    guesses = [(position - 1, ids[position]) for position in range(first, len(ids))]
-    return Trace(ids, [probed_position(sample, token) for token in POSITIONS]), [*guesses, (len(ids) - 1, ids[-1])]
-
-
-def store_features(samples: pd.DataFrame, session: Session, sites: Sequence[str], shards: Shards) -> None:
-    """Store every layer of the sites at all POSITIONS, and the model's ratings of its answer's tokens."""
-    traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
-    store_traces(session, traces, list(samples.id), sites, POSITIONS, shards, guesses)
 
 
 def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions, shards: Shards) -> None:

@@ -1,5 +1,6 @@
 """`Engine`: reads a model's activations, with or without attention knockouts, and generates greedily."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -8,9 +9,12 @@ from torch import Tensor
 
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.devices import input_device
+from anchorprobe.engine.ratings import rate
 from anchorprobe.engine.runner import DECODE_TILE, PROMPT_TILE, Runner
 from anchorprobe.engine.sites import recording
+from anchorprobe.engine.trail import Spot, Trail
 from anchorprobe.engine.tree import TokenTree, Trace
+from anchorprobe.runtime.progress import advance
 
 # While generating, this many batches' worth of keys and values is held, so that decoding has many rows.
 HELD_BATCHES = 16
@@ -59,7 +63,17 @@ class Engine(Runner):
         An answer ends after `max_new_tokens`, or as soon as `finished(its tokens so far)` is true. That last token is
         kept. The checkpoint's generation settings are not used.
         """
-        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished)) if prompts else []
+        return self.generate_with_trail(prompts, max_new_tokens, finished, None)
+
+    def generate_with_trail(
+        self,
+        prompts: Sequence[Sequence[int]],
+        max_new_tokens: int,
+        finished: Callable[[list[int]], bool],
+        trail: Trail | None,
+    ) -> list[list[int]]:
+        """Return what `generate` does, and fill `trail` on the way."""
+        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, trail)) if prompts else []
 
     def _read(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]]
@@ -86,27 +100,34 @@ class Engine(Runner):
             with recording(self.model, sites, rows.flatten()) as recorded:
                 logits = self.forward(tree, memory, shared, len(tree), logits_at=rated)
             if logits is not None:
-                rating = _rate(logits, [token for row in batch for _, token in guesses[row]])
+                rating = rate(logits, [token for row in batch for _, token in guesses[row]])
                 self.require_finite(rating, "logits")
                 for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
                     ratings[row] = part
-            for site, layers in recorded.items():
-                values = torch.stack([layer.cpu() for layer in layers]).unflatten(1, rows.shape)
-                self.require_finite(values, f"{site} activations")
+            for site, values in self._stacked(recorded).items():
+                values = values.unflatten(1, rows.shape)
                 if site not in results:
-                    results[site] = values.new_empty(len(layers), len(traces), *values.shape[2:])
+                    results[site] = values.new_empty(len(values), len(traces), *values.shape[2:])
                 results[site][:, batch] = values
             tree.truncate(shared)
+            advance(1 - len(waiting) / len(traces))
         return results, ratings
 
     def _generate(
-        self, prompts: Sequence[Sequence[int]], max_new_tokens: int, finished: Callable[[list[int]], bool]
+        self,
+        prompts: Sequence[Sequence[int]],
+        max_new_tokens: int,
+        finished: Callable[[list[int]], bool],
+        trail: Trail | None,
     ) -> list[list[int]]:
         traces = [Trace(prompt, [len(prompt) - 1]) for prompt in prompts]
         tree, memory = self.start(traces)
         shared = len(tree)
         waiting = sorted(range(len(prompts)), key=lambda i: (len(prompts[i]), list(prompts[i])))
         answers: list[list[int]] = [[] for _ in prompts]
+        ended: set[int] = set()
+        if trail:
+            trail.clear()
         while waiting:
             tips: dict[int, int] = {}  # row -> its last node
             while waiting and len(tree) - shared + len(tips) * max_new_tokens < HELD_BATCHES * self.batch_tokens:
@@ -114,39 +135,57 @@ class Engine(Runner):
                 tips[row] = tree.add(traces[row])[0]
             computed, tile = shared, PROMPT_TILE
             while tips:
-                chosen = self._next_tokens(tree, memory, computed, set(tips.values()), tile)
+                spots = defaultdict(list)
+                for row, node in tips.items():
+                    spots[node].append((row, len(answers[row])))
+                chosen: dict[int, int] = {}
+                for start in range(computed, len(tree), self.batch_tokens):
+                    nodes = range(start, min(start + self.batch_tokens, len(tree)))
+                    chosen |= self._next_tokens(tree, memory, nodes, spots, tile, trail)
+                    # Reading a prompt counts as half of its row.
+                    unread = len(waiting) + (len(tips) - len(chosen)) * (computed == shared)
+                    advance((len(prompts) - unread + len(ended)) / (2 * len(prompts)))
                 computed, tile = len(tree), DECODE_TILE
                 for row, node in list(tips.items()):
+                    del tips[row]
+                    if row in ended:  # this step was only for the trail
+                        continue
                     answers[row].append(chosen[node])
                     if len(answers[row]) >= max_new_tokens or finished(answers[row]):
-                        del tips[row]
-                    else:
+                        ended.add(row)
+                    if row not in ended or (trail and trail.wants_last(answers[row])):
                         tips[row] = tree.extend(node, chosen[node])
             tree.truncate(shared)
         return answers
 
     def _next_tokens(
-        self, tree: TokenTree, memory: KeyValues, computed: int, tips: set[int], tile: int
+        self,
+        tree: TokenTree,
+        memory: KeyValues,
+        nodes: range,
+        spots: dict[int, list[Spot]],
+        tile: int,
+        trail: Trail | None,
     ) -> dict[int, int]:
-        """Compute the nodes from `computed` on. For each node in `tips`, return the likeliest next token."""
-        chosen: dict[int, int] = {}
-        for start in range(computed, len(tree), self.batch_tokens):
-            stop = min(start + self.batch_tokens, len(tree))
-            here = [node for node in range(start, stop) if node in tips]
-            logits = self.forward(tree, memory, start, stop, tile, here)
-            if logits is not None:
-                best = logits.max(-1)
-                self.require_finite(best.values, "logits")
-                chosen.update(zip(here, best.indices.tolist(), strict=True))
-        return chosen
+        """Compute the nodes in one pass. For those among them that have `spots`, return the likeliest next token."""
+        here = [node for node in nodes if node in spots]
+        rows = torch.tensor(here, dtype=torch.long, device=input_device(self.model)) - nodes.start
+        with recording(self.model, trail.sites if trail else [], rows) as recorded:
+            logits = self.forward(tree, memory, nodes.start, nodes.stop, tile, here)
+        if logits is None:
+            return {}
+        best = logits.max(-1)
+        self.require_finite(best.values, "logits")
+        tokens = best.indices.tolist()
+        if trail:
+            ratings = rate(logits, tokens)
+            self.require_finite(ratings, "logits")
+            trail.add([spots[node] for node in here], self._stacked(recorded), ratings)
+        return dict(zip(here, tokens, strict=True))
 
-
-def _rate(logits: Tensor, tokens: list[int]) -> Tensor:
-    """Turn logits [guesses, vocabulary], and a token for each, into the [guesses, 3] of `read_and_rate`."""
-    parts = []
-    for first in range(0, len(tokens), 64):  # a whole batch of float32 distributions would be large
-        log_p = logits[first : first + 64].float().log_softmax(-1)
-        best, second = log_p.topk(2).values.T
-        chosen = log_p[range(len(log_p)), tokens[first : first + 64]]
-        parts.append(torch.stack([chosen, torch.special.entr(log_p.exp()).sum(-1), best - second], dim=1).cpu())
-    return torch.cat(parts)
+    def _stacked(self, recorded: dict[str, list[Tensor]]) -> dict[str, Tensor]:
+        """What `recording` has kept, as [layers, rows, width] on the CPU."""
+        found = {site: torch.stack([layer.cpu() for layer in layers]) for site, layers in recorded.items()}
+        for site, values in found.items():
+            self.require_finite(values, f"{site} activations")
+        return found

@@ -23,6 +23,13 @@ class PackedLinear(nn.Module):
             raise ValueError("No gradient passes through a packed layer. Load the model with gradients=True.")
         return torch.ops.mkldnn._linear_pointwise(hidden, self.packed, self.bias, "none", [], "")
 
+    def unpacked(self) -> nn.Linear:
+        """The layer that this one was made from, with the very same weight."""
+        linear = nn.Linear(1, 1, device="meta")
+        linear.out_features, linear.in_features = self.packed.shape
+        linear.weight, linear.bias = nn.Parameter(self.packed.to_dense(), requires_grad=False), self.bias
+        return linear.eval()
+
 
 def packing_pays(decoding: bool) -> bool:
     """Whether `pack_linear_layers` is faster on this processor, for generating (`decoding`) or for reading.
@@ -41,4 +48,21 @@ def pack_linear_layers(model: nn.Module) -> None:
     for name in [name for name, _ in model.named_modules()]:  # by name, so that each old weight is freed at once
         module = model.get_submodule(name)
         if type(module) is nn.Linear and not name.endswith((".gate", ".router")):  # routers may read `.weight`
-            model.set_submodule(name, PackedLinear(module))
+            model.set_submodule(name, PackedLinear(module).eval())
+
+
+def unpack_linear_layers(model: nn.Module) -> None:
+    """Undo `pack_linear_layers`. An LM head that was tied to the embedding is tied again."""
+    embedding = model.get_input_embeddings().weight  # type: ignore[operator]
+    for name in [name for name, module in model.named_modules() if isinstance(module, PackedLinear)]:
+        linear = model.get_submodule(name).unpacked()  # type: ignore[operator]
+        if linear.weight.shape == embedding.shape and linear.weight.equal(embedding):
+            linear.weight = embedding
+        model.set_submodule(name, linear)
+
+
+def lay_out(model: nn.Module, decoding: bool, gradients: bool) -> None:
+    """Give a float32 model on the CPU the linear layers that are fastest for that use. Any other stays as it is."""
+    weight = next(model.parameters())
+    if weight.device.type == "cpu" and weight.dtype == torch.float32:
+        (pack_linear_layers if packing_pays(decoding) and not gradients else unpack_linear_layers)(model)

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from anchorprobe.engine.cpu import pack_linear_layers, packing_pays
+from anchorprobe.engine.cpu import lay_out
 from anchorprobe.engine.devices import is_out_of_memory
 from anchorprobe.engine.kernels import NO_KERNELS, refuse_kernel_formats
 from anchorprobe.errors import AnchorprobeError
@@ -77,8 +77,7 @@ def load_model(
         # transformers hides the cause if memory runs out while it joins the weights of a mixture of experts.
         maybe = " The GPU may be full: raise models.NAME.gpus." if device != "cpu" and "CONVERS" in str(error) else ""
         raise AnchorprobeError(f"Cannot load the model in {folder}: {error}{maybe}") from error
-    if device == "cpu" and dtype == "float32" and packing_pays(decoding) and not gradients:
-        pack_linear_layers(model)
+    lay_out(model, decoding, gradients)
     log.info("Loaded %s in %s on %s.", type(model).__name__, dtype, device)
     return model.eval().requires_grad_(False)
 

@@ -50,7 +50,7 @@ class VariantRun(Run):
     @cached_property
     def stored(self) -> Activations:
         clean = super().stored
-        if self.main.renormalise == self.study.renormalise:
+        if self.main.renormalise == self.study.renormalise and not clean.reduced:
             return clean
         cuts, ids = {}, list(self.test.id)
         for condition, column in KNOCKOUTS.items():

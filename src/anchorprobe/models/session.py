@@ -4,13 +4,16 @@ from functools import cached_property
 
 from anchorprobe.config.options import ComputeOptions
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
-from anchorprobe.engine.selfcheck import check_engine
+from anchorprobe.engine.loading import choose_device, resolve_dtype
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.resident import checked_model, resident_model
 
 
 class Session:
-    """`decoding` and `gradients` say what the model will be used for, which decides its fastest layout on a CPU."""
+    """`decoding` and `gradients` say what the model will be used for, which decides its fastest layout on a CPU.
+
+    With a `job`, the model stays in the process for the next one.
+    """
 
     def __init__(
         self,
@@ -19,11 +22,13 @@ class Session:
         compute: ComputeOptions,
         decoding: bool = False,
         gradients: bool = False,
+        job: object = None,
     ) -> None:
         self.checkpoint = checkpoint
         self.device = choose_device(compute.device)
         self.dtype = resolve_dtype(dtype, self.device)
         self._batch_tokens, self._decoding, self._gradients = compute.batch_tokens, decoding, gradients
+        self._job = job
 
     @property
     def identity(self) -> dict[str, str]:
@@ -36,15 +41,5 @@ class Session:
 
     @cached_property
     def engine(self) -> Engine:
-        self.checkpoint.require_folders()
-        model = load_model(
-            self.checkpoint.folder,
-            self.dtype,
-            self.device,
-            decoding=self._decoding,
-            gradients=self._gradients,
-            adapter=self.checkpoint.adapter_folder,
-        )
-        engine = Engine(model, self._batch_tokens)
-        check_engine(engine)
-        return engine
+        wanted = self.checkpoint, self.dtype, self.device, self._decoding, self._gradients
+        return Engine(resident_model(*wanted, self._job) if self._job else checked_model(*wanted), self._batch_tokens)

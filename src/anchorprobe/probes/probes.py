@@ -6,7 +6,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from anchorprobe.activations.store import Activations, save_tensors
+from anchorprobe.activations.store import CLEAN, Activations, save_tensors
 from anchorprobe.runtime.storage import StrPath, check_format, reading, refuse_gap
 
 
@@ -27,7 +27,9 @@ class Probes:
         return self.stored_logits(stored, condition).sigmoid()
 
     def stored_logits(self, stored: Activations, condition: str) -> Tensor:
-        """The logits of `p_wrong`."""
+        """The logits of `p_wrong`. Where only logits were stored, these must be the run's own probes."""
+        if stored.reduced and condition != CLEAN:
+            return stored.logits(condition).double()
         return torch.cat([self.logits(block) for block in stored.blocks(condition)], dim=1).double()
 
     def save(self, path: StrPath) -> None:

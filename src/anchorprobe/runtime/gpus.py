@@ -71,15 +71,27 @@ def lease(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int = 1) -> Iterator[li
         if (taken := _take(gpus, count, jobs_per_gpu, held)) is None:
             progress.info("waiting for %d free GPU(s)", count)
         while taken is None:
+            (_lock_folder() / "waiting").touch()
             time.sleep(0.5)
             taken = _take(gpus, count, jobs_per_gpu, held)
         yield taken
 
 
-def _take(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int, held: ExitStack) -> list[Gpu] | None:
-    """Lock `count` GPUs into `held`, or none: two jobs that each kept a part would wait for one another forever."""
+def someone_waits() -> bool:
+    """Whether a job of any of the user's studies is waiting for a lease."""
+    sign = _lock_folder() / "waiting"
+    return sign.exists() and time.time() - sign.stat().st_mtime < 2
+
+
+def _lock_folder() -> Path:
     folder = Path(tempfile.gettempdir(), f"anchorprobe-gpus-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def _take(gpus: Sequence[Gpu], count: int, jobs_per_gpu: int, held: ExitStack) -> list[Gpu] | None:
+    """Lock `count` GPUs into `held`, or none: two jobs that each kept a part would wait for one another forever."""
+    folder = _lock_folder()
     # SLURM has already kept jobs apart, and each of them may call its own GPU "0".
     scope = os.environ.get("SLURM_JOB_ID")
     taken: list[Gpu] = []

@@ -1,6 +1,7 @@
 """Tunes the allocator of a job's own process. The library never does this to a user's."""
 
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -12,3 +13,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def release_freed_memory() -> None:
+    """Give back what a job has freed, so that an idle worker holds little but its libraries and its model."""
+    gc.collect(1)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

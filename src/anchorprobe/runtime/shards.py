@@ -4,16 +4,13 @@ A shard's name is a hash of its rows and of everything else that shapes its resu
 other settings is never found, and one that is found can be trusted.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
-from anchorprobe.runtime.progress import progress
-from anchorprobe.runtime.storage import digest, read_json, write_json
+from anchorprobe.runtime.progress import Meter, progress, working_on
+from anchorprobe.runtime.storage import digest, drop_leftovers, read_json, write_json
 
 SHARD_ROWS = 256
 Row = TypeVar("Row")
@@ -31,6 +28,10 @@ class Shards:
         """Shards for another part of the same job."""
         return replace(self, folder=self.folder / name)
 
+    def path(self, block: list[Row], given: Sequence[object], suffix: str) -> Path:
+        """Where `make` looks for the shard of these rows. An earlier job that has the result may put it there."""
+        return self.folder / f"shard-{digest([self.version, *given, *self.settings], block)[:32]}{suffix}"
+
     def make(
         self,
         rows: list[Row],
@@ -43,24 +44,22 @@ class Shards:
 
         `given` is what `write` uses beside the rows, such as the model's identity. JSON must be able to hold both.
         """
-        key = [self.version, *given, *self.settings]
-        blocks = [rows[start : start + size] for start in range(0, len(rows), size)]
-        paths = [self.folder / f"shard-{digest(key, block)[:32]}{suffix}" for block in blocks]
+        blocks = in_blocks(rows, size)
+        paths = [self.path(block, given, suffix) for block in blocks]
         missing = [(block, path) for block, path in zip(blocks, paths, strict=True) if not path.exists()]
-        done = reused = len(rows) - sum(len(block) for block, _ in missing)
-        progress.info("%d rows to do, %d already done", len(rows) - done, done)
-        for leftover in self.folder.glob(".shard-*.partial"):
-            leftover.unlink(missing_ok=True)
-        started = time.monotonic()
+        meter = Meter(len(rows), len(rows) - sum(len(block) for block, _ in missing))
+        progress.info("%d rows to do, %d already done", len(rows) - meter.done, meter.done)
+        drop_leftovers(self.folder, "shard-*")
         for block, path in missing:
-            write(block, path)
-            done += len(block)
-            elapsed = time.monotonic() - started
-            progress.info(tqdm.format_meter(done, len(rows), elapsed, unit="row", initial=reused, ascii=True))
+            with working_on(meter, len(block)):
+                write(block, path)
         # Older shards go last, so that a mistaken option that is interrupted and taken back costs nothing.
+        self.keep_only(paths, suffix)
+        return paths
+
+    def keep_only(self, paths: list[Path], suffix: str) -> None:
         for stale in set(self.folder.glob(f"shard-*{suffix}")) - set(paths):
             stale.unlink(missing_ok=True)
-        return paths
 
     def map(
         self,
@@ -72,3 +71,7 @@ class Shards:
         """Return `compute(rows)`, worked out shard by shard. JSON must be able to hold its results."""
         paths = self.make(rows, lambda block, path: write_json(path, {"rows": compute(block)}), given, ".json", size)
         return [result for path in paths for result in read_json(path)["rows"]]
+
+
+def in_blocks(rows: list[Row], size: int = SHARD_ROWS) -> list[list[Row]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -19,7 +19,9 @@ from anchorprobe.errors import AnchorprobeError
 if TYPE_CHECKING:
     import pandas as pd
 
+# A file carries the lowest format that has its layout, so that earlier releases open all that they can.
 FORMAT = 1
+NEWEST_FORMAT = 2  # an index of activations that refers to the run's untouched pass
 StrPath = str | os.PathLike[str]
 _watcher: ContextVar[Callable[[Path], None]] = ContextVar("watcher", default=lambda path: None)
 
@@ -44,28 +46,10 @@ def replacing(path: StrPath) -> Iterator[Path]:
     """
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{target.name}."
-
-    def files(writer: str) -> tuple[Path, Path]:
-        # The scratch file is not itself locked, because on SMB a lock would block the caller's writes.
-        return target.with_name(f"{prefix}{writer}.partial"), target.with_name(f"{prefix}{writer}.lock.partial")
-
-    for leftover in target.parent.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.*partial"):
-        scratch, marker = files(leftover.name.removeprefix(prefix)[:8])
-        with suppress(OSError), marker.open("ab") as lock:  # NFS locks only files that are open for writing
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            except OSError:
-                if time.time() - (scratch if scratch.exists() else marker).stat().st_mtime < 24 * 3600:
-                    continue
-            scratch.unlink(missing_ok=True)
-            marker.unlink()
-
+    drop_leftovers(target.parent, glob.escape(target.name))
     with ExitStack() as cleanup:
         while True:
-            scratch, marker = files(uuid.uuid4().hex[:8])
+            scratch, marker = _scratch_files(target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}"))
             lock = cleanup.enter_context(marker.open("ab"))
             cleanup.callback(marker.unlink, missing_ok=True)
             with suppress(OSError):
@@ -80,13 +64,35 @@ def replacing(path: StrPath) -> Iterator[Path]:
         scratch.replace(target)
 
 
+def drop_leftovers(folder: Path, pattern: str) -> None:
+    """Delete the scratch files that killed jobs left in `replacing` a file whose name matches the glob `pattern`."""
+    for leftover in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.*partial"):
+        scratch, marker = _scratch_files(leftover.with_name(re.sub(r"(\.lock)?\.partial$", "", leftover.name)))
+        with suppress(OSError), marker.open("ab") as lock:  # NFS locks only files that are open for writing
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            except OSError:
+                if time.time() - (scratch if scratch.exists() else marker).stat().st_mtime < 24 * 3600:
+                    continue
+            scratch.unlink(missing_ok=True)
+            marker.unlink()
+
+
+def _scratch_files(stem: Path) -> tuple[Path, Path]:
+    """A writer's scratch file and marker. The first is not itself locked, because on SMB that would block writes."""
+    return stem.with_name(f"{stem.name}.partial"), stem.with_name(f"{stem.name}.lock.partial")
+
+
 def check_format(notes: dict[str, Any], path: StrPath) -> dict[str, Any]:
     """Return a stored file's notes, unless their `format` is missing or newer than this release."""
     if "format" not in notes:
         raise AnchorprobeError(f"{path} was not written by anchorprobe. Move it away and run again.")
-    if int(notes["format"]) > FORMAT:
+    if int(notes["format"]) > NEWEST_FORMAT:
         raise AnchorprobeError(
-            f"{path} has format {notes['format']}, and this anchorprobe reads up to {FORMAT}. Upgrade anchorprobe."
+            f"{path} has format {notes['format']}, and this anchorprobe reads up to {NEWEST_FORMAT}. Upgrade "
+            "anchorprobe."
         )
     return notes
 

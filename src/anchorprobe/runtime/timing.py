@@ -14,5 +14,8 @@ def arithmetic() -> Iterator[None]:
     _spells.append(time.perf_counter() - started)
 
 
-def arithmetic_seconds() -> float:
-    return sum(_spells)
+def take_arithmetic_seconds() -> float:
+    """The time that was counted since the last call."""
+    seconds = sum(_spells)
+    _spells.clear()
+    return seconds

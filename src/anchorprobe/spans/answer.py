@@ -1,6 +1,6 @@
 """E_A: the key entity of a response, picked by an extractive reader that sees only question and response."""
 
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 from anchorprobe.models.checkpoints import Checkpoint
@@ -23,6 +23,10 @@ class Reader:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
 
+    @property
+    def identity(self) -> list[str]:
+        return [self.checkpoint.id, self.checkpoint.revision]
+
     def spans(self, pairs: list[tuple[str, str]]) -> list[Span]:
         """For each (question, response), a span of whole words of the response."""
         spans = [whole_answer(response) for _, response in pairs]
@@ -35,20 +39,10 @@ class Reader:
                     spans[row] = touched[0].start, touched[-1].end
         return spans
 
-    @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        from transformers import AutoModelForQuestionAnswering
-
-        from anchorprobe.answers.prompts import load_tokenizer
-        from anchorprobe.engine.loading import load_model
-
-        model = load_model(self.checkpoint.folder, "float32", "cpu", AutoModelForQuestionAnswering)
-        return load_tokenizer(self.checkpoint), model
-
     def _read(self, pairs: list[tuple[str, str]]) -> list[Span]:
         import torch
 
-        tokenizer, model = self._loaded
+        tokenizer, model = _loaded(self.checkpoint)
         batch = tokenizer(
             [question for question, _ in pairs],
             [response for _, response in pairs],
@@ -67,3 +61,13 @@ class Reader:
         scores = (output.start_logits[:, :, None] + output.end_logits[:, None, :]).masked_fill(~allowed, -torch.inf)
         best = [divmod(index, inside.shape[1]) for index in scores.flatten(1).argmax(1).tolist()]
         return [(int(offsets[row, first, 0]), int(offsets[row, last, 1])) for row, (first, last) in enumerate(best)]
+
+
+@lru_cache(maxsize=1)
+def _loaded(checkpoint: Checkpoint) -> tuple[Any, Any]:
+    from transformers import AutoModelForQuestionAnswering
+
+    from anchorprobe.answers.prompts import load_tokenizer
+    from anchorprobe.engine.loading import load_model
+
+    return load_tokenizer(checkpoint), load_model(checkpoint.folder, "float32", "cpu", AutoModelForQuestionAnswering)

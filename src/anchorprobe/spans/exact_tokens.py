@@ -36,8 +36,7 @@ def find_exact_tokens(
     if chat and options.answer == "llm":
         spans = extractor.answer_spans(chat, pairs)
     elif reader:
-        given = [reader.checkpoint.id, reader.checkpoint.revision]
-        spans = shards.map(pairs, reader.spans, given) if shards else reader.spans(pairs)
+        spans = shards.map(pairs, reader.spans, reader.identity) if shards else reader.spans(pairs)
     else:
         spans = [whole_answer(response) for _, response in pairs]
     if chat and options.question == "llm":

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]  # all that a probe or a detector can read
+
 
 class Sample(Protocol):
     """The columns that the interventions use. All but `input_ids` that end in `_tokens` are positions in it."""

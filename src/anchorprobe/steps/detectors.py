@@ -10,7 +10,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import usable
 from anchorprobe.runtime.storage import read_notes, read_table, write_table
 from anchorprobe.steps.gaps import gaps_among, without_gaps
-from anchorprobe.steps.knockout import Activations, ModelPass, Probes, TrainingKnockouts
+from anchorprobe.steps.knockout import Activations, Features, ModelPass, Probes, TrainingKnockouts
 from anchorprobe.steps.samples import Label, reader_checkpoint, reader_tasks
 from anchorprobe.steps.sources import loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
@@ -20,21 +20,6 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.pool import Pool
 
 POOL_VERSION = 2  # of how several datasets are joined
-
-
-class Features(ModelPass):
-    name, not_in_shard_names = "features", frozenset(["sites"])
-
-    sites: list[Site]
-
-    @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
-        return cls(sites=sorted(study.probe.sites))
-
-    def run(self, job: Job) -> None:
-        from anchorprobe.detectors.passes import store_features
-
-        store_features(usable(read_table(job.at.run.samples)), job.session(), self.sites, job.shards)
 
 
 class PTrue(ModelPass):

@@ -38,9 +38,10 @@ def _guard(step: Step, job: Job) -> Callable[[Path], None]:
     """A function that refuses any result that the job has not declared, since a change to it would rerun nothing."""
     at = job.at
     declared = {*step.inputs(at), *step.task(at).files, at.paths.ledger(at.model)}
+    folders = [job.shards.folder, at.paths.replies, *step.also_reads(job)]
 
     def check(path: Path) -> None:
-        own = path in declared or path.is_relative_to(job.shards.folder) or path.is_relative_to(at.paths.replies)
+        own = path in declared or any(map(path.is_relative_to, folders))
         if not own and path.is_relative_to(at.paths.root):
             raise AnchorprobeError(
                 f"{path} is not among this job's inputs, so a change to it would go unnoticed. Declare it in the "

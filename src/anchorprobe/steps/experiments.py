@@ -1,5 +1,6 @@
 """The steps that run any `Experiment`: its measure on each run, then its table and figure over all."""
 
+import shutil
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
@@ -107,6 +108,11 @@ class Intervene(Refit):
 
     def versions(self) -> dict[str, int]:
         return super().versions() | {step.name: step.version for step in (Activations, Generate)}
+
+    def run(self, job: Job) -> None:
+        super().run(job)
+        if not job.keep_activations:
+            shutil.rmtree(job.shards.folder, ignore_errors=True)
 
 
 class Evidence(Step):

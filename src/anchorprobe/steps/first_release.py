@@ -25,6 +25,8 @@ def hidden_stamp_holds(study: Study, task: Task, step: Step) -> bool:
     fitting = now.get("fitting") or now.get("main", {}).get("probe", {})
     if fitting.pop("recipe", "tuned") != "tuned":
         return False
+    if now.pop("whole", None) or now.pop("before_knockouts", False):
+        return False
     settings = _as_released(study, task, now)
     known = {"stage": stamp["stage"], "version": step.version}
     return settings is not None and digest(known | settings) == stamp["settings"] and not _mixes_precisions(task, step)

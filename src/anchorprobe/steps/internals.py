@@ -57,3 +57,33 @@ def models_awaiting(workflow: Workflow, rule: str) -> set[str]:
 def models_on_gpus(workflow: Workflow) -> set[str]:
     """The models that have a job to run which asks for a GPU."""
     return {job.wildcards.model for job in workflow.dag.needrun_jobs() if job.resources.get("gpu")}
+
+
+def logs_awaited(workflow: Workflow) -> list[str]:
+    """The log of each job that is to run."""
+    return [str(job.log[0]) for job in workflow.dag.needrun_jobs() if job.log]
+
+
+def join_groups(workflow: Workflow, groups: Iterable[str]) -> None:
+    """Do what --group-components does, so that all jobs of each group share one cluster job, unless the user says."""
+    settings = workflow.group_settings
+    settings.group_components = dict.fromkeys(groups, 10**6) | dict(settings.group_components)
+
+
+def running_jobs(dag: Any) -> list[Any]:
+    return list(dag.workflow.scheduler.running)
+
+
+def job_model(job: Any) -> tuple[str, bool]:
+    """The model of a job or a group of jobs, if it has one, and whether it runs in that model's worker."""
+    first = _members(job)[0]
+    return first.wildcards.get("model") or "", bool(first.resources.get("model_worker"))
+
+
+def job_order(job: Any) -> str:
+    """Puts jobs of one priority in the same order in every run."""
+    return min(str(member.log or member.output) for member in _members(job))
+
+
+def _members(job: Any) -> list[Any]:
+    return list(job.jobs) if job.is_group() else [job]

@@ -9,7 +9,8 @@ import pandas as pd
 from anchorprobe.config.options import Fitting, Site, Token
 from anchorprobe.config.paths import ProbeFile
 from anchorprobe.labels.gaps import usable
-from anchorprobe.runtime.storage import read_table, write_csv, write_table
+from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.storage import file_digest, read_table, write_csv, write_table
 from anchorprobe.steps.gaps import RunStep
 from anchorprobe.steps.samples import Label
 from anchorprobe.steps.sources import loadable
@@ -19,6 +20,8 @@ from anchorprobe.tables.curves import anchor_curve, labelled
 
 if TYPE_CHECKING:
     from anchorprobe.activations import store
+    from anchorprobe.activations.untouched import UntouchedPass
+    from anchorprobe.models.session import Session
 
 
 class EveryProbe(RunStep):
@@ -33,18 +36,24 @@ class EveryProbe(RunStep):
 
 
 class Activations(EveryProbe):
-    name, not_in_shard_names = "activations", frozenset(["sites", "tokens", "renormalise"])
+    """The knockouts of the test rows. With `whole`, it waits for the probes, and stores only logits for all others."""
+
+    name, not_in_shard_names = "activations", frozenset(["sites", "tokens", "renormalise", "whole"])
 
     renormalise: bool
+    whole: tuple[Site, Token] | None = None
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
         return cls(
-            sites=sorted(study.probe.sites), tokens=sorted(study.probe.tokens), renormalise=study.main_probe.renormalise
+            sites=sorted(study.probe.sites),
+            tokens=sorted(study.probe.tokens),
+            renormalise=study.main_probe.renormalise,
+            whole=None if study.keep_activations else study.probed[0],
         )
 
     def needs(self, at: Place) -> list[Task]:
-        return [Label.task(at), *loadable(at)]
+        return [Label.task(at), *loadable(at), *([Probes.task(at)] if self.whole else [])]
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
@@ -52,9 +61,24 @@ class Activations(EveryProbe):
 
     def run(self, job: Job) -> None:
         from anchorprobe.activations.collect import collect_activations
+        from anchorprobe.activations.traces import Pass
+        from anchorprobe.probes import probes
 
-        samples = read_table(job.at.run.samples)
-        collect_activations(samples, job.session(), self.sites, self.tokens, job.shards, self.renormalise)
+        at, session = job.at, job.session()
+        reduced = [probe for probe in at.probed if probe != self.whole] if self.whole else []
+        files = {".".join(probe): at.run.probed(*probe, "probes.safetensors") for probe in reduced}
+        reducers = {name: probes.Probes.load(file).logits for name, file in files.items()}
+        also = [(name, file_digest(file)) for name, file in files.items()]
+        stored = Pass(session, self.sites, self.tokens, job.shards, also)
+        collect_activations(read_table(at.run.samples), stored, untouched_pass(at, session), self.renormalise, reducers)
+
+
+def untouched_pass(at: Place, session: "Session") -> "UntouchedPass":
+    """The run's untouched pass, whichever job computes it. It has the version of `Activations`."""
+    from anchorprobe.activations.untouched import UntouchedPass
+
+    sites = sorted({site for site, _ in at.probed})
+    return UntouchedPass(session, sites, Shards(at.run.untouched, Activations.version))
 
 
 class ModelPass(RunStep):
@@ -69,6 +93,23 @@ class ModelPass(RunStep):
 
     def versions(self) -> dict[str, int]:
         return super().versions() | {Activations.name: Activations.version}
+
+
+class Features(ModelPass):
+    """An index of the untouched pass alone."""
+
+    name, not_in_shard_names = "features", frozenset(["sites"])
+
+    sites: list[Site]
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        return cls(sites=sorted(study.probe.sites))
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.activations.collect import collect_features
+
+        collect_features(read_table(job.at.run.samples), untouched_pass(job.at, job.session()), job.shards)
 
 
 class TrainingKnockouts(ModelPass):
@@ -93,13 +134,23 @@ class Probes(EveryProbe):
     name = "probes"
 
     fitting: Fitting
+    before_knockouts: bool = False
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
-        return cls(sites=sorted(study.probe.sites), tokens=sorted(study.probe.tokens), fitting=study.probe.fitting)
+        return cls(
+            sites=sorted(study.probe.sites),
+            tokens=sorted(study.probe.tokens),
+            fitting=study.probe.fitting,
+            before_knockouts=not study.keep_activations,
+        )
 
     def needs(self, at: Place) -> list[Task]:
-        return [Label.task(at), Activations.task(at)]
+        return [Label.task(at), self._source.task(at)]
+
+    @property
+    def _source(self) -> type[RunStep]:
+        return Features if self.before_knockouts else Activations
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
@@ -109,7 +160,7 @@ class Probes(EveryProbe):
         from anchorprobe.probes.train import score_probes, train_probes
 
         at = job.at
-        for site, token, stored, samples in _each_probe(at):
+        for site, token, stored, samples in _each_probe(at, self._source):
             probes = train_probes(stored, samples, self.fitting)
             probes.save(at.run.probed(site, token, "probes.safetensors"))
             keys = {"model": at.model, "dataset": at.dataset, "site": site, "token": token}
@@ -131,7 +182,7 @@ class Knockout(EveryProbe):
         from anchorprobe.probes import probes
 
         run = job.at.run
-        for site, token, stored, samples in _each_probe(job.at):
+        for site, token, stored, samples in _each_probe(job.at, Activations):
             fitted = probes.Probes.load(run.probed(site, token, "probes.safetensors"))
             write_table(run.probed(site, token, "knockout.parquet"), knockout_table(fitted, stored, samples, token))
 
@@ -167,11 +218,11 @@ def _per_probe(at: Place, name: ProbeFile) -> list[Path]:
     return [at.run.probed(site, token, name) for site, token in at.probed]
 
 
-def _each_probe(at: Place) -> Iterator[tuple[str, str, "store.Activations", pd.DataFrame]]:
+def _each_probe(at: Place, source: type[RunStep]) -> Iterator[tuple[str, str, "store.Activations", pd.DataFrame]]:
     """Each site and token, with its stored activations and the usable samples."""
     from anchorprobe.activations import store
 
-    samples, index = usable(read_table(at.run.samples)), at.run.stored(Activations.name).index
+    samples, index = usable(read_table(at.run.samples)), at.run.stored(source.name).index
     return (
         (site, token, store.Activations(index, site, token, list(samples.id)), samples) for site, token in at.probed
     )

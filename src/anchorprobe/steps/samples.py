@@ -1,17 +1,20 @@
 """The steps from a dataset's questions to one model's labelled samples."""
 
 import logging
+from pathlib import Path
 from typing import Self
 
 from anchorprobe.config.options import Dtype, LabelOptions, PromptOptions, SpanOptions
 from anchorprobe.config.paths import FREE_FORM, READER
 from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.progress import notices
+from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_table, write_table
 from anchorprobe.steps.sources import Questions, ResolveModel, loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
-from anchorprobe.tables.describe import describe_gap
+from anchorprobe.tables.describe import describe_accuracy, describe_gap
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +67,25 @@ class Generate(Step):
         return {"answers": at.run.answers}
 
     def run(self, job: Job) -> None:
+        from anchorprobe.activations.on_the_way import OnTheWay
         from anchorprobe.answers.generate import generate_answers
+        from anchorprobe.spans.answer import Reader
+        from anchorprobe.steps.knockout import untouched_pass
 
-        prompts, session = read_table(job.at.run.prompts), job.session(decoding=True, dtype=self.dtype)
-        write_table(job.at.run.answers, generate_answers(prompts, session, self.max_new_tokens, job.shards))
+        at = job.at
+        reader = Reader(Checkpoint.load(at.paths.checkpoint(READER))) if job.answer_spans == "reader" else None
+        prompts, session = read_table(at.run.prompts), job.session(decoding=True, dtype=self.dtype)
+        ahead = OnTheWay(untouched_pass(at, session), prompts, self.max_new_tokens, reader)
+        answering = ahead.answer if ahead.possible and job.answer_spans != "llm" else None
+        answers = generate_answers(prompts, session, self.max_new_tokens, job.shards, answering)
+        ahead.hand_on_spans(answers, self._span_shards(job))
+        write_table(at.run.answers, answers)
+
+    def also_reads(self, job: Job) -> list[Path]:
+        return [job.at.paths.checkpoint(READER), self._span_shards(job).folder]
+
+    def _span_shards(self, job: Job) -> Shards:
+        return ExactTokens(spans=SpanOptions(), seed=0).shards(job.at)
 
 
 class ExactTokens(Step):
@@ -125,6 +143,8 @@ class Label(Step):
         write_table(at.run.samples, samples)
         if cause := gap_cause(samples):
             log.warning("Warning: %s", describe_gap(at.model, at.dataset, cause))
+        else:
+            notices.info(describe_accuracy(samples))
 
 
 def reader_tasks(at: Place, spans: SpanOptions) -> list[Task]:

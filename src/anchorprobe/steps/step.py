@@ -75,13 +75,15 @@ class Job:
     shards: Shards
     plugins: Sequence[str]
     data_files: Mapping[str, str]  # by dataset; their contents are among the settings
+    answer_spans: str = "whole"  # spans.answer, with which generation works ahead
+    keep_activations: bool = True
 
     @cached_property
     def registry(self) -> Registry:
         return load_registry(self.plugins)
 
     def session(self, decoding: bool = False, gradients: bool = False, dtype: str = "", dataset: str = "") -> "Session":
-        """The job's language model, which is loaded on first use.
+        """The job's language model, which is loaded on first use, unless an earlier job has left it in the process.
 
         Unless a `dtype` is given it has that of the run's answers, on whatever device. So no run mixes precisions.
         """
@@ -89,7 +91,7 @@ class Job:
 
         dtype = dtype or read_notes(self.at.paths.run(self.at.model, dataset or self.at.dataset).samples)["dtype"]
         checkpoint = Checkpoint.load(self.at.paths.checkpoint(self.at.model))
-        return Session(checkpoint, dtype, self.compute, decoding, gradients)
+        return Session(checkpoint, dtype, self.compute, decoding, gradients, job=self)
 
 
 class Step(Options):
@@ -127,6 +129,10 @@ class Step(Options):
         """Where the job may keep shards. The default is named like its first output."""
         first = Task(type(self), at).files[0]
         return first.parent if first.name == "index.json" else first.with_suffix("")
+
+    def also_reads(self, job: Job) -> list[Path]:
+        """Files and folders that serve only to fill later jobs' shards, and so shape none of this job's results."""
+        return []
 
     def gap(self, at: Place) -> str | None:
         """Why the job can compute nothing, if that is so. Its outputs are then only placeholders."""

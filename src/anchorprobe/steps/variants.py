@@ -12,10 +12,9 @@ from anchorprobe.config.options import DetectorOptions, MainProbe, PromptOptions
 from anchorprobe.config.paths import VariantPaths
 from anchorprobe.runtime.progress import progress
 from anchorprobe.runtime.storage import file_digest, read_table, write_table
-from anchorprobe.steps.detectors import Features
 from anchorprobe.steps.experiments import Chosen, measured
 from anchorprobe.steps.gaps import RunStep
-from anchorprobe.steps.knockout import Activations, Probes, TrainingKnockouts
+from anchorprobe.steps.knockout import Activations, Features, Probes, TrainingKnockouts
 from anchorprobe.steps.samples import Generate, Label
 from anchorprobe.steps.sources import loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task

@@ -1,18 +1,24 @@
 """Estimates what a model's jobs need from its size. The figures err on the high side."""
 
 import math
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from anchorprobe.config.options import Size
+from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.models.checkpoints import Checkpoint, resolve, stored_parts
 from anchorprobe.runtime.gpus import visible_gpus
+from anchorprobe.runtime.shards import SHARD_ROWS
 from anchorprobe.runtime.storage import read_notes
+from anchorprobe.spans.positions import POSITIONS
 from anchorprobe.study.study import Study
 
 ASSUMED_GPU_GB = 80.0  # where no GPU can be asked, as on a cluster's submit node
 UNKNOWN_SIZE = Size(billions=1, layers=16, width=2048)  # only until the model's config has been fetched
 TOKENS_PER_SAMPLE = 80  # question, answer and knockouts; the shared prefix is free
+SHORT_ANSWER_POSITIONS = 2.5  # of the four POSITIONS, this many differ in an answer of a few words
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,6 @@ class Needs:
     memory_gb: float
     minutes: int  # for one job on the largest dataset
     download_gb: float
-    activations_gb: float  # over all datasets
 
 
 def size_of(checkpoint: Checkpoint) -> Size:
@@ -46,36 +51,64 @@ def uses_gpus(study: Study, cluster: bool) -> bool:
 def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
     """What one job of the model needs on GPUs or on the CPU, and the disk that all its runs take."""
     options = study.models[model]
-    bytes_each = (
-        4
-        if options.dtype == "float32" or (options.dtype == "auto" and (not on_gpu or _begun_in_float32(study, model)))
-        else 2
-    )
+    bytes_each = _bytes_each(study, model, on_gpu)
     weights_gb = size.billions * bytes_each
     gpu_gb = 1.1 * weights_gb + 2
     per_gpu = study.compute.gpu_memory_gb or min(
         (gpu.memory_gb for gpu in visible_gpus() if gpu.memory_gb), default=ASSUMED_GPU_GB
     )
     samples = [study.samples_for(dataset) for dataset in study.datasets]
-    tokens = max(samples) * (TOKENS_PER_SAMPLE + study.prompt_for(model).answer_budget)
+    budget = study.prompt_for(model).answer_budget
+    tokens = max(samples) * (TOKENS_PER_SAMPLE + budget)
+    steps = min(SHARD_ROWS, max(samples)) * (budget + 1) * len(study.probe.sites)  # that generation may hold
+    trail_gb = min(steps * size.layers * size.width * bytes_each / 1e9, 2 + size.billions / 4)
     arithmetic_s = 2 * size.billions * tokens / (10_000 if on_gpu else 20)  # GFLOP over GFLOP/s
-    passes = len(study.probe.sites) * len(study.probe.tokens) * (1 + study.splits.test * (2 if bytes_each == 4 else 3))
-    passes += study.splits.test * sum(experiment.stored_passes for experiment in study.chosen_experiments)
-    training_knockouts = study.detectors or any("knockout" in one.needs for one in study.chosen_experiments)
-    passes += (1 - study.splits.test) * bool(training_knockouts)
-    passes += 4 * len(study.probe.sites) * bool(study.detectors)  # their four positions
-    if study.robustness and model in (study.robustness.models or study.models):  # freed when a run's set-ups are done
-        passes += len(study.probe.sites) * (len(study.probe.tokens) + 1) + 1
-    vectors = sum(samples) * passes * size.layers
     return Needs(
         gpus=options.gpus or math.ceil(gpu_gb / per_gpu),
         gpu_gb=gpu_gb,
         # On the CPU, the file's own half-precision copy is in memory while the model loads.
-        memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + 2 * size.billions,
-        minutes=math.ceil(15 + (10 * weights_gb + arithmetic_s) / 60),  # loading at 100 MB/s
+        memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + max(2 * size.billions, trail_gb),
+        # Loading at 100 MB/s. On a cluster the minutes of a model's jobs add up, and they share one load.
+        minutes=math.ceil(10 + (10 * weights_gb / len(samples) + arithmetic_s) / 60),
         download_gb=2 * size.billions,
-        activations_gb=vectors * size.width * bytes_each / 1e9,
     )
+
+
+def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Mapping[str, int]) -> float:
+    """The most disk that the model's activations take at one time. `rows` has the questions of each dataset."""
+    bytes_each, test, keep = _bytes_each(study, model, on_gpu), study.splits.test, study.keep_activations
+    experiments = study.chosen_experiments
+    runs = [*study.datasets, *(dataset for name, dataset in study.free_form_runs if name == model)]
+    vectors = 0.0  # each of one token at one site, in all layers
+    for dataset in runs if any("free_form" in one.needs for one in experiments) else study.datasets:
+        free_form, prompt = dataset.endswith(FREE_FORM), study.prompt_for(model, dataset)
+        positions = SHORT_ANSWER_POSITIONS if prompt.examples and prompt.style != "bare" else len(POSITIONS)
+        each = len(study.probe.sites) * positions
+        each += test * (2 if bytes_each == 4 else 3) * (len(study.probed) if keep else 1)
+        if not free_form:
+            each += (1 - test) * bool(study.detectors or any("knockout" in one.needs for one in experiments))
+            each += keep * test * sum(one.stored_passes for one in experiments)
+        vectors += each * rows[dataset.removesuffix(FREE_FORM)]
+    # What one job stores, and deletes when it is done.
+    passing = 0 if keep else test * max((one.stored_passes for one in experiments), default=0)
+    if study.robustness and model in (study.robustness.models or study.models):
+        passing += len(study.probe.sites) * (len(study.probe.tokens) + 1) + 1
+    return (vectors + passing * max(rows.values())) * size.layers * size.width * bytes_each / 1e9
+
+
+def disk_limit_gb(study: Study) -> float:
+    """What the activations of all models that are in work may take together, if they are not kept."""
+    return study.compute.disk_gb or 0.9 * free_disk_gb(study)
+
+
+def free_disk_gb(study: Study) -> float:
+    results = Path(study.results_dir).absolute()
+    return shutil.disk_usage(next(folder for folder in [results, *results.parents] if folder.exists())).free / 1e9
+
+
+def _bytes_each(study: Study, model: str, on_gpu: bool) -> int:
+    dtype = study.models[model].dtype
+    return 4 if dtype == "float32" or (dtype == "auto" and (not on_gpu or _begun_in_float32(study, model))) else 2
 
 
 def _begun_in_float32(study: Study, model: str) -> bool:

@@ -21,7 +21,7 @@ _RESERVED = f"""
     {MAIN} delta_p delta_p_matched anchoring excess probes summary exclusions gaps claims coverage transfer detection
     detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
-    features p_true detector plugin_method detectors report variants robustness
+    features p_true detector plugin_method detectors report variants robustness free_disk
 """
 
 

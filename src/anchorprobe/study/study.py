@@ -57,6 +57,7 @@ class Study(Options):
     detectors: DetectorOptions | None = DetectorOptions()
     robustness: Annotated[RobustnessOptions | None, BeforeValidator(section_or_switch)] = None
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
+    keep_activations: bool = True
     compute: ComputeOptions = ComputeOptions()
 
     @model_validator(mode="after")

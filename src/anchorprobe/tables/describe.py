@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from anchorprobe.tables.claims import NOT_RUN
+
 HIGH_ECHO_SHARE = 25
 FEW_TEST_ROWS = 20
 
@@ -31,6 +33,38 @@ def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
         .to_string(index=False, float_format="{:.1f}".format, na_rep="-"),
     ]
     return "\n".join(lines + cautions(summary, exclusions, probes))
+
+
+def describe_verdicts(claims: pd.DataFrame) -> str:
+    """A line for each claim that was judged, from claims.csv. Models are named only where they differ."""
+
+    def verdicts(rows: pd.DataFrame) -> str:
+        groups = rows.groupby("verdict", sort=False).model.agg(list)
+        among = (", ".join(models) if len(rows) <= 3 else f"{len(models)} models" for models in groups)
+        return groups.index[0] if len(groups) == 1 else "; ".join(map("{} ({})".format, groups.index, among))
+
+    lines, judged = ["Verdicts:"], claims[claims.verdict != NOT_RUN]
+    for statement, rows in judged.groupby("statement", sort=False):
+        paper, control = rows[rows.test == "paper"], rows[rows.test == "control"]
+        differs = len(control) and list(control.verdict) != list(paper.verdict)
+        lines.append(
+            f"  {statement}: {verdicts(paper)}" + (f". With our control: {verdicts(control)}" if differs else "")
+        )
+    if off := claims.claim[claims.verdict == NOT_RUN].unique().tolist():
+        lines.append(f"  Switched off: {', '.join(off)}")
+    return "\n".join(lines)
+
+
+def describe_accuracy(samples: pd.DataFrame) -> str:
+    """A line on a run that has just been labelled, with a warning if its test rows are too one-sided to rely on."""
+    kept = samples[samples.excluded.isna()]
+    said = f"{100 * kept.correct.mean():.1f}% of {len(kept)} answers are right."
+    right = int(kept.correct[kept.split == "test"].sum())
+    fewest, kind = min((right, "right"), (int((kept.split == "test").sum()) - right, "wrong"))
+    if fewest >= FEW_TEST_ROWS:
+        return said
+    advice = f"Raise `samples`, or use {'easier' if kind == 'right' else 'harder'} questions."
+    return f"Warning: {said} That leaves {fewest} {kind} ones to test a probe on, which is too few. {advice}"
 
 
 def describe_gap(model: str, dataset: str, cause: str) -> str:

@@ -1,0 +1,20 @@
+"""Sums up next-token distributions."""
+
+import torch
+from torch import Tensor
+
+
+def rate(logits: Tensor, tokens: list[int]) -> Tensor:
+    """Turn logits [guesses, vocabulary], and a token for each, into [guesses, 3] on the CPU.
+
+    The columns are the token's log-probability, the entropy, and the gap between the two highest log-probabilities.
+    """
+    # A whole batch of float32 distributions would be large, and on a CPU a few stay in its cache.
+    step, parts = 8 if logits.device.type == "cpu" else 256, []
+    for first in range(0, len(tokens), step):
+        log_p = logits[first : first + step].float().log_softmax(-1)
+        best, second = log_p.topk(2).values.T
+        chosen = log_p[range(len(log_p)), tokens[first : first + step]]
+        entropy = -torch.linalg.vecdot(log_p.exp(), log_p.clamp(min=torch.finfo(log_p.dtype).min))
+        parts.append(torch.stack([chosen, entropy, best - second], dim=1))
+    return torch.cat(parts).cpu()

@@ -1,0 +1,80 @@
+"""The language model that a process keeps from one job to the next."""
+
+import gc
+import logging
+from dataclasses import dataclass
+
+import torch
+from transformers import PreTrainedModel
+
+from anchorprobe.engine.core import Engine
+from anchorprobe.engine.cpu import lay_out
+from anchorprobe.engine.loading import load_model
+from anchorprobe.engine.selfcheck import check_engine
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.progress import progress
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Resident:
+    key: tuple[Checkpoint, str, str]
+    model: PreTrainedModel
+    state: list[object]  # as it was handed out
+    user: object  # the job that had it last
+
+
+_resident: list[_Resident] = []  # at most one
+
+
+def checked_model(checkpoint: Checkpoint, dtype: str, device: str, decoding: bool, gradients: bool) -> PreTrainedModel:
+    """Load the model, and make sure that knockouts work on it."""
+    checkpoint.require_folders()
+    progress.info("loading the model")
+    model = load_model(
+        checkpoint.folder, dtype, device, decoding=decoding, gradients=gradients, adapter=checkpoint.adapter_folder
+    )
+    check_engine(Engine(model))
+    return model
+
+
+def resident_model(
+    checkpoint: Checkpoint, dtype: str, device: str, decoding: bool, gradients: bool, user: object
+) -> PreTrainedModel:
+    """The `checked_model`, unless this process has it already. `user` stands for the job that asks.
+
+    A job's numbers do not depend on the jobs before it: its first request decides the layout on a CPU, and a model that
+    a plugin has left changed is loaded anew.
+    """
+    key = checkpoint, dtype, device
+    changed = bool(_resident) and _resident[0].state != _state(_resident[0].model)
+    if changed and _resident[0].user is not user:
+        log.warning("Warning: an earlier job left the model with other weights or hooks, so it is loaded again.")
+        _forget()
+    if not (_resident and _resident[0].key == key):
+        _forget()
+        model = checked_model(checkpoint, dtype, device, decoding, gradients)
+        _resident.append(_Resident(key, model, _state(model), user))
+        return model
+    kept = _resident[0]
+    if gradients or kept.user is not user:
+        lay_out(kept.model, decoding, gradients)
+        kept.state = [] if changed else _state(kept.model)
+    kept.user = user
+    return kept.model
+
+
+def _state(model: PreTrainedModel) -> list[object]:
+    """What tells a model from one that has been edited, trained or hooked."""
+    return [
+        *((id(one), one.training, len(one._forward_hooks), len(one._forward_pre_hooks)) for one in model.modules()),
+        *((one.requires_grad, one._version, str(one.detach().sum().item())) for one in model.parameters()),
+    ]
+
+
+def _forget() -> None:
+    if _resident:
+        _resident.clear()
+        gc.collect()
+        torch.cuda.empty_cache()

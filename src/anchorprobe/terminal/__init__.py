@@ -1,0 +1,1 @@
+"""What `anchorprobe run` shows while it runs."""

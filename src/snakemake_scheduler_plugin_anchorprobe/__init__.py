@@ -1,0 +1,36 @@
+"""`--scheduler anchorprobe`: starts jobs in the order that keeps each model loaded, and gives them workers."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from snakemake_interface_scheduler_plugins.base import SchedulerBase
+
+from anchorprobe.runtime.workers import FOLDER_VARIABLE, dismiss
+from anchorprobe.steps import internals
+from anchorprobe.steps.admission import Admission, Wish
+from anchorprobe.steps.process import model_kind
+
+
+class Scheduler(SchedulerBase):
+    def select_jobs(
+        self, selectable_jobs: Sequence[Any], remaining_jobs: Sequence[Any], available: Mapping[str, Any], _: object
+    ) -> list[Any]:
+        ready = {_wish(job): job for job in sorted(selectable_jobs, key=internals.job_order)}
+        running = [_wish(job) for job in internals.running_jobs(self.dag)]
+        remaining = [Wish(*internals.job_model(job)) for job in remaining_jobs]
+        return [ready[wish] for wish in self._admission.select(list(ready), running, remaining, available)]
+
+    @cached_property
+    def _admission(self) -> Admission:
+        """The workers end when their folder goes, which it does with this process."""
+        self._folder = tempfile.TemporaryDirectory(prefix="anchorprobe-workers-", ignore_cleanup_errors=True)
+        os.environ[FOLDER_VARIABLE] = self._folder.name
+        return Admission(lambda model: dismiss(Path(self._folder.name), model_kind(model)))
+
+
+def _wish(job: Any) -> Wish:
+    return Wish(*internals.job_model(job), job.priority, job.scheduler_resources)
