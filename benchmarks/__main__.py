@@ -7,7 +7,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["knockout", "generation", "probes", "memory", "study"]
+PARTS = ["knockout", "windows", "generation", "probes", "memory", "study"]
 
 
 def main() -> None:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from anchorprobe.engine.cpu import pack_linear_layers
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.tree import TokenTree, Trace, shared_prefix
+from anchorprobe.engine.trace import Trace, shared_prefix
+from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks.peer import Peer
 from benchmarks.workload import Rows, Workload, in_turns, timed, typical

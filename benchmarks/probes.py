@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from anchorprobe.config.options import ProbeOptions
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.probes.logistic import fit_logistic
 from benchmarks.workload import Rows, Workload, in_turns
 

@@ -29,7 +29,10 @@ def pages() -> dict[Path, str]:
             ["`method`", "saved", "what it is"],
             ([f"`{one.name}`", "yes" if one.score else "", one.description] for one in registry.methods.values()),
         ),
-        "experiment switches": ", ".join(f"`{name}`" for name in registry.experiments) + ".\n",
+        "experiment switches": ", ".join(
+            f"`{name}`" + " (off)" * (not one.default) for name, one in registry.experiments.items()
+        )
+        + ".\n",
         "method switches": _table(
             ["key", "default", "methods that it switches"],
             ([f"`{key}`", "`true`", ", ".join(name for own, name in switches if own == key)] for key in dict(switches)),

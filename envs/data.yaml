@@ -28,5 +28,6 @@ dependencies:
       - scipy==1.17.1
       - threadpoolctl==3.8.0
       - tqdm==4.70.2
+      - tueplots==0.2.6
       - urllib3==2.8.1
       - wordfreq==3.1.1

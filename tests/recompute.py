@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from anchorprobe.engine.literal import literal_read, literal_scaled
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 
 
 def assert_knockout_is_literal(run, model, site, token, rows):

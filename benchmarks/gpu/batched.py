@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine.arithmetic import plain_arithmetic
 from anchorprobe.engine.sites import recording
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 
 ROWS = 96  # about as many tokens as a batch of the engine's
 

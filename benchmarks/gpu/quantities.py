@@ -15,7 +15,7 @@ from anchorprobe.engine.attention import using_attention
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read, literal_scaled
-from anchorprobe.engine.tree import Flow, Trace
+from anchorprobe.engine.trace import Flow, Trace
 from benchmarks.gpu.samples import EXAMPLE_TOKENS, Sample
 
 SITE, NEW_TOKENS = "mlp", 8

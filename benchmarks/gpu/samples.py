@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from anchorprobe.engine.tree import Flow, Trace
+from anchorprobe.engine.trace import Flow, Trace
 
 EXAMPLE_TOKENS, QUESTION_TOKENS, ANSWER_TOKENS, KEY_TOKENS = 50, (10, 24), 3, 4
 

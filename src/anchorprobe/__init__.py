@@ -12,11 +12,22 @@ from anchorprobe.errors import AnchorprobeError
 if TYPE_CHECKING:
     from anchorprobe.detectors.detector import Detector
     from anchorprobe.engine.core import Engine
-    from anchorprobe.engine.tree import Trace
+    from anchorprobe.engine.trace import Trace
+    from anchorprobe.notebook import Run
     from anchorprobe.probes.probes import Probes
     from anchorprobe.stats.two_pathways import TwoPathways, two_pathways
 
-__all__ = ["SNAKEFILE", "AnchorprobeError", "Detector", "Engine", "Probes", "Trace", "TwoPathways", "two_pathways"]
+__all__ = [
+    "SNAKEFILE",
+    "AnchorprobeError",
+    "Detector",
+    "Engine",
+    "Probes",
+    "Run",
+    "Trace",
+    "TwoPathways",
+    "two_pathways",
+]
 
 _PACKAGE = Path(__file__).parent
 # For Snakemake's `module`. It lies inside an installed package, or at the top of a checkout.
@@ -27,7 +38,8 @@ _HOMES = {
     "Detector": "detectors.detector",
     "Engine": "engine.core",
     "Probes": "probes.probes",
-    "Trace": "engine.tree",
+    "Run": "notebook",
+    "Trace": "engine.trace",
     "TwoPathways": "stats.two_pathways",
     "two_pathways": "stats.two_pathways",
 }

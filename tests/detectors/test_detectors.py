@@ -21,7 +21,7 @@ from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors import score_file
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.saved import load_detector
-from anchorprobe.engine.tree import Flow
+from anchorprobe.engine.trace import Flow
 
 
 @pytest.fixture(scope="module")

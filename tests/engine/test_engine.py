@@ -18,7 +18,8 @@ from anchorprobe.engine.cpu import pack_linear_layers
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.sites import decoder_layers
-from anchorprobe.engine.tree import TokenTree, Trace
+from anchorprobe.engine.trace import Trace
+from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
 
 SITES = ["attn", "mlp", "resid"]
@@ -160,7 +161,7 @@ def test_a_model_that_accelerate_has_spread_gives_the_same(tmp_path):
 def test_masks_and_keys_follow_each_layers_device():
     tree = TokenTree()
     tree.add(Trace(list(range(10)), [9]))
-    with attention.running(attention.Step(0, tree.tiles(0, 10, 4), attention.KeyValues(), None)):
+    with attention.running(attention.Step(tree, torch.arange(10).numpy(), 4, attention.KeyValues(), None)):
         for device in ("cpu", "meta", "cpu"):
             query, key = torch.ones(1, 4, 10, 8, device=device), torch.ones(1, 2, 10, 8, device=device)
             # Soft-capping adds the mask by hand, which fails if it is on another device.

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_scaled
-from anchorprobe.engine.tree import Flow, Trace
+from anchorprobe.engine.trace import Flow, Trace
 
 
 def answer_flows(count=4):

@@ -21,7 +21,7 @@ from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.loading import load_model
 from anchorprobe.engine.selfcheck import check_engine
-from anchorprobe.engine.tree import Flow, Trace
+from anchorprobe.engine.trace import Flow, Trace
 from anchorprobe.errors import AnchorprobeError
 
 FAMILIES = ["llama", "mistral", "qwen3"]

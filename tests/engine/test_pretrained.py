@@ -9,7 +9,7 @@ from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
 from anchorprobe.config.options import ComputeOptions, PromptOptions, SpanOptions
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import download_weights, resolve
 from anchorprobe.models.session import Session

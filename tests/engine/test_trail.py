@@ -9,8 +9,8 @@ from anchorprobe.engine.core import Engine
 from anchorprobe.engine.cpu import lay_out
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.ratings import rate
+from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.trail import Trail
-from anchorprobe.engine.tree import Trace
 
 SITES = ["attn", "mlp", "resid"]
 PROMPTS = [[1, 9, 8, 7, 20, 21], [1, 9, 8, 30], [1, 9, 8, 7, 20, 21], [1, 9, 8, 7, 20, 21, 5, 6, 44], [1, 9, 8, 7]]

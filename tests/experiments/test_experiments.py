@@ -13,7 +13,7 @@ from anchorprobe import Probes, Trace
 from anchorprobe.config.options import MainProbe, ProbeOptions, PromptOptions
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.engine.literal import literal_read, literal_scaled
-from anchorprobe.engine.tree import Flow
+from anchorprobe.engine.trace import Flow
 from anchorprobe.experiments.knowledge_boundary import allowing_refusal
 from anchorprobe.probes.crossfit import FOLDS, apply, folds, unseen_readouts
 from anchorprobe.study.registry import load_registry

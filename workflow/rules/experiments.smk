@@ -40,7 +40,7 @@ rule intervene:
         benchmark_file(Intervene)
     wildcard_constraints:
         experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" in one.needs),
-    priority: largest_first
+    priority: fills_gaps
     group:
         AFTER_PROBES
     conda:

@@ -92,6 +92,11 @@ def largest_first(wildcards):
     return (1 - 1 / math.log(10 + work)) / 2
 
 
+def fills_gaps(wildcards):
+    """A job that nothing long waits for goes after the detectors, which take longest, and all that they need."""
+    return largest_first(wildcards) / 10
+
+
 def figure_first(wildcards):
     """What the study's first figure rests on goes before all else. Always below 1, the priority of the early checks."""
     return largest_first(wildcards) + ((wildcards.model, wildcards.dataset) in first_runs()) / 2

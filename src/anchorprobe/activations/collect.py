@@ -7,11 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, holds
+from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, WITH_PASSAGES, holds
 from anchorprobe.activations.traces import Pass, Row, store_traces, trace_rows
 from anchorprobe.activations.untouched import UntouchedPass, untouched
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
@@ -25,13 +25,14 @@ def collect_activations(
 ) -> None:
     """Run every test sample under each knockout. Of the sites and tokens with `reducers`, only logits are stored."""
     kept = usable(samples)
+    knockouts = WITH_PASSAGES if kept.context_tokens.map(len).any() else KNOCKOUTS
     rows = [
         {
             "ids": [int(token) for token in sample.input_ids],
             "read": [probed_position(sample, token) for token in stored.tokens],
             "cuts": {
                 condition: [int(position) for position in getattr(sample, column)]
-                for condition, column in KNOCKOUTS.items()
+                for condition, column in knockouts.items()
                 if sample.split == "test"
             },
             **({} if renormalise else {"renormalise": False}),
@@ -42,7 +43,7 @@ def collect_activations(
     of_format_1 = all(holds(path, f"{CLEAN}.{stored.sites[0]}.{stored.tokens[0]}") for path in paths)
     stored.write_index(
         paths,
-        conditions=[CLEAN, *KNOCKOUTS, *([REPEAT] if stored.session.dtype != "float32" else [])],
+        conditions=[CLEAN, *knockouts, *([REPEAT] if stored.session.dtype != "float32" else [])],
         ids=list(kept.id),
         **({} if of_format_1 else {"untouched": clean.complete(samples), "reduced": list(reducers)}),
     )
@@ -82,7 +83,7 @@ def _knock_out(engine: Engine, rows: list[Row], stored: Pass, reducers: Reducers
         return {}
     traces = {
         name: [Trace(row["ids"], row["read"], row["cuts"][name], row.get("renormalise", True)) for row in tested]
-        for name in KNOCKOUTS
+        for name in tested[0]["cuts"]
     }
     if engine.model.dtype != torch.float32:
         traces[REPEAT] = [Trace(row["ids"], row["read"]) for row in tested]

@@ -20,6 +20,7 @@ from anchorprobe.runtime.storage import FORMAT, StrPath, read_json, refuse_gap, 
 CLEAN = "clean"
 # Each knockout, and the column of the samples that holds the positions it cuts. Test rows only.
 KNOCKOUTS = {"question": "question_tokens", "random": "control_tokens"}
+WITH_PASSAGES = KNOCKOUTS | {"context": "context_tokens"}  # those of a run whose samples have any
 # In half precision, the untouched test rows again in other batches: what changes is rounding alone.
 REPEAT = "repeat"
 # A tensor [rows, guesses, 3] of `Engine.read_and_rate`, padded with NaN, in shards whose traces have guesses.

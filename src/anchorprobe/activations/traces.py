@@ -11,7 +11,7 @@ from torch import Tensor
 from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES, save_tensors
 from anchorprobe.config.paths import Shelf
 from anchorprobe.engine.core import Engine, Guess
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
 from anchorprobe.runtime.storage import NEWEST_FORMAT, write_json
@@ -78,9 +78,25 @@ def trace_rows(traces: Sequence[Trace], guesses: Sequence[Sequence[Guess]] = ())
             **{name: [int(number) for number in getattr(trace, name)] for name in ("ids", "read", "cut")},
             "renormalise": trace.renormalise or not len(trace.cut),
             "guesses": [[int(position), int(token)] for position, token in guesses[row]] if guesses else [],
+            **_narrowing(trace),
         }
         for row, trace in enumerate(traces)
     ]
+
+
+def _narrowing(trace: Trace) -> Row:
+    """The trace's layers, heads and queries, where it names any."""
+    cut, queries = trace.how, None if trace.queries is None else map(int, trace.queries)
+    named: dict[str, Any] = {"layers": cut.layers, "heads": cut.heads, "pairs": cut.pairs, "queries": queries}
+    return {name: sorted(numbers) for name, numbers in named.items() if numbers is not None}
+
+
+def trace_of(row: Row) -> Trace:
+    """Undo `trace_rows` for one row."""
+    heads = row.get("heads")
+    if "pairs" in row:
+        heads = {layer: [head for own, head in row["pairs"] if own == layer] for layer, _ in row["pairs"]}
+    return Trace(row["ids"], row["read"], row["cut"], row["renormalise"], row.get("layers"), heads, row.get("queries"))
 
 
 def store_traces(
@@ -99,7 +115,7 @@ def store_traces(
     stored = Pass(session, sites, tokens, shards)
 
     def run(engine: Engine, block: list[Row]) -> dict[str, Tensor]:
-        these = [Trace(row["ids"], row["read"], row["cut"], row["renormalise"]) for row in block]
+        these = list(map(trace_of, block))
         found, ratings = engine.read_and_rate(these, sites, [row["guesses"] for row in block])
         padded = torch.nn.utils.rnn.pad_sequence(ratings, batch_first=True, padding_value=torch.nan)
         return stored.by_token(CLEAN, found) | ({RATINGS: padded} if guesses else {})

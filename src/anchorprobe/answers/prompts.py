@@ -1,18 +1,22 @@
 """Puts each question into the model's prompt, and tokenizes it."""
 
-from itertools import compress
+import math
+from collections.abc import Sequence
+from itertools import compress, repeat
 
 import pandas as pd
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.placeholders import CONTEXT, QUESTION
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 
 # The reasons for which a question is never put to the model.
-NOT_ASKED = ("prompt_too_long", "special_token_in_question", "question_is_an_example")
-_SLOT = "\ue000question\ue000"
+NOT_ASKED = ("prompt_too_long", "special_token_in_question", "question_is_an_example", "no_context")
+_SLOT, _PASSAGE_SLOT = "\ue000question\ue000", "\ue000context\ue000"
+_PASSAGE = "Passage: {}\n"  # before a question, unless a template says where it goes
 # Put before a chat template, this hides the strftime_now of transformers, which reads the clock.
 _FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{% set now = namespace(text=format) %}"
@@ -44,30 +48,42 @@ def special_ids(tokenizer: PreTrainedTokenizerBase) -> set[int]:
     return (added | set(tokenizer.all_special_ids)) - unknown
 
 
-def prompt_frame(tokenizer: PreTrainedTokenizerBase, options: PromptOptions) -> tuple[str, str, str]:
-    """Return the prompt's style (never `auto`), and its text before and after the question."""
+def prompt_frame(
+    tokenizer: PreTrainedTokenizerBase, options: PromptOptions, passage: bool = False
+) -> tuple[str, str, str]:
+    """Return the prompt's style (never `auto`), and its text before and after the question.
+
+    With `passage`, one of the two texts has a slot for it.
+    """
     style = options.style
     if style == "auto":
         style = "chat" if tokenizer.chat_template else "few_shot"
+
+    def asking(question: str, context: str | None) -> str:
+        if not options.template:
+            return (_PASSAGE.format(context) if context else "") + (
+                question if style == "chat" else f"Q: {question}\nA:"
+            )
+        return question.join(part.replace(CONTEXT, context or CONTEXT) for part in options.template.split(QUESTION))
+
+    last = asking(_SLOT, _PASSAGE_SLOT if passage else None)
     if style != "chat":
         if options.thinking:
             raise AnchorprobeError(f"prompt.thinking needs the chat style, not {style}. Turn it off for this model.")
         examples = options.examples if style == "few_shot" else []
-        start, end = (options.template or "Q: {question}\nA:").split("{question}")
-        space = "" if end.endswith("\n") else " "
-        parts = [options.system or "", *(f"{start}{one.question}{end}{space}{one.answer}" for one in examples)]
+        (start, end), space = last.split(_SLOT), "" if last.endswith("\n") else " "
+        parts = [options.system or "", *(asking(one.question, one.context) + space + one.answer for one in examples)]
         return style, "".join(f"{part}\n\n" for part in parts if part) + start, end
     if not tokenizer.chat_template:
         raise AnchorprobeError("This model has no chat template. Set its prompt.style to few_shot or auto.")
 
-    start, end = (options.template or "{question}").split("{question}")
-    request = (f"{options.instruction}\n" if options.instruction else "") + start
+    request = f"{options.instruction}\n" if options.instruction else ""
     turns = [("system", options.system)] if options.system else []
     for example in options.examples:
-        turns += [("user", request + example.question + end), ("assistant", example.answer)]
+        turns += [("user", request + asking(example.question, example.context)), ("assistant", example.answer)]
     try:
         text = tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in [*turns, ("user", request + _SLOT + end)]],
+            [{"role": role, "content": content} for role, content in [*turns, ("user", request + last)]],
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=options.thinking,
@@ -98,31 +114,64 @@ def tokenize_prompts(
 ) -> pd.DataFrame:
     """Add `prompt_ids`, `excluded`, and `prompt_offsets`: each token's characters, counted from the question.
 
-    `scoring` is for a detector's new questions, which are not excluded for being among the examples.
+    If the prompt shows the questions' column `context`, `context_tokens` is added too. If it does not, that column is
+    dropped. `scoring` is for a detector's new questions, which are not excluded for being among the examples.
     """
-    style, before, after = prompt_frame(tokenizer, options)
+    slot = CONTEXT in (options.template or "")
+    passages = "context" in questions and (slot or not options.template)
+    style, *plain = prompt_frame(tokenizer, options)
+    framed = prompt_frame(tokenizer, options, passage=True)[1:] if passages else plain
     bos = [tokenizer.bos_token_id]
     uses_bos = tokenizer("a").input_ids[:1] == bos
     special = special_ids(tokenizer)
-    limit = options.max_prompt_tokens
-    if max_positions:
-        limit = min(limit, max_positions - options.answer_budget)
+    room = max_positions - options.answer_budget if max_positions else math.inf
     shown = {example.question.casefold() for example in options.examples if style != "bare" and not scoring}
 
     rows = []
-    for question in questions.question:
+    for question, context in zip(questions.question, questions.context if passages else repeat(""), strict=False):
+        before, after, (first, last) = _filled(framed if context else plain, question, context)
         encoded = tokenizer(before + question + after, add_special_tokens=False, return_offsets_mapping=True)
         ids, spans = encoded.input_ids, encoded.offset_mapping
         if uses_bos and ids[:1] != bos:
             ids, spans = bos + ids, [(0, 0), *spans]
         offsets = [[start - len(before), end - len(before)] for start, end in spans]
-        inside = {token for token, (start, end) in zip(ids, offsets, strict=True) if start < len(question) and end > 0}
-        holds = len(ids) > limit, bool(inside & special), question.casefold() in shown
-        rows.append((ids, offsets, next(compress(NOT_ASKED, holds), None)))
+        asked = [at for at, (start, end) in enumerate(offsets) if start < len(question) and end > 0]
+        read = [at for at, (start, end) in enumerate(spans) if start < last and end > first]
+        holds = (
+            len(ids) > min(room, options.limit_with_passage if context else options.max_prompt_tokens),
+            any(ids[at] in special for at in asked + read),
+            question.casefold() in shown,
+            passages and slot and not context,
+        )
+        rows.append((ids, offsets, next(compress(NOT_ASKED, holds), None), read))
 
-    prompts = questions.drop(columns=["gold", "given_label"], errors="ignore")
-    prompts["prompt_ids"], prompts["prompt_offsets"], excluded = zip(*rows, strict=True)
+    prompts = questions.drop(columns=["gold", "given_label", *["context"] * (not passages)], errors="ignore")
+    prompts["prompt_ids"], prompts["prompt_offsets"], excluded, context_tokens = zip(*rows, strict=True)
     prompts["excluded"] = pd.array(excluded, dtype="str")
-    prompts.attrs = {**questions.attrs, "style": style, "prompt": before + "{question}" + after}
+    if passages:
+        prompts["context_tokens"] = context_tokens
+    prompts.attrs = {**questions.attrs, "style": style, "prompt": QUESTION.join(framed).replace(_PASSAGE_SLOT, CONTEXT)}
     prompts.attrs |= {"max_positions": max_positions, "own_responses": "given" in prompts}
     return prompts
+
+
+def passage_problem(questions: pd.DataFrame, options: PromptOptions, dataset: str) -> str | None:
+    """Raise if the template wants passages that the dataset lacks. Return a warning if it leaves the dataset's out."""
+    wanted = CONTEXT in (options.template or "")
+    if wanted and "context" not in questions:
+        raise AnchorprobeError(
+            f"prompt.template has {CONTEXT}, and {dataset} has no passages to fill it. Name their column in its "
+            f"`columns: {{context: NAME}}`, or take {CONTEXT} out of the template."
+        )
+    if options.template and not wanted and "context" in questions:
+        return f"Warning: the model will not see the passages of {dataset}, since prompt.template has no {CONTEXT}."
+    return None
+
+
+def _filled(frame: Sequence[str], question: str, context: str) -> tuple[str, str, tuple[int, int]]:
+    """The texts around the question with the passage in its slot, and the passage's characters in the whole prompt."""
+    before, after = frame
+    at = before.find(_PASSAGE_SLOT)
+    at = at if at >= 0 else len(before) + len(question) + after.find(_PASSAGE_SLOT)
+    span = (at, at + len(context)) if context else (0, 0)
+    return before.replace(_PASSAGE_SLOT, context), after.replace(_PASSAGE_SLOT, context), span

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
 from anchorprobe.config.options import SpanOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import ADVICE, empty_split
@@ -76,12 +76,16 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
     # An LLM extractor is not asked, since that may cost money.
     question = "key_words" if study.spans.question == "llm" else study.spans.question
     spans = SpanOptions(question=question, key_word_share=study.spans.key_word_share, answer="whole")
-    for number, (dataset, rows) in enumerate(questions.items()):
+    seen = set()
+    for dataset, rows in questions.items():
+        if warning := passage_problem(rows, study.prompt_for(name), dataset):
+            yield f"  {warning}"
         prompts = tokenize_prompts(rows[:100], tokenizer, study.prompt_for(name), model.max_positions)
         if prompts.excluded.eq("prompt_too_long").all():
             yield AnchorprobeError(f"The prompts of {dataset} are too long for {name}. {ADVICE['prompt_too_long']}.")
         prompts = prompts[:SHOWN]
-        if not number:
+        if prompts.attrs["prompt"] not in seen:
+            seen.add(prompts.attrs["prompt"])
             yield f"  Its prompt ({prompts.attrs['style']}):"
             yield from (f"  | {line}" for line in prompts.attrs["prompt"].split("\n"))
         caveat = " (the extractor may choose others)" * (question != study.spans.question)
@@ -93,7 +97,8 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
         for prompt, sample, gold in zip(prompts.itertuples(), samples.itertuples(), rows.gold, strict=False):
             pieces = marked(prompt.question, (prompt.prompt_offsets[at] for at in sample.question_tokens))
             tokens = [tokenizer.decode([sample.input_ids[at]]) for at in sample.question_tokens]
+            passage = f"; a passage of {len(sample.context_tokens)} tokens" * bool(sample.context)
             yield "    " + "".join(f"[{piece}]" if at % 2 else piece for at, piece in enumerate(pieces))
-            yield f"      tokens {tokens}; gold {gold[:3]}" + (
+            yield f"      tokens {tokens}; gold {gold[:3]}{passage}" + (
                 f"; excluded: {sample.excluded}" * pd.notna(sample.excluded)
             )

@@ -97,7 +97,7 @@ def _workload(study: Study, name: str) -> Workload:
             drawn = prepare_questions(
                 source, dataset.columns, dataset.separator, study.samples_for(name), study.splits, study.seed
             )
-            return Workload.of(drawn.question)
+            return Workload.of(drawn)
     return usual_workload(study, name)
 
 

@@ -8,17 +8,30 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_serializer, model_validator
 
-from anchorprobe.config.validation import Count, Distinct, Name, Options, Positive, Share, Text, section_or_switch
+from anchorprobe.config.validation import (
+    Count,
+    Distinct,
+    Name,
+    Options,
+    Positive,
+    Share,
+    Text,
+    added_later,
+    section_or_switch,
+)
+from anchorprobe.config.venues import venue_size
 
 Site = Literal["attn", "mlp", "resid"]
 Token = Literal["answer_last", "answer_before", "final"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
-Condition = Literal["question", "random"]
+Condition = Literal["question", "random", "context"]
+PROMPT_TOKENS, PASSAGE_PROMPT_TOKENS = 2048, 8192  # the default limits
 
 
 class Example(Options):
     question: Text
     answer: Text
+    context: Text | None = added_later()
 
 
 def _has_one_slot(template: str) -> str:
@@ -40,7 +53,13 @@ class PromptOptions(Options):
     thinking: bool = False
     date: datetime.date = datetime.date(2024, 7, 26)
     max_new_tokens: Count | None = None
-    max_prompt_tokens: Count = 2048
+    max_prompt_tokens: Count = PROMPT_TOKENS
+    max_tokens_with_passage: Count | None = added_later()
+
+    @property
+    def limit_with_passage(self) -> int:
+        own = self.max_prompt_tokens if self.max_prompt_tokens != PROMPT_TOKENS else PASSAGE_PROMPT_TOKENS
+        return self.max_tokens_with_passage or own
 
     @property
     def answer_budget(self) -> int:
@@ -83,6 +102,7 @@ class Columns(Options):
     popularity: Column = None
     response: Column = None
     correct: Column = None
+    context: Column = added_later()
 
 
 class HubOptions(Options):
@@ -252,7 +272,23 @@ class RobustnessOptions(Options):
     without: Annotated[list[str], Distinct] = []  # claims that are not judged again
 
 
-class FigureOptions(Options):
+class Appearance(Options):
+    """How a figure is set for a paper. The defaults are the look of the paper that anchorprobe implements."""
+
+    font: Text | None = None
+    font_size: Annotated[Positive, Field(ge=4, le=30)] | None = None
+    palette: Literal["paper", "colorblind"] = "paper"
+    share_y: bool = True
+    x: Literal["layer", "depth"] = "layer"
+
+
+def _known_venue(name: str) -> str:
+    venue_size(name)
+    return name
+
+
+class FigureOptions(Appearance):
+    venue: Annotated[str, AfterValidator(_known_venue)] | None = None
     models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
     datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
     site: Site | None = None
@@ -271,7 +307,7 @@ class FigureOptions(Options):
         return self
 
 
-class Shown(Options):
+class Shown(Appearance):
     """A figure's options with nothing left open. `models` and `datasets` map each name to its title."""
 
     models: dict[str, str]
@@ -284,6 +320,7 @@ class Shown(Options):
     dpi: int
     ylim: tuple[float, float] | None
     columns: int | None = None
+    venue: str | None = None
 
     @property
     def runs(self) -> list[tuple[str, str]]:

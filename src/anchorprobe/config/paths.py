@@ -173,6 +173,9 @@ class StudyPaths:
         """`name` may lie in a folder, as in experiments/saliency."""
         return FigureFiles(*(self.root / "figures" / f"{name}.{kind}" for kind in FigureFiles._fields))
 
+    def svg(self, figure: str) -> Path:
+        return self.root / "figures" / f"{figure}.svg"
+
     @property
     def report(self) -> Path:
         return self.root / "report.html"

@@ -3,15 +3,17 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:
-    """A sentence that names the choice nearest to `word`, and lists them all."""
-    names = [str(choice) for choice in choices]
-    nearest = difflib.get_close_matches(str(word), names, n=1, cutoff=0)
+    """A sentence that lists the choices, after the nearest one if `word` looks like a slip of the pen for it."""
+    names, typed = [str(choice) for choice in choices], str(word).casefold()
+    folded = {name.casefold(): name for name in names}
+    close = difflib.get_close_matches(typed, folded, n=1, cutoff=0.75)
+    nearest = [folded[name] for name in close or folded if close or sorted(name) == sorted(typed)]
     return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Valid: {', '.join(names)}."
 
 
@@ -40,6 +42,11 @@ def _safe_name(name: str) -> str:
             "or digit, and do not end in .companion. Put any other text in `title`"
         )
     return name
+
+
+def added_later(default: Any = None) -> Any:
+    """The default of an option that is stored only where it is set, so that earlier results keep their settings."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 Name = Annotated[str, AfterValidator(_safe_name)]

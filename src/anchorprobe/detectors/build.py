@@ -58,6 +58,7 @@ def build_detector(
         spans=spans,
         reader=reader and _located(reader),
         layer=pool.layer,
+        passages=pool.has_passages,
         methods=sorted(saved, key=lambda name: not name.startswith(DEFAULT_METHOD)),
         trained_on={
             "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},

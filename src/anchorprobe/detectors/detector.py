@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -27,12 +27,12 @@ from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.selfcheck import check_engine
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.matching import is_refusal
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.probes.probes import Probes
-from anchorprobe.questions.fields import clean_text
+from anchorprobe.questions.fields import clean_text, passage
 from anchorprobe.runtime.plugins import defined_in, load_plugin
 from anchorprobe.runtime.storage import StrPath
 from anchorprobe.spans.answer import Reader
@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
 Texts = Iterable[str | None] | str | None
+Passages = Iterable[str | list[str] | None] | str | None
 
 
 class Detector:
@@ -104,6 +105,11 @@ class Detector:
         """The names of the methods that `score` can use. The first is its default."""
         return list(self._methods)
 
+    @property
+    def reads_passages(self) -> bool:
+        """Whether it was trained on questions with passages, and so needs `contexts`."""
+        return self._about.passages
+
     def score(
         self,
         questions: Iterable[str] | str,
@@ -112,18 +118,20 @@ class Detector:
         method: str = DEFAULT_METHOD,
         subjects: Texts = None,
         properties: Texts = None,
+        contexts: Passages = None,
     ) -> pd.DataFrame:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
         Where there is no response, the model answers. A row that cannot be scored has NaN, and the reason in `note`.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
+        `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.
         """
         if method not in self.methods:
             raise AnchorprobeError(
                 f"This detector has no method {method!r}. {suggest(method, self.methods)} For a plugin's method, pass "
                 "plugins=[FILE] to Detector.load, or --plugin FILE."
             )
-        rows = _table(questions, responses, subjects, properties)
+        rows = self._with_passages(_table(questions, responses, subjects, properties), contexts)
         scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
         scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
         model, asked = self._about.model, rows[rows.question != ""]
@@ -136,16 +144,40 @@ class Detector:
         return scored
 
     def knockout(
-        self, question: str, response: str | None = None, *, subject: str | None = None, property: str | None = None
+        self,
+        question: str,
+        response: str | None = None,
+        *,
+        subject: str | None = None,
+        property: str | None = None,
+        context: str | None = None,
     ) -> Knockout:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
-        sample = self._samples(_table([question], [response], [subject], [property]), needs_key_words=True).iloc[0]
+        row = _table([question], [response], [subject], [property])
+        sample = self._samples(self._with_passages(row, context and [context]), needs_key_words=True).iloc[0]
         if pd.notna(sample.excluded):
             raise AnchorprobeError(f"This question cannot be knocked out: {sample.excluded}. Try another.")
         cuts: list[Sequence[int]] = [[], sample.question_tokens, sample.control_tokens]
         hidden = self._read_cut([(sample, cut) for cut in cuts])
         probes = Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
         return Knockout.of(question, sample, *probes.logits(hidden).double().sigmoid().T.numpy())
+
+    def _with_passages(self, rows: pd.DataFrame, contexts: Passages) -> pd.DataFrame:
+        """Its probabilities would mean nothing for another kind of prompt than it was trained on."""
+        if contexts is None and self.reads_passages:
+            raise AnchorprobeError(
+                "This detector was trained on questions with passages. Give them as `contexts`, or in a column context."
+            )
+        if contexts is None:
+            return rows
+        if not self.reads_passages:
+            raise AnchorprobeError(
+                "This detector was trained without passages. Leave them out, or train one with them."
+            )
+        texts = _texts(contexts, passage)
+        if len(texts) != len(rows):
+            raise AnchorprobeError(f"There are {len(rows)} questions and {len(texts)} passages. Give one for each.")
+        return rows.assign(context=texts)
 
     def _samples(self, rows: pd.DataFrame, needs_key_words: bool) -> pd.DataFrame:
         """The rows with their answers and exact tokens, as the study would have made them."""
@@ -239,11 +271,16 @@ def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, pr
     return pd.DataFrame(columns, dtype="str").rename(columns={"response": "given"}).assign(id=range(count))
 
 
-def _texts(given: Iterable[object] | str) -> list[str]:
+def _text(value: object) -> str:
+    return clean_text(value, "text")
+
+
+def _texts(given: Iterable[object] | str, read: Callable[[object], str] = _text) -> list[str]:
     if isinstance(given, pd.DataFrame | dict):  # which would give the names of its columns
         raise AnchorprobeError('Give one column, as in table["question"], and not the whole table.')
     try:
         values = [given] if isinstance(given, str) else given
-        return [clean_text(None if pd.isna(value) is True else value, "text") for value in values]
-    except ValueError as error:
+        values = (value.tolist() if isinstance(value, np.ndarray) else value for value in values)
+        return [read(None if pd.isna(value) is True else value) for value in values]
+    except (TypeError, ValueError) as error:
         raise AnchorprobeError(f"Give a string for each row: {error}.") from None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 KNOCKOUT = "knockout"  # the view with E_Q cut; every other one is SITE.POSITION
 COLUMNS = ["question", "response", "exact_answer", "input_ids", "prompt_length", "question_tokens", "answer_tokens"]
+COLUMNS += ["context", "context_tokens"]
 
 
 @dataclass(frozen=True)

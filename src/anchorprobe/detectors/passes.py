@@ -5,7 +5,7 @@ import pandas as pd
 from anchorprobe.activations.traces import store_traces
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
 from anchorprobe.config.options import Example, PromptOptions
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
 
@@ -29,8 +29,11 @@ def store_p_true(samples: pd.DataFrame, session: Session, prompt: PromptOptions,
     chat = samples.attrs["style"] == "chat"
     examples = [Example(question=_PROPOSED.format(*pair), answer=verdict) for *pair, verdict in _VERIFIED]
     changes: dict[str, object] = {"template": None, "examples": examples, "thinking": False, "max_prompt_tokens": 2**31}
+    changes["max_tokens_with_passage"] = None
     changes |= {"style": "chat", "instruction": _VERIFY} if chat else {"style": "few_shot", "system": _VERIFY}
-    asked = samples[["id"]].assign(question=list(map(_PROPOSED.format, samples.question, samples.response)))
+    asked = samples.filter(["id", "context"]).assign(
+        question=list(map(_PROPOSED.format, samples.question, samples.response))
+    )
     tokenizer, limit = load_tokenizer(session.checkpoint), session.checkpoint.max_positions
     prompts = tokenize_prompts(asked, tokenizer, prompt.model_copy(update=changes), None).prompt_ids
     prompts = [ids[-limit:] if limit else ids for ids in prompts]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from anchorprobe.detectors.inputs import Inputs
-from anchorprobe.engine.flows import Replay
-from anchorprobe.engine.tree import Flow
+from anchorprobe.engine.flows import Replay, in_replays
+from anchorprobe.engine.trace import Flow
 from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import probed_position
 
@@ -49,8 +49,8 @@ class Replays:
         engine = inputs.engine
         room = KEPT_BATCHES * engine.batch_tokens if engine.model.device.type == "cpu" else 0
         with arithmetic():
-            for start in range(0, len(self._flows), BLOCK_ROWS):
-                rows = slice(start, start + BLOCK_ROWS)
+            for rows in in_replays(self._flows, BLOCK_ROWS):
+                start = rows.start
                 replay = self._kept.get(start) or Replay(engine, self._flows[rows], inputs.site, inputs.layer)
                 if replay.held + sum(kept.held for kept in self._kept.values()) <= room:
                     self._kept[start] = replay

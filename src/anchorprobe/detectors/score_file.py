@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.detector import Detector
 
 BLOCK_ROWS = 256
-_ROLES = ["question", "response", "subject", "property"]
+_ROLES = ["question", "response", "subject", "property", "context"]
 
 
 def parse_columns(pairs: list[str]) -> Columns:
@@ -78,13 +78,15 @@ def score_file(load: Callable[[], "Detector"], source: Path, output: Path, colum
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         detector, header = load(), list(dict.fromkeys([*names, *added.values()]))
+        passages = fields.routes["context"] and (detector.reads_passages or columns.context)
         writer = csv.writer(file, lineterminator="\r\n")
         writer.writerow(map(as_cell, header))
         with tqdm(total=total, unit="row", disable=None) as bar:
             while block := list(islice(numbered, BLOCK_ROWS)):
                 rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
+                known = {"subjects": rows.subject, "properties": rows.property}
                 scored = detector.score(
-                    rows.question, rows.given, method=method, subjects=rows.subject, properties=rows.property
+                    rows.question, rows.given, method=method, contexts=rows.context if passages else None, **known
                 )
                 for (_, record), given, scores in zip(block, rows.given, scored.to_dict("records"), strict=True):
                     new = {to: scores[name] for name, to in added.items() if not (given and to == own_response)}

@@ -9,24 +9,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
-from anchorprobe.engine.tree import Tiles
+from anchorprobe.engine.tree import Tiles, TokenTree
 from anchorprobe.errors import AnchorprobeError
 
 TREE_ATTENTION = "anchorprobe_tree"
 
 # (layer, weights [tiles, kv_heads, size, groups, width], marked [tiles, 1, size, 1, width]) -> the weights to use
 Reweight = Callable[[int, Tensor, Tensor], Tensor]
-
-
-def zero_marked(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
-    """The `Reweight` of a cut after the softmax: marked weights become zero, and the others stay as they are."""
-    return weights.masked_fill(marked, 0)
 
 
 class KeyValues:
@@ -38,37 +36,69 @@ class KeyValues:
     def __init__(self) -> None:
         self._buffers: dict[tuple[nn.Module, str], Tensor] = {}
 
-    def write(self, layer: nn.Module, name: str, start: int, rows: Tensor) -> Tensor:
-        """Store `rows` [new nodes, kv_heads, head_dim] as the layer's "keys" or "values", from node `start` on.
+    def write(self, layer: nn.Module, name: str, nodes: NDArray[np.int64], rows: Tensor) -> Tensor:
+        """Store `rows` [nodes, kv_heads, head_dim] as the layer's "keys" or "values" of the `nodes`, which rise.
 
-        Returns the whole buffer, in which row n belongs to node n. Rows after the new ones hold arbitrary values.
+        Returns the whole buffer, in which row n belongs to node n. Rows that were never written hold arbitrary values.
         """
-        stop = start + len(rows)
+        start, stop = int(nodes[0]), int(nodes[-1]) + 1
         buffer = self._buffers.get((layer, name))
         if buffer is None or len(buffer) < stop:
             grown = rows.new_empty(stop + stop // 2, *rows.shape[1:])
             if buffer is not None:
-                grown[:start] = buffer[:start]
+                grown[: len(buffer)] = buffer
             buffer = self._buffers[layer, name] = grown
-        buffer[start:stop] = rows.detach()
+        buffer[slice(start, stop) if stop - start == len(nodes) else torch.from_numpy(nodes).to(rows.device)] = (
+            rows.detach()
+        )
         return buffer
+
+    def move_to_front(self, nodes: list[int], first: int) -> None:
+        """Give these nodes the numbers from `first` on."""
+        for buffer in self._buffers.values() if nodes else ():
+            buffer[first : first + len(nodes)] = buffer[torch.tensor(nodes, device=buffer.device)]
 
 
 @dataclass
 class Step:
     """What `tree_attention` needs to know about the current forward pass.
 
-    The pass computes the nodes from `start` on. `tiles` says which nodes each of them sees, `memory` has the keys and
-    values of the earlier ones, and `reweight` changes the marked attention weights. `layers_seen` counts the calls.
+    The pass computes the `nodes` of the `tree`, in tiles of `tile`. `memory` has the keys and values of the earlier
+    ones, and `reweight` changes the attention weights of flows. `layers_seen` counts the calls.
     """
 
-    start: int
-    tiles: Tiles
+    tree: TokenTree
+    nodes: NDArray[np.int64]
+    tile: int
     memory: KeyValues
     model_window: int | None  # the shortest attention span that the model's config mentions
-    reweight: Reweight = zero_marked
+    reweight: Reweight | None = None
     layers_seen: int = 0
     _layouts: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        return self.tree.tiles(self.nodes.tolist(), min(self.tile, len(self.nodes)))
+
+    def narrow(self, nodes: NDArray[np.int64]) -> None:
+        """From the next layer on, the pass has these nodes."""
+        self.nodes, self._layouts = nodes, {}
+        vars(self).pop("tiles", None)
+
+    def cut(self, renormalise: bool, kv_heads: int, groups: int, device: torch.device) -> Tensor | None:
+        """The weights to cut in the current layer, on that side of the softmax, if there are any.
+
+        They are [tiles, kv_heads, size * groups, width], or have one kv head for all if all heads are alike.
+        """
+        tiles, heads = self.tiles, kv_heads * groups
+        table = np.zeros((len(tiles.cuts), heads), dtype=bool)
+        for row, cut in zip(table, tiles.cuts, strict=True):
+            row[list(cut.heads_in(self.layers_seen - 1, heads))] = cut.renormalise == renormalise
+        if tiles.marked is None or not table.any():
+            return None
+        table = table[:, :groups] if (table == table[:, :1]).all() else table
+        chosen = torch.from_numpy(table[tiles.cut_of]).to(device).unflatten(2, (-1, groups)).transpose(1, 2)
+        return (chosen[..., None] & torch.from_numpy(tiles.marked).to(device)[:, None, :, None]).flatten(2, 3)
 
     def layout(self, like: Tensor, groups: int, window: int | None) -> tuple[Tensor, Tensor]:
         """Return the nodes to gather keys from, [tiles * width], and the mask, [tiles, 1, size * groups, width].
@@ -114,9 +144,11 @@ def tree_attention(
 
     def gather(name: str, new: Tensor) -> Tensor:
         new = new[0].transpose(0, 1)
-        rows = step.memory.write(module, name, step.start, new).index_select(0, index)
+        rows = step.memory.write(module, name, step.nodes, new).index_select(0, index)
         if new.requires_grad:  # the memory holds no gradients
-            rows = torch.where((index >= step.start)[:, None, None], new[(index - step.start).clamp(min=0)], rows)
+            own = index - int(step.nodes[0])
+            places = (own >= 0).nonzero()[:, 0]
+            rows = rows.index_copy_(0, places, new.index_select(0, own[places]))
         return rows.unflatten(0, (count, -1)).transpose(1, 2)  # [tiles, kv_heads, width, dim]
 
     # Heads that share keys are folded into the query axis, so that no key is copied per head.
@@ -125,12 +157,18 @@ def tree_attention(
     keys, values = gather("keys", key), gather("values", value)
     scale = options.get("scaling") or dim**-0.5
     cap = options.get("softcap")
-    if cap or step.tiles.marked is not None:
+    before, after = (step.cut(renormalise, kv_heads, groups, query.device) for renormalise in (True, False))
+    if before is not None:
+        mask = torch.where(before, -torch.inf, mask)
+    reweight = step.reweight if step.tiles.marked is not None else None
+    if cap or reweight or after is not None:
         scores = queries @ keys.mT * scale
         weights = ((torch.tanh(scores / cap) * cap if cap else scores) + mask).softmax(-1, dtype=torch.float32)
-        if step.tiles.marked is not None:
+        if after is not None:
+            weights = weights.masked_fill(after, 0)
+        if reweight:
             marked = torch.from_numpy(step.tiles.marked).to(weights.device)[:, None, :, None]
-            weights = step.reweight(step.layers_seen - 1, weights.unflatten(2, (size, groups)), marked).flatten(2, 3)
+            weights = reweight(step.layers_seen - 1, weights.unflatten(2, (size, groups)), marked).flatten(2, 3)
         mixed = weights.to(values.dtype) @ values
     else:
         mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)

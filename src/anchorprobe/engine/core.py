@@ -10,14 +10,17 @@ from torch import Tensor
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.ratings import rate
-from anchorprobe.engine.runner import DECODE_TILE, PROMPT_TILE, Runner
+from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.sites import recording
+from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.trail import Spot, Trail
-from anchorprobe.engine.tree import TokenTree, Trace
+from anchorprobe.engine.tree import TokenTree
+from anchorprobe.engine.twins import Twins
 from anchorprobe.runtime.progress import advance
 
-# While generating, this many batches' worth of keys and values is held, so that decoding has many rows.
-HELD_BATCHES = 16
+# While generating, this many batches' worth of keys and values is held, so that decoding has many rows. A prompt's
+# token counts more than one of the answer, which may never come.
+HELD_BATCHES, PROMPT_WEIGHT = 16, 3
 
 Guess = tuple[int, int]  # a position, and a token that might follow it
 
@@ -30,16 +33,17 @@ class Engine(Runner):
     It is halved whenever the GPU runs out of memory.
     """
 
-    def read(self, traces: Sequence[Trace], sites: Sequence[str]) -> dict[str, Tensor]:
+    def read(self, traces: Sequence[Trace], sites: Sequence[str], last_layer: int = -1) -> dict[str, Tensor]:
         """Return, for each site, the activations [layers, traces, read positions, width].
 
         They are on the CPU, in the model's dtype. A site is "attn", "mlp" or "resid". All traces must read the same
-        number of positions.
+        number of positions. Layers after `last_layer` are neither run nor returned.
 
-        A trace's cut holds in every layer. Layer k depends on layers 0..k alone, so row k is also the result of
-        cutting in layers 0..k only.
+        Layer k depends on layers 0..k alone, so row k is also the result of cutting in no layer after k.
         """
-        return self.read_and_rate(traces, sites, [[] for _ in traces])[0]
+        if not -len(self._layers) <= last_layer < len(self._layers):
+            raise ValueError(f"The model's layers are 0..{len(self._layers) - 1}, and last_layer is {last_layer}.")
+        return self._checked_read(traces, sites, [[] for _ in traces], last_layer)[0]
 
     def read_and_rate(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]]
@@ -51,9 +55,7 @@ class Engine(Runner):
         distribution at that position: the token's log-probability, the entropy, and the gap between the two highest
         log-probabilities.
         """
-        if len({len(trace.read) for trace in traces}) != 1:
-            raise ValueError("Give at least one trace, and the same number of read positions in each.")
-        return self.within_memory(lambda: self._read(traces, sites, guesses))
+        return self._checked_read(traces, sites, guesses, -1)
 
     def generate(
         self, prompts: Sequence[Sequence[int]], max_new_tokens: int, finished: Callable[[list[int]], bool]
@@ -75,43 +77,93 @@ class Engine(Runner):
         """Return what `generate` does, and fill `trail` on the way."""
         return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, trail)) if prompts else []
 
-    def _read(
-        self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]]
+    def _checked_read(
+        self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        tree, memory = self.start(traces)
-        shared = len(tree)
-        # Traces of one sequence end up side by side, and so share the tokens before their first cut.
-        waiting = sorted(range(len(traces)), key=lambda i: (len(traces[i].ids), list(traces[i].ids)))
-        results: dict[str, Tensor] = {}
+        if len({len(trace.read) for trace in traces}) != 1:
+            raise ValueError("Give at least one trace, and the same number of read positions in each.")
+        for trace in traces:
+            trace.require_within(len(self._layers), self.heads)
+        wanted = [
+            replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
+            for trace, own in zip(traces, guesses, strict=True)
+        ]
+        return self.within_memory(lambda: self._read(wanted, len(traces[0].read), sites, guesses, last_layer))
+
+    def _read(
+        self, traces: list[Trace], kept: int, sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """Of each trace's read positions, the first `kept` are for activations, and the others for its guesses."""
+        tree, memory = TokenTree(), KeyValues()
+        # Traces that begin alike end up side by side. Within a sequence, those that can be twins come first.
+        order = sorted(range(len(traces)), key=lambda i: (list(traces[i].ids), bool(traces[i].blind), traces[i].first))
+        waiting, results = order[::-1], dict[str, Tensor]()
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
         while waiting:
-            batch: list[int] = []
-            nodes: list[list[int]] = []
-            rated: list[int] = []
-            while waiting and len(tree) - shared < self.batch_tokens:
-                sequence = list(traces[waiting[-1]].ids)
-                while waiting and list(traces[waiting[-1]].ids) == sequence:
-                    batch.append(waiting.pop())
-                    trace = traces[batch[-1]]
-                    found = tree.add(replace(trace, read=[*trace.read, *(at for at, _ in guesses[batch[-1]])]))
-                    nodes.append(found[: len(trace.read)])
-                    rated += found[len(trace.read) :]
-            rows = torch.tensor(nodes, device=input_device(self.model)) - shared
-            with recording(self.model, sites, rows.flatten()) as recorded:
-                logits = self.forward(tree, memory, shared, len(tree), logits_at=rated)
-            if logits is not None:
-                rating = rate(logits, [token for row in batch for _, token in guesses[row]])
-                self.require_finite(rating, "logits")
-                for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
-                    ratings[row] = part
-            for site, values in self._stacked(recorded).items():
-                values = values.unflatten(1, rows.shape)
+            start = _keep_beginning(tree, memory, traces[waiting[-1]])
+            twins = Twins(tree, start, len(self._layers), self.heads)
+            batch = self._fill(tree, twins, start, traces, waiting)
+            read = [node for nodes in batch.values() for node in nodes[:kept]]
+            rated = [node for nodes in batch.values() for node in nodes[kept:]]
+            tokens = [token for row in batch for _, token in guesses[row]]
+            hidden, rating = self._compute(tree, memory, start, twins, sites, read, rated, tokens, last_layer)
+            for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
+                ratings[row] = part
+            for site, values in hidden.items():
                 if site not in results:
-                    results[site] = values.new_empty(len(values), len(traces), *values.shape[2:])
-                results[site][:, batch] = values
-            tree.truncate(shared)
+                    results[site] = values.new_empty(len(values), len(traces), kept, values.shape[2])
+                results[site][:, list(batch)] = values.unflatten(1, (len(batch), kept))
             advance(1 - len(waiting) / len(traces))
         return results, ratings
+
+    def _fill(
+        self, tree: TokenTree, twins: Twins, start: int, traces: list[Trace], waiting: list[int]
+    ) -> dict[int, list[int]]:
+        """Add waiting traces until the batch is full, and return the read nodes of each."""
+        batch: dict[int, list[int]] = {}
+        while waiting and len(tree) - start < self.batch_tokens:
+            size, nodes = len(tree), twins.add(traces[waiting[-1]])
+            # The trace reads what an earlier pass has computed, or is too long to share a pass.
+            if batch and (min(nodes) < start or len(tree) - start > 2 * self.batch_tokens):
+                tree.truncate(size)
+                break
+            batch[waiting.pop()] = nodes
+        return batch
+
+    def _compute(
+        self,
+        tree: TokenTree,
+        memory: KeyValues,
+        start: int,
+        twins: Twins,
+        sites: Sequence[str],
+        read: list[int],
+        rated: list[int],
+        tokens: list[int],
+        last_layer: int,
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Compute the nodes from `start` on. Return the activations of `read`, and the ratings of `rated`.
+
+        That is one pass, unless the nodes are those of one long trace. Such a trace has no twins.
+        """
+        size = self.batch_tokens * (1 if len(tree) - start > 2 * self.batch_tokens else 2)
+        hidden, ratings = dict[str, Tensor](), torch.empty(len(rated), 3, device="cpu")
+        for first in range(start, len(tree), size):
+            stop, places = min(first + size, len(tree)), twins.places()
+            kept, guessed = ([i for i, node in enumerate(nodes) if first <= node < stop] for nodes in (read, rated))
+            own, device = [read[i] - first for i in kept], input_device(self.model)
+            rows = [torch.tensor(layer[own], device=device) for layer in places] if places else None
+            with recording(self.model, sites, rows or torch.tensor(own, dtype=torch.long, device=device)) as recorded:
+                at = [rated[i] for i in guessed]
+                logits = self.forward(tree, memory, first, stop, logits_at=at, last_layer=last_layer, places=places)
+            if logits is not None:
+                ratings[guessed] = rate(logits, [tokens[i] for i in guessed])
+                self.require_finite(ratings[guessed], "logits")
+            for site, values in self._stacked(recorded).items() if kept else ():
+                if site not in hidden:
+                    hidden[site] = values.new_empty(len(values), len(read), values.shape[2])
+                hidden[site][:, kept] = values
+        return hidden, ratings
 
     def _generate(
         self,
@@ -123,17 +175,18 @@ class Engine(Runner):
         traces = [Trace(prompt, [len(prompt) - 1]) for prompt in prompts]
         tree, memory = self.start(traces)
         shared = len(tree)
-        waiting = sorted(range(len(prompts)), key=lambda i: (len(prompts[i]), list(prompts[i])))
+        waiting = sorted(range(len(prompts)), key=lambda i: list(prompts[i]))
         answers: list[list[int]] = [[] for _ in prompts]
         ended: set[int] = set()
         if trail:
             trail.clear()
         while waiting:
             tips: dict[int, int] = {}  # row -> its last node
-            while waiting and len(tree) - shared + len(tips) * max_new_tokens < HELD_BATCHES * self.batch_tokens:
+            room = HELD_BATCHES * self.batch_tokens
+            while waiting and PROMPT_WEIGHT * (len(tree) - shared) + len(tips) * max_new_tokens < room:
                 row = waiting.pop()
                 tips[row] = tree.add(traces[row])[0]
-            computed, tile = shared, PROMPT_TILE
+            computed = shared
             while tips:
                 spots = defaultdict(list)
                 for row, node in tips.items():
@@ -141,11 +194,11 @@ class Engine(Runner):
                 chosen: dict[int, int] = {}
                 for start in range(computed, len(tree), self.batch_tokens):
                     nodes = range(start, min(start + self.batch_tokens, len(tree)))
-                    chosen |= self._next_tokens(tree, memory, nodes, spots, tile, trail)
+                    chosen |= self._next_tokens(tree, memory, nodes, spots, computed > shared, trail)
                     # Reading a prompt counts as half of its row.
                     unread = len(waiting) + (len(tips) - len(chosen)) * (computed == shared)
                     advance((len(prompts) - unread + len(ended)) / (2 * len(prompts)))
-                computed, tile = len(tree), DECODE_TILE
+                computed = len(tree)
                 for row, node in list(tips.items()):
                     del tips[row]
                     if row in ended:  # this step was only for the trail
@@ -164,14 +217,14 @@ class Engine(Runner):
         memory: KeyValues,
         nodes: range,
         spots: dict[int, list[Spot]],
-        tile: int,
+        decoding: bool,
         trail: Trail | None,
     ) -> dict[int, int]:
         """Compute the nodes in one pass. For those among them that have `spots`, return the likeliest next token."""
         here = [node for node in nodes if node in spots]
         rows = torch.tensor(here, dtype=torch.long, device=input_device(self.model)) - nodes.start
         with recording(self.model, trail.sites if trail else [], rows) as recorded:
-            logits = self.forward(tree, memory, nodes.start, nodes.stop, tile, here)
+            logits = self.forward(tree, memory, nodes.start, nodes.stop, decoding, here)
         if logits is None:
             return {}
         best = logits.max(-1)
@@ -189,3 +242,14 @@ class Engine(Runner):
         for site, values in found.items():
             self.require_finite(values, f"{site} activations")
         return found
+
+
+def _keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:
+    """Keep only the nodes that the trace begins with, such as the prompt's examples and a passage. Return how many."""
+    path = tree.beginning(trace.ids[: trace.first])
+    in_place = next((number for number, node in enumerate(path) if node != number), len(path))
+    memory.move_to_front(path[in_place:], in_place)
+    tree.truncate(in_place)
+    if path:
+        tree.add(Trace(trace.ids, [len(path) - 1]))
+    return len(path)

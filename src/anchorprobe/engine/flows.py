@@ -4,6 +4,7 @@ If a weight A is multiplied by a factor s, then at s = 1, ∂L/∂s = A · ∂L/
 reweighting and the saliency of attention.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -15,10 +16,32 @@ from anchorprobe.engine.attention import Reweight
 from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.sites import recording
-from anchorprobe.engine.tree import Flow, Trace
+from anchorprobe.engine.trace import Flow, Trace, shared_prefix
 
 T = TypeVar("T")
 GRADIENT_SHRINK = 4  # a backward pass keeps every layer's activations, so its batches are this much smaller
+HELD_TOKENS = 16_384  # about the most keys and values that one `Replay` should keep
+KEYS_PER_TOKEN = 8  # in a batch, that many keys of its own prompts take as much memory as a token
+
+
+def in_replays(flows: Sequence[Flow], most_rows: int) -> Iterator[slice]:
+    """Split flows into parts that are small enough for a `Replay` each, however long their prompts are."""
+    return _parts(_own_keys(flows), HELD_TOKENS, most_rows)
+
+
+def _own_keys(flows: Sequence[Flow]) -> list[int]:
+    """For each flow, the tokens that it does not share with all others."""
+    shared = len(shared_prefix([Trace(flow.ids, [flow.fork]) for flow in flows])) if flows else 0
+    return [flow.read + 1 - shared for flow in flows]
+
+
+def _parts(sizes: Sequence[float], full: float, most_rows: float = math.inf) -> Iterator[slice]:
+    first, total = 0, 0.0
+    for row, size in enumerate(sizes, 1):
+        total += size
+        if total >= full or row - first >= most_rows or row == len(sizes):
+            yield slice(first, row)
+            first, total = row, 0
 
 
 class Replay:
@@ -82,6 +105,30 @@ class Replay:
 
         return [part for batch in self._each_batch(one, gradients=True) for part in batch]
 
+    def by_head(self, readout: Tensor, renormalise: bool) -> Tensor:
+        """Return [flows, layer + 1, query heads]: the slope of a linear probe in a scale on each head's flow.
+
+        Minus that is the first-order effect of cutting the flow in that head alone, on that side of the softmax.
+        """
+
+        def one(rows: slice) -> Tensor:
+            sizes = torch.tensor(self._sizes(rows), device="cpu")
+            scales = torch.ones(len(sizes), self._layer + 1, self._runner.heads, device="cpu", requires_grad=True)
+            per_node = scales.repeat_interleave(sizes, dim=0)
+
+            def reweight(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
+                count, kv_heads, size, groups, _ = weights.shape
+                factor = pad(per_node[:, layer], (0, 0, 0, count * size - len(per_node))).to(weights.device)
+                scaled = torch.where(
+                    marked, weights * factor.view(count, size, kv_heads, groups, 1).transpose(1, 2), weights
+                )
+                return scaled / scaled.sum(-1, keepdim=True) if renormalise else scaled
+
+            hidden = self._run(rows, reweight)
+            return _gradients(hidden, readout.expand_as(hidden), [scales])[0]
+
+        return torch.cat(self._each_batch(one, gradients=True))
+
     def _prepare(self) -> None:
         """Compute and keep the keys and values of all tokens before the forks."""
         runner = self._runner
@@ -106,12 +153,8 @@ class Replay:
         return self._runner.within_memory(everything)
 
     def _batches(self, tokens: int) -> Iterator[slice]:
-        first = total = 0
-        for row, size in enumerate(self._sizes(slice(None)), 1):
-            total += size
-            if total >= tokens or row == len(self._flows):
-                yield slice(first, row)
-                first, total = row, 0
+        pairs = zip(self._sizes(slice(None)), _own_keys(self._flows), strict=True)
+        return _parts([max(size, keys / KEYS_PER_TOKEN) for size, keys in pairs], tokens)
 
     def _sizes(self, rows: slice) -> list[int]:
         """How many tokens of each flow are computed in every run."""

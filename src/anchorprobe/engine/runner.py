@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -18,18 +20,20 @@ from anchorprobe.engine.attention import (
     Step,
     running,
     using_attention,
-    zero_marked,
 )
 from anchorprobe.engine.devices import input_device, is_out_of_memory
 from anchorprobe.engine.sites import decoder_layers
-from anchorprobe.engine.tree import TokenTree, Trace, shared_prefix
+from anchorprobe.engine.trace import Trace, shared_prefix
+from anchorprobe.engine.tree import TokenTree
+from anchorprobe.engine.twins import joining
 from anchorprobe.errors import AnchorprobeError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Neighbours in a prompt share most of their keys; rows that are being decoded share only the prefix.
-PROMPT_TILE, DECODE_TILE = 32, 8
+# How many nodes share one set of gathered keys. Neighbours in a prompt share most of their keys, and rows that are
+# being decoded share only the prefix.
+PROMPT_TILE, DECODE_TILE = 16, 4
 
 
 class _DeepEnoughError(Exception):
@@ -50,6 +54,7 @@ class Runner:
         self.batch_tokens = batch_tokens or (2048 if model.device.type == "cpu" else 8192)
         self._layers = decoder_layers(model)
         config = model.config.get_text_config()
+        self.heads = config.num_attention_heads
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
         self._window = min(filter(None, windows), default=None)
 
@@ -58,7 +63,8 @@ class Runner:
         tree, memory = TokenTree(), KeyValues()
         if prefix := shared_prefix(traces):
             tree.add(Trace(prefix, [len(prefix) - 1]))
-            self.forward(tree, memory, 0, len(tree))
+            for start in range(0, len(tree), self.batch_tokens):
+                self.forward(tree, memory, start, min(start + self.batch_tokens, len(tree)))
         return tree, memory
 
     def forward(
@@ -67,24 +73,26 @@ class Runner:
         memory: KeyValues,
         start: int,
         stop: int,
-        tile: int = PROMPT_TILE,
+        decoding: bool = False,
         logits_at: Sequence[int] = (),
         last_layer: int = -1,
-        reweight: Reweight = zero_marked,
+        reweight: Reweight | None = None,
+        places: list[NDArray[np.int64]] | None = None,
     ) -> Tensor | None:
         """Compute the nodes `start..stop-1` of `tree` in one pass, and add their keys and values to `memory`.
 
         Their ancestors before `start` must be in `memory` already. To get activations, call this within `recording`.
 
         Args:
-            tile: how many consecutive nodes share one set of gathered keys. It affects only the speed.
+            decoding: whether each node is of another sequence. It affects only the speed.
             logits_at: nodes whose logits are returned, as [nodes, vocabulary]. Without any, the result is None.
             last_layer: the layer after which the pass ends, if no logits are wanted.
-            reweight: changes the attention weights that the tree has marked.
+            reweight: changes the attention weights of the tree's flows.
+            places: from `Twins`, if some nodes join the pass late.
         """
-        if tile == PROMPT_TILE:  # long prompts need larger tiles, or their keys are gathered too often
-            tile = max(tile, max(tree.positions[start:stop]) // 8)
-        step = Step(start, tree.tiles(start, stop, min(tile, stop - start)), memory, self._window, reweight)
+        # Long prompts need larger tiles, or their keys are gathered too often.
+        tile = DECODE_TILE if decoding else max(PROMPT_TILE, max(tree.positions[start:stop]) // 8)
+        step = Step(tree, np.arange(start, stop), tile, memory, self._window, reweight)
         device = input_device(self.model)
         inputs = {
             "input_ids": torch.tensor([tree.tokens[start:stop]], device=device),
@@ -93,6 +101,8 @@ class Runner:
         }
         depth, logits = last_layer % len(self._layers) + 1, None
         with running(step), ExitStack() as hooks, suppress(_DeepEnoughError):
+            if places:
+                hooks.enter_context(joining(self._layers, places, step))
             if logits_at:
                 # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
                 rows = [node - start for node in logits_at]

@@ -8,7 +8,7 @@ from anchorprobe.engine.attention import using_attention
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.sites import recording
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 
 

@@ -46,17 +46,21 @@ def site_modules(model: PreTrainedModel, site: str) -> list[nn.Module]:
 
 
 @contextmanager
-def recording(model: PreTrainedModel, sites: Sequence[str], rows: Tensor) -> Iterator[dict[str, list[Tensor]]]:
+def recording(
+    model: PreTrainedModel, sites: Sequence[str], rows: Tensor | list[Tensor]
+) -> Iterator[dict[str, list[Tensor]]]:
     """Yield a dict that forward passes within the block fill with activations.
 
     For each site it has a list, which gets a tensor [rows, width] from each layer that runs, on that layer's device.
-    `rows` are the tokens to keep, as indices into the pass's batch and sequence axes flattened into one.
+    `rows` are the tokens to keep, as indices into the pass's batch and sequence axes flattened into one. A list
+    has them for each layer.
     """
     recorded: dict[str, list[Tensor]] = {site: [] for site in sites}
 
     def keep(site: str, module: nn.Module, inputs: Any, output: Any) -> None:
         hidden = output[0] if isinstance(output, tuple) else output
-        recorded[site].append(hidden.flatten(0, -2)[rows.to(hidden.device)])
+        own = rows[len(recorded[site])] if isinstance(rows, list) else rows
+        recorded[site].append(hidden.flatten(0, -2)[own.to(hidden.device)])
 
     with ExitStack() as hooks:
         for site in recorded:

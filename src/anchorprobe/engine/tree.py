@@ -1,8 +1,8 @@
 """Many token sequences stored as one tree, so that what they share is computed once.
 
 A node is a token at a position, and it attends to itself and its ancestors. A knockout is therefore a
-branch that leaves the cut tokens out and keeps the positions of the others. Where attention weights are to be
-changed after the softmax, a branch keeps all its tokens and marks those weights.
+branch that leaves the cut tokens out and keeps the positions of the others. Any other cut, and any rescaling, is a
+branch that keeps all its tokens and marks the attention weights that are to change.
 """
 
 from collections.abc import Sequence
@@ -11,64 +11,25 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from anchorprobe.engine.trace import Cut, Flow, Trace
+
 ROOT = -1
-
-
-@dataclass(frozen=True)
-class Trace:
-    """One sequence to run through the model, and what to do with it. Positions count from 0.
-
-    Attributes:
-        ids: the token ids.
-        read: the positions whose activations are wanted.
-        cut: the positions that no later token may attend to.
-        renormalise: if true, the cut comes before the softmax, and the other weights grow to sum to 1 again. If false,
-            it comes after: the cut weights become zero, and the others stay.
-    """
-
-    ids: Sequence[int]
-    read: Sequence[int]
-    cut: Sequence[int] = ()
-    renormalise: bool = True
-
-    def __post_init__(self) -> None:
-        if len(self.read) == 0 or not all(0 <= p < len(self.ids) for p in (*self.read, *self.cut)):
-            raise ValueError(
-                f"A trace reads at least one position, and all its positions lie in 0..{len(self.ids) - 1}; "
-                f"got read={list(self.read)}, cut={list(self.cut)}."
-            )
-
-
-@dataclass(frozen=True)
-class Flow:
-    """One sequence, and a set of its attention weights to rescale: from each of `queries` to the earlier `keys`.
-
-    `ids` are the token ids. `keys` and `queries` are positions, and `read` is the one whose activation is wanted.
-    """
-
-    ids: Sequence[int]
-    read: int  # the last position that is run
-    keys: Sequence[int]
-    queries: Sequence[int]
-
-    @property
-    def fork(self) -> int:
-        """The first position that rescaling can change: the first query, or `read` if that comes earlier."""
-        return min([*self.queries, self.read])
 
 
 @dataclass(frozen=True)
 class Tiles:
     """Which nodes attend to which, in a form that needs no [nodes, nodes] mask.
 
-    A tile is `size` consecutive nodes. Its keys are all the nodes that any of them sees, padded to `width`.
+    A tile is `size` of a pass's nodes in a row. Its keys are all the nodes that any of them sees, padded to `width`.
     """
 
     queries: NDArray[np.int64]  # [tiles, size] nodes; the last one repeats to fill its tile
     keys: NDArray[np.int64]  # [tiles, width] nodes
     visible: NDArray[np.bool_]  # [tiles, size, width]
     distance: NDArray[np.int32]  # [tiles, size, width] query position minus key position
-    marked: NDArray[np.bool_] | None  # [tiles, size, width] the weights that belong to a flow, if any do
+    marked: NDArray[np.bool_] | None  # [tiles, size, width] the weights that belong to a flow or a cut, if any do
+    cuts: list[Cut]  # those among the nodes; none if the marks are of flows
+    cut_of: NDArray[np.int64]  # [tiles, size] each query's place in `cuts`, if it has marks
 
 
 class TokenTree:
@@ -82,15 +43,16 @@ class TokenTree:
         self.positions: list[int] = []
         self.parents: list[int] = []
         self._nodes: dict[tuple[int, int, int], int] = {}
-        self._marks: dict[int, Sequence[int]] = {}  # node -> the key positions of its flow
+        self._marks: dict[int, NDArray[np.int64]] = {}  # node -> the key positions of its flow or cut
+        self._cuts: dict[int, Cut] = {}
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def add(self, trace: Trace) -> list[int]:
         """Add the tokens that the trace's read positions see, reusing nodes. Return the node of each read position."""
-        if len(trace.cut) and not trace.renormalise:
-            path = self.add_flow(Flow(trace.ids, max(trace.read), trace.cut, range(min(trace.cut) + 1, len(trace.ids))))
+        if not trace.removes_tokens:
+            path = self.add_path(trace)
             return [path[position] for position in trace.read]
         cut, found, parent = set(trace.cut), {}, ROOT
         for position in range(max(trace.read) + 1):
@@ -104,16 +66,26 @@ class TokenTree:
                 parent = found[position]
         return [found[position] for position in trace.read]
 
+    def add_path(self, trace: Trace) -> list[int]:
+        """Add the trace with its cut as marks, and return the node of each position up to the last that is read."""
+        last = max(trace.read)
+        if not trace.blind:
+            return self.add(Trace(trace.ids, range(last + 1)))
+        path = self.add_flow(Flow(trace.ids, last, trace.cut, trace.blind))
+        self._cuts |= {path[position]: trace.how for position in trace.blind}
+        return path
+
     def add_flow(self, flow: Flow) -> list[int]:
         """Add the flow's tokens, and mark its attention weights. Return the node of each position up to `read`.
 
         The nodes from the fork on are always new, since rescaling makes them differ from any other sequence's.
         """
         path = self.add(Trace(flow.ids, range(flow.fork))) if flow.fork else []
+        queries, keys = set(flow.queries), np.sort(np.asarray(flow.keys, dtype=np.int64))
         for position in range(flow.fork, flow.read + 1):
             path.append(self._append(path[-1] if path else ROOT, int(flow.ids[position]), position))
-            if position in flow.queries:
-                self._marks[path[-1]] = [key for key in flow.keys if key < position]
+            if position in queries:
+                self._marks[path[-1]] = keys[: keys.searchsorted(position)]
         return path
 
     def extend(self, parent: int, token: int) -> int:
@@ -123,13 +95,25 @@ class TokenTree:
     def truncate(self, size: int) -> None:
         """Keep only the first `size` nodes."""
         del self.tokens[size:], self.positions[size:], self.parents[size:]
-        self._nodes = {key: node for key, node in self._nodes.items() if node < size}
-        self._marks = {node: keys for node, keys in self._marks.items() if node < size}
+        for added in (self._marks, self._cuts):
+            while added and next(reversed(added)) >= size:
+                added.popitem()
+        while self._nodes and next(reversed(self._nodes.values())) >= size:
+            self._nodes.popitem()
 
-    def tiles(self, start: int, stop: int, size: int) -> Tiles:
-        """Split the nodes `start..stop-1` into tiles of `size`, and find the keys that each tile needs."""
-        count = -(-(stop - start) // size)
-        queries = np.arange(start, start + count * size).clip(max=stop - 1).reshape(count, size)
+    def beginning(self, ids: Sequence[int]) -> list[int]:
+        """The nodes of as many of the untouched `ids` as the tree has."""
+        path = [ROOT]
+        for position, token in enumerate(ids):
+            if (node := self._nodes.get((path[-1], int(token), position))) is None:
+                break
+            path.append(node)
+        return path[1:]
+
+    def tiles(self, nodes: Sequence[int], size: int) -> Tiles:
+        """Split the nodes into tiles of `size`, and find the keys that each tile needs."""
+        count = -(-len(nodes) // size)
+        queries = np.asarray(nodes)[np.arange(count * size).clip(max=len(nodes) - 1)].reshape(count, size)
         parents = np.array([*self.parents, ROOT])  # the extra entry makes ROOT its own parent
         lineage = [queries]
         while lineage[-1].max() != ROOT:
@@ -145,23 +129,22 @@ class TokenTree:
             rows, depths = np.nonzero(paths[tile] != ROOT)
             visible[tile, rows, np.searchsorted(union, paths[tile, rows, depths])] = True
         positions = np.array(self.positions, dtype=np.int32)
-        marked = np.zeros_like(visible) if self._marks else None
-        for node, key_positions in self._marks.items():
-            if marked is not None and start <= node < stop:
-                tile, row = divmod(node - start, size)
-                marked[tile, row] = visible[tile, row] & np.isin(positions[keys[tile]], key_positions)
-        return Tiles(queries, keys, visible, positions[queries][:, :, None] - positions[keys][:, None, :], marked)
+        key_positions, marked = positions[keys], np.zeros_like(visible)
+        cuts: dict[Cut, int] = {}
+        cut_of, any_marked = np.zeros_like(queries), False
+        for place, node in enumerate(nodes if self._marks else ()):
+            if node in self._marks:
+                (tile, row), any_marked = divmod(place, size), True
+                hidden = np.zeros(self.positions[node] + 2, dtype=bool)  # the last entry is for all later positions
+                hidden[self._marks[node]] = True
+                marked[tile, row] = visible[tile, row] & hidden.take(key_positions[tile], mode="clip")
+                if node in self._cuts:
+                    cut_of[tile, row] = cuts.setdefault(self._cuts[node], len(cuts))
+        distance = positions[queries][:, :, None] - key_positions[:, None, :]
+        return Tiles(queries, keys, visible, distance, marked if any_marked else None, list(cuts), cut_of)
 
     def _append(self, parent: int, token: int, position: int) -> int:
         self.parents.append(parent)
         self.tokens.append(token)
         self.positions.append(position)
         return len(self.tokens) - 1
-
-
-def shared_prefix(traces: Sequence[Trace]) -> list[int]:
-    """Return the token ids that all traces begin with, up to the first position that any of them reads or cuts."""
-    limit = min(min((*trace.read, *trace.cut)) for trace in traces)
-    heads = [list(trace.ids[:limit]) for trace in traces]
-    first, last = min(heads), max(heads)
-    return first[: next((i for i in range(limit) if first[i] != last[i]), limit)]

@@ -26,7 +26,7 @@ class AnswerOnlyOptions(Options):
 def measure(run: "Run") -> pd.DataFrame:
     """Compare the probes after removing the question's tokens, and any reasoning, which would restate them."""
     from anchorprobe.answers.prompts import load_tokenizer
-    from anchorprobe.engine.tree import Trace
+    from anchorprobe.engine.trace import Trace
     from anchorprobe.spans.exact_tokens import overlapping
 
     answers = read_table(run.paths.answers).set_index("id")

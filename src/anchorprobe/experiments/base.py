@@ -14,7 +14,7 @@ from anchorprobe.tables.rows import Estimates
 if TYPE_CHECKING:
     from anchorprobe.knockout.run import Run
 
-Need = Literal["model", "knockout", "free_form"]
+Need = Literal["model", "knockout", "free_form", "passages"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Experiment:
     each run's stored results into rows of the table, from which `figure` is drawn and `claims` are judged.
 
     `needs` may hold "model" (`measure` runs the language model), "knockout" (it reads the knockout of the training
-    rows too) and "free_form" (the runs with free-form answers are included).
+    rows too), "free_form" (the runs with free-form answers are included) and "passages" (runs without any are not).
     """
 
     name: str
@@ -38,6 +38,7 @@ class Experiment:
     description: str = ""  # in Markdown, for the manual
     version: int = 1  # raise it when the results change; a plugin's edits are noticed without
     order: float = 100  # its place among the others, in the report and the claims
+    default: bool = True  # whether it runs unless the study switches it off
     stored_passes: int = 0  # how many variants of each test sample it runs, for the estimate of disk space
 
     def __post_init__(self) -> None:

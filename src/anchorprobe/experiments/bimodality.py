@@ -41,7 +41,7 @@ def _distinct(results: Results, rows: pd.DataFrame, condition: str) -> pd.DataFr
     """
     left = []
     for sample in results.samples.loc[rows.index].itertuples():
-        cut = set(sample.question_tokens if condition == "question" else sample.control_tokens)
+        cut = set(getattr(sample, "control_tokens" if condition == "random" else f"{condition}_tokens"))
         seen = range(probed_position(sample, results.token) + 1)
         left.append(tuple(sample.input_ids[at] for at in seen if at not in cut))
     return rows[~pd.Series(left, dtype=object).duplicated().to_numpy()]

@@ -40,7 +40,7 @@ def measure(run: "Run") -> pd.DataFrame:
         run.options.refusal_instruction,
         run.options.unanswerable,
     )
-    questions = run.test[["id", "question"]].reset_index(drop=True)
+    questions = run.test[["id", "question", *["context"] * run.has_passages]].reset_index(drop=True)
     prompts = tokenize_prompts(questions, load_tokenizer(session.checkpoint), prompt, session.checkpoint.max_positions)
     answers = generate_answers(prompts, session, prompt.answer_budget, run.shards)
     answers = answers[answers.excluded.isna()]
@@ -53,7 +53,7 @@ def allowing_refusal(prompt: PromptOptions, chat: bool, instruction: str, unansw
     """The prompt with `instruction` added. A base model follows examples more, so refusals go between those too."""
     examples = list(prompt.examples)
     for number, question in enumerate(unanswerable if examples else []):
-        examples.insert(2 * number + 1, Example(question=question, answer="I don't know"))
+        examples.insert(2 * number + 1, Example(question=question, answer="I don't know", context=examples[0].context))
     field = "instruction" if chat else "system"
     text = f"{getattr(prompt, field) or ''} {instruction}".strip()
     return prompt.model_copy(update={"examples": examples, field: text})

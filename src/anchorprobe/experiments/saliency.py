@@ -28,8 +28,8 @@ def measure(run: "Run") -> pd.DataFrame:
     For cross-entropy, ∂L/∂A = (p − label) · ∂logit/∂A. `sensitivity` leaves out the first factor, and so the label.
     """
     from anchorprobe.activations.store import CLEAN
-    from anchorprobe.engine.flows import Replay
-    from anchorprobe.engine.tree import Flow
+    from anchorprobe.engine.flows import Replay, in_replays
+    from anchorprobe.engine.trace import Flow
 
     session, readout = run.session(gradients=True), run.probes.weight[run.layer]
 
@@ -37,7 +37,8 @@ def measure(run: "Run") -> pd.DataFrame:
         flows = [Flow(r["ids"], r["read"], r["keys"], range(min(r["keys"]) + 1, r["read"] + 1)) for r in block]
         engine = session.engine
         with arithmetic():
-            by_position = Replay(engine, flows, run.site, run.layer).saliency(readout)
+            replays = (Replay(engine, flows[rows], run.site, run.layer) for rows in in_replays(flows, len(flows)))
+            by_position = [values for replay in replays for values in replay.saliency(readout)]
         return [
             [
                 sum(float(value) for at, value in enumerate(values, flow.fork) if at in row["answer"]),

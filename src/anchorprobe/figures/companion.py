@@ -16,7 +16,6 @@ from matplotlib.ticker import AutoLocator
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import (
-    STYLE,
     Look,
     draw_line,
     legend_below,
@@ -25,6 +24,7 @@ from anchorprobe.figures.style import (
     panels,
     save_figure,
     set_title,
+    style_of,
 )
 from anchorprobe.stats.one_mechanism import OneMechanism, one_mechanism
 from anchorprobe.tables.results import Results
@@ -54,13 +54,13 @@ def write_companion(
     shown = shown.join(pd.DataFrame(predicted, columns=[*cut, *_PREDICTED]).set_index(cut), on=cut) if runs else shown
     shown = shown.reindex(columns=list(dict.fromkeys([*shown, *_PREDICTED])))
     best = {(run.paths.model, run.paths.dataset): run.best for run in runs}
-    with mpl.rc_context(STYLE):
+    with mpl.rc_context(style_of(options)):
         save_figure(draw_companion(shown, best, options), shown, paths, options.dpi)
 
 
 def draw_companion(numbers: pd.DataFrame, best: Best, options: Shown) -> Figure:
     """A row of panels per run: shares, ΔP, the logits at the best layer, and the probes' AUROC."""
-    runs = list(product(options.models.items(), looks(list(options.datasets)).items()))
+    runs = list(product(options.models.items(), looks(list(options.datasets), options.palette).items()))
     figure, grid = panels(len(runs), 4, 1.4 * options.width, 0.75 * options.panel_height)
     for (shares, changes, logits, quality), ((model, title), (dataset, look)) in zip(grid, runs, strict=True):
         run = numbers[(numbers.model == model) & (numbers.dataset == dataset)]

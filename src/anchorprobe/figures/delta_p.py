@@ -1,40 +1,61 @@
 """The main figure: ΔP by layer, a panel per model, a pair of lines per dataset."""
 
+from pathlib import Path
+
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
-from anchorprobe.figures.style import STYLE, draw_line, legend_below, looks, note_gaps, panels, save_figure, set_title
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.figures.style import (
+    draw_line,
+    legend_below,
+    looks,
+    note_gaps,
+    panels,
+    save_figure,
+    set_title,
+    style_of,
+)
 
 
-def write_delta_p(curves: pd.DataFrame, options: Shown, paths: FigureFiles) -> None:
+def write_delta_p(curves: pd.DataFrame, options: Shown, paths: FigureFiles, svg: Path | None = None) -> None:
     """Draw rows of tables/delta_p.csv, and save the figure with the numbers that it shows."""
     shown = curves[curves.condition == options.condition].loc[:, :"ci_high"]
-    with mpl.rc_context(STYLE):
-        save_figure(draw_delta_p(shown, options), shown, paths, options.dpi)
+    if options.condition == "context" and len(curves) and shown.empty:
+        raise AnchorprobeError("A figure has the condition context, and none of its datasets has passages. Change it.")
+    if options.x == "depth":
+        shown = shown.assign(depth=shown.layer / shown.groupby("model").layer.transform("max").clip(lower=1))
+    with mpl.rc_context(style_of(options)):
+        save_figure(draw_delta_p(shown, options), shown, paths, options.dpi, svg, bool(options.venue))
 
 
 def draw_delta_p(curves: pd.DataFrame, options: Shown) -> Figure:
     """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset."""
     models, datasets = options.models, options.datasets
     columns = min(len(models), options.columns or (3 if len(models) == 3 else 2))
-    figure, grid = panels(-(-len(models) // columns), columns, options.width, options.panel_height, sharey=True)
+    figure, grid = panels(
+        -(-len(models) // columns), columns, options.width, options.panel_height, sharey=options.share_y
+    )
     entries = {}
     for axes, (model, title) in zip(grid.flat, models.items(), strict=False):
         axes.axhline(0, color="0.6", linewidth=0.6)
-        for dataset, look in looks(list(datasets)).items():
+        for dataset, look in looks(list(datasets), options.palette).items():
             for anchor, colour in [("Q", look.solid), ("A", look.dashed)]:
                 rows = curves[(curves.model == model) & (curves.dataset == dataset) & (curves.anchor == anchor)]
-                line = draw_line(axes, rows, ["delta_p", "ci_low", "ci_high"], look, anchor == "A", colour)
+                x = rows[options.x].to_numpy()
+                line = draw_line(axes, rows, ["delta_p", "ci_low", "ci_high"], look, anchor == "A", colour, x)
                 entries[dataset, anchor] = line, f"{anchor}-Anchored ({datasets[dataset]})"
-        set_title(axes, title + (", random control" if options.condition == "random" else ""))
+        set_title(axes, title + {"random": ", random control", "context": ", passage cut"}.get(options.condition, ""))
+        if options.x == "depth":
+            axes.set(xlabel="Depth", xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
         note_gaps(axes, curves[curves.model == model], datasets)
         axes.set_ylabel("ΔP")
     for axes in grid.flat[len(models) :]:
         axes.remove()
-    if options.ylim:
-        grid[0, 0].set_ylim(options.ylim)
+    for axes in figure.axes if options.ylim else ():
+        axes.set_ylim(options.ylim)
     legend_below(figure, entries)
     return figure

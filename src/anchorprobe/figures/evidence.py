@@ -17,6 +17,7 @@ from matplotlib.typing import ColorType
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.figures.heat import draw_heat_maps, label
 from anchorprobe.figures.layout import Layout, Panel, Select
 from anchorprobe.figures.style import (
     FAINT,
@@ -50,10 +51,14 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[
     models, datasets = options.models, options.datasets
     selections = [*layout.series.values(), *(panel.rows for panel in layout.panels)]
     named = {column for wanted in selections for column in wanted} | {panel.x for panel in layout.panels}
+    named |= {panel.heat for panel in layout.panels if panel.heat}
     if len(table) and (unknown := named - {"bins", *table}):
         raise AnchorprobeError(
             f"The figure {layout.heading!r} uses {min(unknown)!r}, which its table lacks. Correct it."
         )
+    table = table if len(table) else table.reindex(columns=[*table, *(named - {*table})])
+    if any(panel.heat for panel in layout.panels):
+        return _draw_maps(table, layout, options)
     chosen = [(panel, _shown(table, panel, layout.series)) for panel in layout.panels]
     chosen = [(panel, rows) for panel, rows in chosen if len(rows)] or chosen[:1]
     columns = len(chosen) if len(chosen) > 1 else min(2, len(models))
@@ -69,15 +74,45 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[
     entries: dict[tuple[str, str], tuple[Artist, str]] = {}
     for dataset, look in looks(list(datasets)).items():
         for dashed, name in enumerate(layout.series):
-            colour = look.dashed if dashed else look.solid
-            face = "white" if dashed else colour
-            line = Line2D([], [], color=colour, linestyle="--" if dashed else "-", marker=look.marker, mfc=face)
-            entries[dataset, name] = line, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
+            title = f"{name} ({datasets[dataset]})" if name else datasets[dataset]
+            entries[dataset, name] = _handle(look, bool(dashed)), title
     shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
     if (shown.too_few & shown.value.notna()).any():
         figure.suptitle("Faint: too few samples to read", x=1, ha="right", size=7, color="0.4")
     legend_below(figure, entries)
     return figure, shown
+
+
+def _draw_maps(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[Figure, pd.DataFrame]:
+    """A heat map shows one run, so such a figure has a row of panels for each."""
+    columns = len(layout.panels)
+    figure, grid = panels(len(options.runs), columns, options.width * max(1, columns / 2.2), 0.9 * options.panel_height)
+    shown = []
+    for row, (model, dataset) in zip(grid, options.runs, strict=True):
+        run, maps = table[(table.model == model) & (table.dataset == dataset)], []
+        look = looks(list(options.datasets))[dataset]
+        for axes, panel in zip(row, layout.panels, strict=True):
+            series = panel.series or layout.series
+            shown.append(rows := _shown(run, panel, series))
+            set_title(axes, f"{options.models[model]}, {options.datasets[dataset]}", panel.title)
+            if panel.heat:
+                maps.append((axes, panel, rows))
+                continue
+            _draw_panel(axes, rows, panel, series, {dataset: look})
+            axes.tick_params("x", labelrotation=90)
+            if all(series):
+                axes.legend([_handle(look, bool(dashed)) for dashed in range(len(series))], list(series), frameon=False)
+        draw_heat_maps(maps)
+    numbers = pd.concat(shown)
+    if (numbers.too_few & numbers.value.notna()).any():
+        figure.suptitle("Faint or crossed: too few samples to read", x=1, ha="right", size=7, color="0.4")
+    return figure, numbers
+
+
+def _handle(look: Look, dashed: bool) -> Line2D:
+    colour = look.dashed if dashed else look.solid
+    face = "white" if dashed else colour
+    return Line2D([], [], color=colour, linestyle="--" if dashed else "-", marker=look.marker, mfc=face)
 
 
 def _select(table: pd.DataFrame, wanted: Select) -> pd.DataFrame:
@@ -109,7 +144,7 @@ def _draw_panel(
             _draw_curve(axes, these, panel.x, look, bool(dashed), colour)
     if categories:
         names = [
-            textwrap.fill(str(name).replace("_", " ").replace(".", " "), 10, break_long_words=False)
+            textwrap.fill(label(name).replace("_", " ").replace(".", " "), 10, break_long_words=False)
             for name in categories
         ]
         axes.set_xticks(range(len(names)), names, size=7 if len(names) < 7 else 5.5)

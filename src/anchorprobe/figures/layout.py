@@ -20,6 +20,8 @@ class Panel:
     x_label: str = ""
     paired: bool = True  # false draws all its rows as one series, whatever the layout's `series`
     reference: float | None = None  # the height of a horizontal line
+    heat: str = ""  # a column for the vertical axis, which makes it a heat map of that column against `x`
+    series: dict[str, Select] | None = None  # its own, in a figure with heat maps
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -12,11 +13,16 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, fontManager
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 from matplotlib.typing import ColorType
 
 from anchorprobe.config.catalog import BENCHMARKS
+from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
+from anchorprobe.config.validation import suggest
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import replacing, write_csv
 
 STYLE: dict[Any, Any] = {
@@ -33,11 +39,17 @@ STYLE: dict[Any, Any] = {
     "lines.markersize": 3.8,
     "lines.markeredgewidth": 0.8,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "svg.hashsalt": "anchorprobe",  # or the names in the file would be random
     "text.parse_math": False,  # a $ in a title is a dollar sign
     "text.usetex": False,
 }
-_PALETTE = [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]]
-_COLOURS = list(zip(_PALETTE[::2], _PALETTE[1::2], strict=True))
+_PALETTES: dict[str, list[ColorType]] = {
+    "paper": [*mpl.color_sequences["tab10"], *mpl.color_sequences["Dark2"]],
+    # Okabe and Ito's, without the yellow. A dataset has one colour, and its two lines differ in their dashes.
+    "colorblind": [
+        colour for colour in ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000") for _ in "QA"
+    ],
+}
 FAINT = 0.25  # the opacity of what rests on too few samples
 _MARKERS = "os^DvPX<>*h"
 
@@ -52,15 +64,29 @@ class Look:
     slot: int
 
 
-def looks(datasets: Sequence[str]) -> dict[str, Look]:
+def style_of(options: Shown) -> dict[Any, Any]:
+    """STYLE with the figure's font. Matplotlib would take its own for one that is missing, without an error."""
+    scale = (options.font_size or STYLE["font.size"]) / STYLE["font.size"]
+    style = STYLE | {key: scale * STYLE[key] for key in ("font.size", "axes.titlesize", "legend.fontsize")}
+    if options.font:
+        try:
+            findfont(FontProperties(family=[options.font]), fallback_to_default=False)
+        except ValueError:
+            known = ["serif", "sans-serif", "monospace", *sorted(fontManager.get_font_names())[:40]]
+            raise AnchorprobeError(
+                f"The font {options.font!r} is not installed. {suggest(options.font, known)}"
+            ) from None
+        style["font.family"] = [options.font, "DejaVu Sans"]  # which has the Δ that many lack
+    return style
+
+
+def looks(datasets: Sequence[str], palette: str = "paper") -> dict[str, Look]:
     """Each dataset's look. A benchmark has the paper's colours in every figure; others take those that are free."""
     fixed = {name: slot for slot, name in enumerate(BENCHMARKS) if name in datasets}
     free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
     slots = {name: fixed[name] if name in fixed else next(free) for name in datasets}
-    return {
-        name: Look(*_COLOURS[slot % len(_COLOURS)], _MARKERS[slot % len(_MARKERS)], slot)
-        for name, slot in slots.items()
-    }
+    pairs = list(zip(_PALETTES[palette][::2], _PALETTES[palette][1::2], strict=True))
+    return {name: Look(*pairs[slot % len(pairs)], _MARKERS[slot % len(_MARKERS)], slot) for name, slot in slots.items()}
 
 
 def panels(rows: int, columns: int, width: float, panel_height: float, **sharing: Any) -> tuple[Figure, np.ndarray]:
@@ -78,7 +104,9 @@ def panels(rows: int, columns: int, width: float, panel_height: float, **sharing
 def set_title(axes: Axes, *lines: str) -> None:
     """Set a panel's title, wrapped to its width. Matplotlib's own wrapping would read $ as mathematics."""
     inches = axes.figure.bbox.width / axes.figure.dpi * axes.get_position().width
-    axes.set_title("\n".join(textwrap.fill(line, int(13 * inches)) for line in lines))
+    axes.set_title(
+        "\n".join(textwrap.fill(line, max(8, int(110.5 * inches / mpl.rcParams["font.size"]))) for line in lines)
+    )
 
 
 def draw_line(
@@ -151,14 +179,29 @@ def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> N
     figure.set_figheight(figure.get_figheight() + 0.16 * (-(-len(entries) // columns) - 2))
 
 
-def save_figure(figure: Figure, numbers: pd.DataFrame, paths: FigureFiles, dpi: int) -> None:
-    """Write the figure as PDF and PNG, and the numbers that it shows as CSV."""
+def save_figure(
+    figure: Figure,
+    numbers: pd.DataFrame,
+    paths: FigureFiles,
+    dpi: int,
+    svg: Path | None = None,
+    exact_width: bool = False,
+) -> None:
+    """Write the figure as PDF and PNG, and the numbers that it shows as CSV. Its margins are trimmed.
+
+    With `exact_width` only those above and below are, so that it fills a column with its fonts at their true size.
+    """
     # Laid out once: each `savefig` would do that again, and draw twice to find the margins.
     figure.set_dpi(dpi)
     figure.draw_without_rendering()
     box = figure.get_tightbbox().padded(0.04)
+    box = Bbox([[0, box.y0], [figure.get_figwidth(), box.y1]]) if exact_width else box
     figure.set_layout_engine(None)
-    for path, kind, metadata in [(paths.pdf, "pdf", {"CreationDate": None}), (paths.png, "png", {})]:
+    files: list[tuple[Path, str, dict[str, None]]] = [
+        (paths.pdf, "pdf", {"CreationDate": None}),
+        (paths.png, "png", {}),
+    ]
+    for path, kind, metadata in files + ([(svg, "svg", {"Date": None})] if svg else []):
         with replacing(path) as scratch:
             figure.savefig(scratch, format=kind, dpi=dpi, metadata=metadata, bbox_inches=box)
     write_csv(paths.csv, numbers)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from anchorprobe.activations.store import CLEAN, KNOCKOUTS, REPEAT, Activations
+from anchorprobe.activations.store import CLEAN, REPEAT, WITH_PASSAGES, Activations
 from anchorprobe.probes.probes import Probes
 from anchorprobe.spans.positions import echoes
 
@@ -35,7 +35,7 @@ def knockout_table(probes: Probes, stored: Activations, samples: pd.DataFrame, t
     repeat = probes.p_wrong(stored, REPEAT).numpy().ravel() if REPEAT in stored.conditions else np.nan
     layers = pd.DataFrame({"layer": range(stored.layers)})
     tables = []
-    for condition, column in KNOCKOUTS.items():
+    for condition, column in (item for item in WITH_PASSAGES.items() if item[0] in stored.conditions):
         logit_after = probes.stored_logits(stored, condition).ravel()
         after = logit_after.sigmoid().numpy()
         table = layers.merge(per_sample.assign(cut_tokens=test[column].map(len)), how="cross")

@@ -14,7 +14,7 @@ from torch import Tensor
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.config.options import MainProbe, PromptOptions
 from anchorprobe.config.paths import RunPaths, Shelf
-from anchorprobe.engine.tree import Trace
+from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.knockout.flips import delta_p, flipped
 from anchorprobe.labels.gaps import usable
@@ -70,6 +70,10 @@ class Run:
     def test(self) -> pd.DataFrame:
         return self.samples[self.samples.split == "test"]
 
+    @property
+    def has_passages(self) -> bool:
+        return bool(self.samples.context.ne("").any())
+
     @cached_property
     def wrong(self) -> Tensor:
         """[rows]: whether each answer is wrong."""
@@ -108,9 +112,12 @@ class Run:
         labels[train] = labels[train][torch.from_numpy(self.random(number).permutation(int(train.sum())))]
         return labels
 
-    def trace(self, sample: Sample, cut: Sequence[int] = ()) -> Trace:
-        """The sample, read at the probed token, with attention to the positions in `cut` removed."""
-        return Trace(sample.input_ids, [probed_position(sample, self.token)], cut, self.main.renormalise)
+    def trace(self, sample: Sample, cut: Sequence[int] = (), **where: Any) -> Trace:
+        """The sample, read at the probed token, with attention to the positions in `cut` removed.
+
+        `where` may hold the `layers`, `heads` and `queries` of a `Trace`.
+        """
+        return Trace(sample.input_ids, [probed_position(sample, self.token)], cut, self.main.renormalise, **where)
 
     def knocked_out(self, layers: slice) -> Tensor:
         """[layers, rows, width]: the activations of all rows with E_Q cut. It needs the training knockouts."""

@@ -2,12 +2,15 @@
 
 import pandas as pd
 
+from anchorprobe.spans.positions import with_passages
+
 FEWEST_PER_CLASS = 5
 
 # For each reason to exclude a sample, what to do if it is the most common one.
 ADVICE = {
     "no_key_words": "Give the questions a `subject` column, or raise spans.key_word_share",
     "prompt_too_long": "Use fewer prompt.examples, raise prompt.max_prompt_tokens or lower prompt.max_new_tokens",
+    "no_context": "Give each question a passage, or take {context} out of prompt.template",
     "empty_answer": "Try another prompt.style or template",
     "unfinished_thinking": "Raise prompt.max_new_tokens",
     "refusal": "Set labels.refusals to wrong, or use easier questions",
@@ -17,7 +20,7 @@ ADVICE = {
 
 def usable(samples: pd.DataFrame) -> pd.DataFrame:
     """The samples that are not excluded, numbered from 0."""
-    return samples[samples.excluded.isna()].reset_index(drop=True)
+    return with_passages(samples[samples.excluded.isna()].reset_index(drop=True))
 
 
 def empty_split(questions: pd.DataFrame) -> str | None:

@@ -9,7 +9,7 @@ from anchorprobe.config.options import LabelOptions
 from anchorprobe.labels.judge import judge
 from anchorprobe.labels.matching import is_correct, is_refusal
 from anchorprobe.models.chat import Chat
-from anchorprobe.spans.positions import echoes
+from anchorprobe.spans.positions import echoes, with_passages
 
 
 def label_samples(
@@ -19,8 +19,8 @@ def label_samples(
 
     A judge's replies are kept in the folder `replies`.
     """
-    samples = questions.drop(columns=["given", "given_label"], errors="ignore").merge(
-        spans, on="id", validate="one_to_one"
+    samples = questions.drop(columns=["given", "given_label", "context"], errors="ignore").merge(
+        with_passages(spans), on="id", validate="one_to_one"
     )
     match = partial(is_correct, loose=options.matching == "loose")
     samples["correct"] = list(map(match, samples.response, samples.gold, samples.question))

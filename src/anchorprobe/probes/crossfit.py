@@ -17,8 +17,9 @@ FOLDS = 5
 
 
 def folds(samples: pd.DataFrame, seed: int) -> Tensor:
-    """[rows]: each training row's fold, and -1 for the others. Rows about one subject share a fold."""
+    """[rows]: each training row's fold, and -1 for the others. Rows of one passage, or else subject, share a fold."""
     groups = samples.subject.where(samples.subject != "", samples.question).str.casefold()
+    groups = samples.context.where(samples.context != "", groups) if "context" in samples else groups
     drawn = torch.tensor([int(digest("fold", seed, group)[:8], 16) % FOLDS for group in groups])
     return drawn.where(mask(samples.split == "train"), -1)
 

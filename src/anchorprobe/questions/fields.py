@@ -2,6 +2,7 @@
 
 import ast
 import json
+import logging
 import math
 import re
 from collections.abc import Iterable
@@ -11,6 +12,8 @@ from anchorprobe.config.options import Columns
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.limits import MAX_TEXT_CHARACTERS
+
+log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
@@ -35,6 +38,7 @@ USUAL_NAMES = {
         "prediction",
     ],
     "correct": ["correct", "iscorrect", "correctness"],
+    "context": ["context", "passage", "contexts", "passages"],
 }
 _TEXT_ROLES = ("id", "question", "subject", "property", "response")
 _VERDICTS = dict.fromkeys(["true", "1", "1.0", "yes", "y", "correct", "right"], True)
@@ -62,10 +66,12 @@ class Fields:
             if columns.correct:
                 raise AnchorprobeError(f"{source} has labels but no responses for them. Set columns.response.")
             self.routes["correct"] = []
+        self._named_context = bool(columns.context)
+        self.ignored_context = False  # whether a column with a usual name held objects, and so no passages
         self._unseen = {role for role in roles if getattr(columns, role)}
 
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
-        """Turn a raw record into one with id, question, gold, subject, property, popularity, given and given_label.
+        """Give a raw record the keys id, question, gold, subject, property, popularity, context, given, given_label.
 
         `given` and `given_label` are the user's own response and its label. Errors name the record by `number`.
         """
@@ -75,9 +81,18 @@ class Fields:
             row: Record = {role: clean_text(found[role], role) for role in _TEXT_ROLES}
             row["given"], row["given_label"] = row.pop("response"), _verdict(found["correct"])
             gold = list(dict.fromkeys(_aliases(found["answer"], separator)))
-            return {**row, "gold": gold, "popularity": _number(found["popularity"])}
+            return {**row, "gold": gold, "popularity": _number(found["popularity"]), "context": self._context(found)}
         except ValueError as error:
             raise AnchorprobeError(f"{self._source}, record {number}: {error}.") from None
+
+    def _context(self, found: Record) -> str:
+        try:
+            return passage(found["context"])
+        except TypeError as error:
+            if self._named_context:
+                raise ValueError(str(error)) from None
+            self.ignored_context = True
+            return ""
 
     def require_named_fields(self) -> None:
         """Raise an error if a field named in `columns` was in none of the records passed to `standard`."""
@@ -95,6 +110,11 @@ def standard_records(records: list[Record], columns: Columns, separator: str | N
         raise _missing("answer", None, names, source)
     standard = [fields.standard(record, number, separator) for number, record in enumerate(records, 1)]
     fields.require_named_fields()
+    if fields.ignored_context:
+        name = fields.routes["context"][0]
+        log.warning(
+            "Warning: %s in %s holds objects. To read passages, set columns.context: %s.FIELD.", name, source, name
+        )
     return standard
 
 
@@ -147,6 +167,16 @@ def clean_text(value: Any, role: str) -> str:
     if re.search(r"[\ud800-\udfff]", text):
         raise ValueError(f"the {role} has half of a \\u surrogate pair. Remove it")
     return text
+
+
+def passage(value: Any) -> str:
+    """A passage as one text. A list, also one that is written into a cell, is joined by line breaks."""
+    if isinstance(value, dict):
+        raise TypeError(f"the passage has the fields {', '.join(value)}. Pick one, as in columns.context: context.NAME")
+    if isinstance(value, str) and re.match(r"\s*\[\s*['\"\[\]]", value) and len(value) <= MAX_TEXT_CHARACTERS:
+        value = _list_in_cell(value.strip())
+    text = "\n".join(filter(None, map(passage, value))) if isinstance(value, list | tuple) else value
+    return clean_text(text, "context").replace("\r\n", "\n")
 
 
 def _verdict(value: Any) -> bool | None:

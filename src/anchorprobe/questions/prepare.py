@@ -25,7 +25,8 @@ def prepare_questions(
 ) -> pd.DataFrame:
     """`source` is a file, or the name of an embedded set. Rows left out are counted in `attrs["dropped"]`.
 
-    A row's rank and split depend on its own text alone, so raising `samples` only adds rows at the end.
+    A row's rank and split do not depend on `samples`, so raising that only adds rows at the end. Rows that share a
+    passage follow one another, so that it is computed once.
     """
     if isinstance(source, Path):
         records = read_records(source, lambda name: is_question_column(name, columns))
@@ -39,15 +40,20 @@ def prepare_questions(
 
     ids = {row["id"] for row in distinct.values()}
     own_ids = len(ids) == len(distinct) and "" not in ids
+    passages, groups = any(row["context"] for row in distinct.values()), _groups(distinct)
+
+    def rank(key: str) -> tuple[str, str]:
+        return digest("rank", seed, distinct[key]["context"] or key), digest("rank", seed, key)
+
     rows = [
         {
             **distinct[key],
             "id": distinct[key]["id"] if own_ids else digest(key)[:16],
-            "split": _split(canonical(distinct[key]["subject"]) or key.partition("\n")[0], splits, seed),
+            "split": _split(groups[key], splits, seed),
         }
-        for key in sorted(distinct, key=lambda key: digest("rank", seed, key))[:samples]
+        for key in sorted(distinct, key=rank)[:samples]
     ]
-    questions = pd.DataFrame(rows, columns=COLUMNS + ["given", "given_label"] * own)
+    questions = pd.DataFrame(rows, columns=COLUMNS + ["context"] * passages + ["given", "given_label"] * own)
     questions.attrs = {"available": len(distinct), "dropped": dropped}
     if own:
         questions["given_label"] = questions.given_label.astype("boolean")
@@ -58,12 +64,13 @@ def prepare_questions(
 
 
 def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str, dict[str, Any]], dict[str, int]]:
-    """Rows by their question, and by their response if they bring one. And the counts of the rest."""
+    """Rows by their question, and by their response and passage if they bring any. And the counts of the rest."""
     distinct: dict[str, dict[str, Any]] = {}
     dropped, disputed = Counter({"no_question": 0, "no_answer": 0, "duplicate": 0}), set()
     for row in rows:
         question = canonical(row["question"])
         key = f"{question}\n{row['given']}" if own_responses else question
+        key += f"\n{digest(row['context'])}" if row["context"] else ""
         if not question:
             dropped["no_question"] += 1
         elif own_responses and not row["given"]:
@@ -80,6 +87,23 @@ def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str
             distinct[key] = row
     dropped.update("conflicting_labels" for _ in disputed)
     return {key: row for key, row in distinct.items() if key not in disputed}, dict(dropped)
+
+
+def _groups(distinct: dict[str, dict[str, Any]]) -> dict[str, str]:
+    """For each row, a name for all that must share its split: by their subject or question, and by their passage."""
+    own = {key: canonical(row["subject"]) or key.partition("\n")[0] for key, row in distinct.items()}
+    if not any(row["context"] for row in distinct.values()):
+        return own
+    from scipy.cluster.hierarchy import DisjointSet
+
+    joined = DisjointSet(own.values())
+    first: dict[tuple[str, str], str] = {}
+    for key, row in distinct.items():
+        for shared in [("question", key.partition("\n")[0]), ("passage", canonical(row["context"]))]:
+            if shared[1]:
+                joined.merge(first.setdefault(shared, own[key]), own[key])
+    names = {name: least for subset in joined.subsets() for least in [min(subset)] for name in subset}
+    return {key: names[name] for key, name in own.items()}
 
 
 def _split(group: str, splits: SplitOptions, seed: int) -> str:

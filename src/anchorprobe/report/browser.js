@@ -5,8 +5,8 @@ const form = document.getElementById("filters");
 const [previous, next] = document.querySelectorAll("#pages button");
 const title = (field, name) => [...form.elements[field].options].find((option) => option.value === name).text;
 const samples = JSON.parse(document.getElementById("data").textContent).flatMap(({ model, dataset, rows }) =>
-  rows.map(([question, answer, gold, right, flipped, saidRight, before, after, echo]) => ({
-    model, dataset, question, answer, gold, before, after,
+  rows.map(([question, answer, gold, right, flipped, saidRight, before, after, echo, rests, passage]) => ({
+    model, dataset, question, answer, gold, before, after, rests, passage,
     label: right ? "right" : "wrong",
     pathway: flipped ? "Q" : "A",
     verdict: saidRight ? "right" : "wrong",
@@ -25,11 +25,22 @@ function cell(pieces) {
   return td;
 }
 
+function passageCell(passage) {
+  const td = document.createElement("td");
+  if (passage) {
+    const details = td.appendChild(document.createElement("details"));
+    details.appendChild(document.createElement("summary")).append("Read");
+    details.append(passage);
+  }
+  return td;
+}
+
 function show() {
   const rows = found.slice(first, first + PAGE).map((s) => {
     const tr = document.createElement("tr");
     const run = `${title("model", s.model)}, ${title("dataset", s.dataset)}`;
     tr.append(...[run, s.question, s.answer, s.gold, s.label, s.pathway, s.before.toFixed(2), s.after.toFixed(2)].map(cell));
+    if (form.elements.rests) tr.append(cell(s.rests ? title("rests", s.rests) : ""), passageCell(s.passage));
     return tr;
   });
   document.getElementById("rows").replaceChildren(...rows);

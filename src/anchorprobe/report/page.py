@@ -37,13 +37,14 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
         keys, varied = ["claim", "model", "test"], read_csv(paths.table("robustness"))
         claims["holds"] = claims[keys].join(varied.groupby(keys).holds.first(), on=keys).holds.fillna("")
     runs = summary.drop_duplicates(["model", "dataset"])
-    browser = [
-        {
-            "model": run.model,
-            "dataset": run.dataset,
-            "rows": browsable(Results(paths.run(run.model, run.dataset), run.site, run.token)),
-        }
-        for run in runs.dropna(subset="best_layer").itertuples()
+    probed = runs.dropna(subset="best_layer").itertuples()
+    results = [Results(paths.run(run.model, run.dataset), run.site, run.token) for run in probed]
+    browser = [{"model": run.paths.model, "dataset": run.paths.dataset, "rows": browsable(run)} for run in results]
+    resting = [
+        {"model": run.paths.model, "dataset": run.paths.dataset, "n": len(run.rests_on)}
+        | {source: 100 * (run.rests_on == source).mean() for source in ("question", "passage", "both", "answer")}
+        for run in results
+        if len(run.rests_on)
     ]
     first_runs = runs.drop_duplicates("model")
     prompts = {
@@ -73,6 +74,8 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
         versions=dict(_versions()),
         config=yaml.safe_dump(contents.study, sort_keys=False, allow_unicode=True),
         browser=browser,
+        resting=resting,
+        heads=_head_counts(paths) if "heads" in contents.experiments else [],
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -88,6 +91,13 @@ def _claims(claims: pd.DataFrame) -> list[list[dict[str, object]]]:
     ]
 
 
+def _head_counts(paths: StudyPaths) -> list[dict[str, object]]:
+    """For each run, the rows of tables/heads.csv that sum it up, by their measure and condition."""
+    table = read_csv(paths.table("heads")).query("measure in ['rank_agreement', 'heads_for_half']")
+    runs = table.groupby(["model", "dataset"], sort=False)
+    return [{row["condition"]: row for row in rows.to_dict("records")} for _, rows in runs]
+
+
 def _sections(paths: StudyPaths, contents: Contents) -> dict[str, list[dict[str, object]]]:
     """The figures of each section, each with its heading, caption, image and a link to its numbers."""
 
@@ -98,7 +108,9 @@ def _sections(paths: StudyPaths, contents: Contents) -> dict[str, list[dict[str,
     main = []
     for name, options in contents.figures.items():
         where = f"Site {options.site}, token {options.token}."
-        cut = "as many random other tokens" if options.condition == "random" else "the key words"
+        cut = {"random": "as many random other tokens", "context": "the passage"}.get(
+            options.condition, "the key words"
+        )
         curves = (
             f"The change in the probe's confidence when attention to {cut} is cut, for samples whose verdict flips "
             f"(solid) and the rest (dashed). The gap between them holds by construction. {where}"
@@ -113,6 +125,7 @@ def _sections(paths: StudyPaths, contents: Contents) -> dict[str, list[dict[str,
     experiments = [
         figure(heading, caption, f"experiments/{name}", paths.table(name))
         for name, (heading, caption) in contents.experiments.items()
+        if name != "passages" or len(read_csv(paths.table(name)))
     ]
     if contents.robustness:
         caption = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # A file carries the lowest format that has its layout, so that earlier releases open all that they can.
 FORMAT = 1
-NEWEST_FORMAT = 2  # an index of activations that refers to the run's untouched pass
+NEWEST_FORMAT = 2  # an index that refers to the run's untouched pass, and a detector that reads passages
 StrPath = str | os.PathLike[str]
 _watcher: ContextVar[Callable[[Path], None]] = ContextVar("watcher", default=lambda path: None)
 

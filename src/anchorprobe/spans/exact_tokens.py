@@ -67,7 +67,12 @@ def _exact_tokens(
     row: Any, stated: QuestionSpans | None, answer: Span, options: SpanOptions, seed: int
 ) -> dict[str, Any]:
     prompt_length = len(row.prompt_ids)
-    offsets = [tuple(pair) for pair in row.prompt_offsets]
+    offsets, passage = (
+        [tuple(pair) for pair in row.prompt_offsets],
+        [int(at) for at in getattr(row, "context_tokens", ())],
+    )
+    for position in passage:  # a token that covers an end of both is the passage's
+        offsets[position] = (-1, -1)
     whole_question = overlapping(offsets, [(0, len(row.question))])
 
     def fits(spans: list[Span]) -> bool:
@@ -96,4 +101,6 @@ def _exact_tokens(
         "exact_question": exact_words,
         "exact_answer": row.response[answer[0] : answer[1]],
         "span_source": found.source,
+        "context": getattr(row, "context", ""),
+        "context_tokens": passage,
     }

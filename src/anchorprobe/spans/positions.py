@@ -1,7 +1,10 @@
 """Where in a sample the probes read. A sample is a row of samples.parquet, as `itertuples` gives it."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]  # all that a probe or a detector can read
 
@@ -18,6 +21,12 @@ class Sample(Protocol):
     control_tokens: Sequence[int]
     answer_tokens: Sequence[int]
     echo_tokens: Sequence[int]
+    context_tokens: Sequence[int]
+
+
+def with_passages(samples: "pd.DataFrame") -> "pd.DataFrame":
+    """The samples with the columns `context` and `context_tokens`, which runs of earlier releases lack."""
+    return samples if "context_tokens" in samples else samples.assign(context="", context_tokens=[[]] * len(samples))
 
 
 def probed_position(sample: Sample, token: str) -> int:

@@ -56,6 +56,8 @@ class Chosen(Options):
 def measured(experiment: Experiment, run: "Run") -> pd.DataFrame:
     """The experiment's results for the run, in the form in which they are stored."""
     assert experiment.measure
+    if "passages" in experiment.needs and not run.has_passages:
+        return pd.DataFrame(columns=["id"])
     results = experiment.measure(run)
     if not isinstance(results, pd.DataFrame):
         raise wrong_result(experiment.measure, "a pandas DataFrame")
@@ -152,6 +154,7 @@ class Evidence(Step):
             Results(at.paths.run(*run), shown.site, shown.token, experiment.name, self.probed, options)
             for run in without_gaps(at, self.runs)
         )
+        runs = (run for run in runs if "passages" not in experiment.needs or run.samples.context.ne("").any())
         table = study_table(experiment.estimates, runs, self.fewest)
         write_csv(at.paths.table(experiment.name), table)
         write_evidence(table, experiment.figure, shown, at.paths.figure(f"experiments/{experiment.name}"))

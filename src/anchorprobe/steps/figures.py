@@ -35,7 +35,7 @@ class Figure(Step):
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
-        return at.paths.figure(at.figure)._asdict()
+        return at.paths.figure(at.figure)._asdict() | {"svg": at.paths.svg(at.figure)}
 
     def run(self, job: Job) -> None:
         from anchorprobe.figures.delta_p import write_delta_p
@@ -43,7 +43,9 @@ class Figure(Step):
         at, shown = job.at, self.shown
         runs = self.drawn(at)
         curves = [run.curve(shown.site, shown.token, anchor) for anchor in "QA" for run in runs]
-        write_delta_p(_read(curves, [*_KEYS, *CURVE_COLUMNS]), shown, at.paths.figure(at.figure))
+        write_delta_p(
+            _read(curves, [*_KEYS, *CURVE_COLUMNS]), shown, at.paths.figure(at.figure), at.paths.svg(at.figure)
+        )
 
     def drawn(self, at: Place) -> list[RunPaths]:
         return [at.paths.run(*run) for run in without_gaps(at, self.shown.runs, required=self.whole_study)]

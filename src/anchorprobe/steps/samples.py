@@ -36,12 +36,14 @@ class Prompts(Step):
         return {"prompts": at.run.prompts}
 
     def run(self, job: Job) -> None:
-        from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
+        from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
 
         at = job.at
         model, questions = Checkpoint.load(at.paths.checkpoint(at.model)), read_table(*_questions(at).files)
         if at.dataset.endswith(FREE_FORM):  # the model answers anew
             questions = questions.drop(columns="given", errors="ignore")
+        if warning := passage_problem(questions, self.prompt, at.dataset):
+            log.warning(warning)
         write_table(
             at.run.prompts, tokenize_prompts(questions, load_tokenizer(model), self.prompt, model.max_positions)
         )

@@ -46,12 +46,12 @@ class Registry:
 
     def experiment_options(self) -> type[ExperimentOptions]:
         """The study file's section `experiments`: a switch for each, and their options."""
-        fields: dict[str, Any] = dict.fromkeys(self.experiments, (bool, True))
+        fields: dict[str, Any] = {name: (bool, one.default) for name, one in self.experiments.items()}
         for experiment in self.experiments.values():
             fields |= {key: (info.annotation, info) for key, info in experiment.options.model_fields.items()}
 
         def all_at_once(given: object) -> object:
-            return dict.fromkeys(self.experiments, given) if isinstance(given, bool) else given
+            return ({} if given else dict.fromkeys(self.experiments, False)) if isinstance(given, bool) else given
 
         validators: dict[str, Any] = {"all_at_once": model_validator(mode="before")(all_at_once)}
         return create_model("Experiments", __base__=ExperimentOptions, __validators__=validators, **fields)

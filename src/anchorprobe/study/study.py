@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from anchorprobe.config.catalog import BENCHMARKS, TITLES
 from anchorprobe.config.options import (
+    PROMPT_TOKENS,
     ComputeOptions,
     DatasetOptions,
     DetectorOptions,
@@ -29,7 +30,9 @@ from anchorprobe.config.options import (
     Token,
 )
 from anchorprobe.config.paths import FREE_FORM, READER, StudyPaths
+from anchorprobe.config.placeholders import require_fillable
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, section_or_switch, suggest
+from anchorprobe.config.venues import venue_size
 from anchorprobe.detectors.method import Method
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.study.registry import Registry
@@ -77,6 +80,8 @@ class Study(Options):
                     f"datasets.{name}: not a built-in dataset. {suggest(name, TITLES)} For your own questions, "
                     "give `path` or `hub`"
                 )
+        for name in self.models:
+            require_fillable(self.prompt_for(name))
         for name, members in self.pools.items():
             if name.lower() in map(str.lower, [*self.datasets, *(other for other in self.pools if other != name)]):
                 raise ValueError(f"detectors.pooled.{name}: a dataset or another pool has this name. Rename it")
@@ -125,8 +130,14 @@ class Study(Options):
 
     @property
     def chosen_experiments(self) -> list[Experiment]:
-        """Those that are switched on."""
-        return [experiment for name, experiment in self.registry.experiments.items() if getattr(self.experiments, name)]
+        """Those that are switched on. One that needs passages is left out if no dataset can have any."""
+        sourced = [one for name, one in self.datasets.items() if one.hub or self.data_file(name)]
+        passages = any(one.columns.context is not False for one in sourced)
+        return [
+            experiment
+            for name, experiment in self.registry.experiments.items()
+            if getattr(self.experiments, name) and (passages or "passages" not in experiment.needs)
+        ]
 
     @property
     def chosen_methods(self) -> list[Method]:
@@ -172,7 +183,13 @@ class Study(Options):
         if dataset.endswith(FREE_FORM) and (free := self.experiments.free_form):
             changes |= {"template": None, "examples": [], "instruction": "", "thinking": False}
             changes["max_new_tokens"] = free.max_new_tokens
-        return self.prompt.model_copy(update=changes)
+        prompt = self.prompt.model_copy(update=changes)
+        if "max_prompt_tokens" in prompt.model_fields_set and prompt.max_prompt_tokens == PROMPT_TOKENS:
+            # A limit that is stated holds for passages too. Once stored, this one could not be told from the default.
+            return prompt.model_copy(
+                update={"max_tokens_with_passage": prompt.max_tokens_with_passage or PROMPT_TOKENS}
+            )
+        return prompt
 
     def samples_for(self, dataset: str) -> int:
         """How many questions are asked for of a dataset, or of all those in a pool."""
@@ -195,8 +212,14 @@ class Study(Options):
         figure = self.figures[name] if name else FigureOptions()
         models = {key: self.models[key] for key in figure.models or self.models}
         datasets = {key: self.datasets[key] for key in figure.datasets or self.datasets}
+        given = figure.model_dump(exclude={"models", "datasets", "site", "token"})
+        if figure.venue:
+            width, font_size = venue_size(figure.venue)
+            sized = {"width": width, "font_size": font_size, "panel_height": min(figure.panel_height, 0.6 * width)}
+            sized |= {"columns": 1} if width < 4 else {}
+            given |= {key: value for key, value in sized.items() if key not in figure.model_fields_set}
         return Shown(
-            **figure.model_dump(exclude={"models", "datasets", "site", "token"}),
+            **given,
             models={key: one.title or Path(one.adapter or one.id).name or key for key, one in models.items()},
             datasets={key: one.title or TITLES.get(key, key) for key, one in datasets.items()},
             site=figure.site or self.probe.sites[0],

@@ -1,11 +1,12 @@
 """How much there is to compute and to store for a dataset, judged by its questions."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 from operator import eq
 from typing import NamedTuple
+
+import pandas as pd
 
 from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.errors import AnchorprobeError
@@ -22,8 +23,8 @@ class Workload(NamedTuple):
     question_tokens: float  # of one row
 
     @classmethod
-    def of(cls, questions: Iterable[str]) -> "Workload":
-        ordered = sorted(question.encode() for question in questions)
+    def of(cls, questions: pd.DataFrame) -> "Workload":
+        ordered = sorted(text.encode() for text in questions.get("context", "") + questions.question)
         own = sum(len(text) - sum(takewhile(bool, map(eq, before, text))) for before, text in pairwise([b"", *ordered]))
         return cls(len(ordered), own / BYTES_PER_TOKEN / max(1, len(ordered)))
 
@@ -40,7 +41,7 @@ class Workloads:
         with suppress(OSError, AnchorprobeError):
             drawn = self.study.paths.questions(name)
             if self._found.get(name, [None])[0] != (date := drawn.stat().st_mtime_ns):
-                self._found[name] = date, Workload.of(read_table(drawn).question)
+                self._found[name] = date, Workload.of(read_table(drawn))
             return self._found[name][1]
         return usual_workload(self.study, name)
 

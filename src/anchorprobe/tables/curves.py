@@ -52,7 +52,8 @@ def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
 def excess_over_control(knockout: pd.DataFrame) -> pd.DataFrame:
     """By how many points more verdicts flip under the knockout than under the control, on the matched rows."""
     layers = pd.Index(knockout.layer.unique(), name="layer")
-    flipped = knockout[knockout.matched].set_index(["condition", "layer", "id"]).anchor.eq("Q").astype(int)
+    paired = knockout.matched & knockout.condition.isin(["question", "random"])
+    flipped = knockout[paired].set_index(["condition", "layer", "id"]).anchor.eq("Q").astype(int)
     signed = flipped.where(flipped.index.get_level_values("condition") == "question", -flipped)
     change = signed.groupby(["layer", "id"]).sum()
     pairs = pd.DataFrame({"n": 1, "only_question": change > 0, "only_control": change < 0})

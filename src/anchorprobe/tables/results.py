@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.runtime.storage import read_csv, read_table
+from anchorprobe.spans.positions import with_passages
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Results:
     @cached_property
     def samples(self) -> pd.DataFrame:
         """The test rows of samples.parquet that are not excluded."""
-        return read_table(self.paths.samples).set_index("id").loc[self.best.index]
+        return with_passages(read_table(self.paths.samples)).set_index("id").loc[self.best.index]
 
     @cached_property
     def knockout(self) -> pd.DataFrame:
@@ -50,6 +51,13 @@ class Results:
     def best(self) -> pd.DataFrame:
         """Those rows at the best layer. Their `anchor` is the sample's pathway."""
         return self.by_layer[self.layer]
+
+    @cached_property
+    def rests_on(self) -> pd.Series:
+        """For each sample with a passage, whose cut flips its verdict: question, passage, both, or (neither) answer."""
+        cut = self.knockout.query(f"condition == 'context' and layer == {self.layer} and cut_tokens > 0")
+        kinds = 2 * cut.flipped.astype(int) + self.best.flipped[cut.index].astype(int)
+        return kinds.map(dict(enumerate(["answer", "question", "passage", "both"])))
 
     @cached_property
     def measured(self) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 The scalars start from a fit of the plain probe's first-order expansion in them. They are then trained through the
 model together with the probe, for as long as the validation rows gain. Every score comes from the model itself.
+That takes as long as the rest of a study, so it is done under the first seed only. The others bring their own gates.
 """
 
 from __future__ import annotations
@@ -30,11 +31,12 @@ ROUNDS, PATIENCE = 10, 2  # training ends after that many rounds, or that many s
 
 
 def score(weights: Weights, inputs: Inputs) -> Tensor:
-    from anchorprobe.detectors.joint import scales
-    from anchorprobe.detectors.replays import flows
-    from anchorprobe.engine.flows import Replay
+    import torch
 
-    replay = Replay(inputs.engine, flows(inputs), inputs.site, inputs.layer)
+    from anchorprobe.detectors.joint import scales
+    from anchorprobe.detectors.replays import Replays
+
+    replay = Replays(inputs, torch.ones(len(inputs.main), dtype=torch.bool))
     pi = inputs.logits(weights["gate"]).sigmoid()
     probe = weights.get("pr.probe", weights["probe"])  # in earlier detectors, PR reads with the plain probe
     return inputs.logits(probe, replay.read(scales(pi, weights["pr.scalars"])))
@@ -97,7 +99,7 @@ def train_jointly(training: Training, replays: dict[str, Replays], pi: Tensor, s
 
 
 def _fit_all(training: Training) -> dict[tuple[int, bool], Fitted]:
-    """PR and its blind twin under every seed, by (number, blind). They share passes, and each is a shard."""
+    """PR and its blind twin under every seed, by (number, blind). They share passes, and are a shard each."""
     import torch
 
     from anchorprobe.detectors.gates import pathway_gate, seeded_pathways
@@ -112,14 +114,17 @@ def _fit_all(training: Training) -> dict[tuple[int, bool], Fitted]:
 
     @cache
     def slopes() -> Tensor:
-        readouts = torch.stack([seed.shared(seeded_pathways).readouts for seed in seeds])[:, train, :-1]
-        return replays["train"].gradients(torch.ones(readouts.shape[1], inputs.layer + 1), readouts)[1]
+        readouts = seeds[0].shared(seeded_pathways).readouts[None, train, :-1]
+        return replays["train"].gradients(torch.ones(readouts.shape[1], inputs.layer + 1), readouts)[1][0]
 
-    def trained(number: int, blind: bool) -> dict[str, object]:
-        seed, pi = seeds[number], gates[number, blind].pi
-        before, fold = seed.shared(seeded_pathways).logits[train], folds(run.samples, seed.seed)[train]
-        first = fit_scalars(before, slopes()[number], pi[train], training.wrong[train], fold)
+    def trained(blind: bool) -> list[dict[str, object]]:
+        before, fold = seeds[0].shared(seeded_pathways).logits[train], folds(run.samples, seeds[0].seed)[train]
+        pi = gates[0, blind].pi
+        first = fit_scalars(before, slopes(), pi[train], training.wrong[train], fold)
         found = train_jointly(training, replays, pi, Reweighted(first, run.readout))
+        return [scored(found, gates[number, blind].pi) for number in range(len(seeds))]
+
+    def scored(found: Reweighted, pi: Tensor) -> dict[str, object]:
         scores = torch.zeros(len(train))  # the training rows are not scored
         for split in ("validation", "test"):
             rows = training.rows(split)
@@ -133,9 +138,10 @@ def _fit_all(training: Training) -> dict[tuple[int, bool], Fitted]:
         [sha256(tensor.numpy().tobytes()).hexdigest() for tensor in used],
         [vars(flow) for flow in flows(inputs)],
     ]
-    stored = run.shards.inside("trained").map(list(gates), lambda keys: [trained(*key) for key in keys], given, size=1)
+    stored = run.shards.inside("trained").map([False, True], lambda kinds: list(map(trained, kinds)), given, size=1)
     fitted = {}
-    for (key, gate), parts in zip(gates.items(), stored, strict=True):
+    for key, gate in gates.items():
+        parts = stored[key[1]][key[0]]
         weights = {name: torch.tensor(values) for name, values in parts.items()}
         scores = weights.pop("scores")
         fitted[key] = Fitted(weights | {"probe": run.readout, "gate": gate.readout}, scores)

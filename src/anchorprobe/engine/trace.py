@@ -1,0 +1,118 @@
+"""What can be asked of the engine: a sequence, where to read it, and which of its attention to cut or rescale."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import index
+from typing import NamedTuple
+
+
+class Cut(NamedTuple):
+    """How attention is cut, whatever the tokens."""
+
+    renormalise: bool
+    layers: frozenset[int] | None  # None is all
+    heads: frozenset[int] | None
+    pairs: frozenset[tuple[int, int]] | None  # (layer, head), in the place of `heads`
+
+    def heads_in(self, layer: int, heads: int) -> frozenset[int]:
+        """Those of a model's `heads` that are cut in the layer."""
+        if self.layers is not None and layer not in self.layers:
+            return frozenset()
+        if self.pairs is not None:
+            return frozenset(head for own, head in self.pairs if own == layer)
+        return frozenset(range(heads)) if self.heads is None else self.heads
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One sequence to run through the model, and what to do with it. Positions, layers and heads count from 0.
+
+    Attributes:
+        ids: the token ids.
+        read: the positions whose activations are wanted.
+        cut: the positions that later tokens may not attend to. A token always sees itself.
+        renormalise: if true, the cut comes before the softmax, and the other weights grow to sum to 1 again. If false,
+            it comes after: the cut weights become zero, and the others stay.
+        layers: the layers in which the cut holds. None is all, here and below.
+        heads: the query heads in which it holds, in each of those layers; or a mapping from a layer to its own.
+        queries: the positions that lose sight of the cut ones.
+    """
+
+    ids: Sequence[int]
+    read: Sequence[int]
+    cut: Sequence[int] = ()
+    renormalise: bool = True
+    layers: Sequence[int] | None = None
+    heads: Sequence[int] | Mapping[int, Sequence[int]] | None = None
+    queries: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        queries = () if self.queries is None else self.queries
+        if len(self.read) == 0 or not all(0 <= p < len(self.ids) for p in (*self.read, *self.cut, *queries)):
+            raise ValueError(
+                f"A trace reads at least one position, and all its positions lie in 0..{len(self.ids) - 1}; "
+                f"got read={list(self.read)}, cut={list(self.cut)}, queries={list(queries)}."
+            )
+
+    @cached_property
+    def how(self) -> Cut:
+        layers = None if self.layers is None else frozenset(map(index, self.layers))
+        if isinstance(self.heads, Mapping):
+            pairs = frozenset((index(layer), index(head)) for layer, heads in self.heads.items() for head in heads)
+            return Cut(self.renormalise, layers, None, pairs)
+        return Cut(self.renormalise, layers, None if self.heads is None else frozenset(map(index, self.heads)), None)
+
+    @cached_property
+    def blind(self) -> tuple[int, ...]:
+        """The positions that lose sight of a token, up to the last one that is read."""
+        if not len(self.cut) or frozenset() in self.how[1:]:
+            return ()
+        later = range(min(self.cut) + 1, max(self.read) + 1)
+        return tuple(later if self.queries is None else sorted({int(at) for at in self.queries if at in later}))
+
+    @property
+    def removes_tokens(self) -> bool:
+        """Whether the cut tokens might as well not be there."""
+        return self.renormalise and self.layers is None and self.heads is None and self.queries is None
+
+    @property
+    def first(self) -> int:
+        """The first position that is read or cut. All before it is as in the untouched sequence."""
+        return int(min([*self.read, *self.cut]))
+
+    def require_within(self, layers: int, heads: int) -> None:
+        """Raise unless a model of that many layers and query heads has all that the trace names."""
+        pairs = self.how.pairs or ()
+        for name, count, named in [
+            ("layers", layers, [*(self.how.layers or ()), *(layer for layer, _ in pairs)]),
+            ("query heads", heads, [*(self.how.heads or ()), *(head for _, head in pairs)]),
+        ]:
+            if outside := [number for number in named if not 0 <= number < count]:
+                raise ValueError(f"The model's {name} are 0..{count - 1}, and a trace names {min(outside)}.")
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One sequence, and a set of its attention weights to rescale: from each of `queries` to the earlier `keys`.
+
+    `ids` are the token ids. `keys` and `queries` are positions, and `read` is the one whose activation is wanted.
+    """
+
+    ids: Sequence[int]
+    read: int  # the last position that is run
+    keys: Sequence[int]
+    queries: Sequence[int]
+
+    @property
+    def fork(self) -> int:
+        """The first position that rescaling can change: the first query, or `read` if that comes earlier."""
+        return min([*self.queries, self.read])
+
+
+def shared_prefix(traces: Sequence[Trace]) -> list[int]:
+    """Return the token ids that all traces begin with, up to the first position that any of them reads or cuts."""
+    limit = min(trace.first for trace in traces)
+    heads = [list(trace.ids[:limit]) for trace in traces]
+    first, last = min(heads), max(heads)
+    return first[: next((i for i in range(limit) if first[i] != last[i]), limit)]

@@ -1,0 +1,147 @@
+"""A finished run, opened for a notebook. It needs no workflow, and the language model only for new cuts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.config.paths import RunPaths, StudyPaths
+from anchorprobe.config.validation import suggest
+from anchorprobe.engine.trace import Trace
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.labels.gaps import gap_cause, usable
+from anchorprobe.probes.probes import Probes
+from anchorprobe.runtime.storage import StrPath, read_csv, read_json, read_table
+from anchorprobe.spans.positions import probed_position
+from anchorprobe.tables.results import Results
+
+if TYPE_CHECKING:
+    from anchorprobe.engine.core import Engine
+
+
+@dataclass(frozen=True)
+class Run:
+    """One model's results on one dataset, at one `site` and `token`. Get one from `Run.load`."""
+
+    folder: Path
+    site: str
+    token: str
+
+    @classmethod
+    def load(cls, folder: StrPath, site: str | None = None, token: str | None = None) -> "Run":
+        """Open a folder such as results/runs/MODEL/DATASET. The site and token default to the study's first."""
+        paths = RunPaths(Path(folder).expanduser().resolve())
+        if not paths.samples.is_file():
+            raise AnchorprobeError(f"There is no run in {paths.folder}. Give a folder like results/runs/MODEL/DATASET.")
+        if cause := gap_cause(read_table(paths.samples)):
+            raise AnchorprobeError(f"The run in {paths.folder} cannot be probed. {cause}")
+        found = sorted(tuple(path.parent.name.split(".")) for path in paths.folder.glob("*.*/knockout.parquet"))
+        summary = _study(paths).table("summary")
+        listed = (
+            list(read_csv(summary)[["site", "token"]].itertuples(index=False, name=None)) if summary.exists() else []
+        )
+        wanted = [one for one in [*listed, *found] if one in found and (site or one[0], token or one[1]) == one]
+        if not wanted:
+            asked, names = f"{site or 'SITE'}.{token or 'TOKEN'}", [".".join(one) for one in found]
+            advice = suggest(asked, names) if found else "Finish the study first."
+            raise AnchorprobeError(f"The run in {paths.folder} has no knockout at {asked}. {advice}")
+        return cls(paths.folder, *wanted[0])
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """The rows of samples.parquet that are not excluded, numbered from 0."""
+        return usable(read_table(self._paths.samples))
+
+    @cached_property
+    def test(self) -> pd.DataFrame:
+        return self.samples[self.samples.split == "test"]
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes.load(self._paths.probed(self.site, self.token, "probes.safetensors"))
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """The probes' AUROC by layer."""
+        return read_csv(self._paths.probed(self.site, self.token, "probes.csv"))
+
+    @property
+    def layer(self) -> int:
+        """The layer whose probe does best on the validation rows."""
+        return self._results.layer
+
+    @cached_property
+    def knockouts(self) -> pd.DataFrame:
+        """A row per test sample, layer and condition."""
+        return self._results.knockout.reset_index()
+
+    def activations(self, condition: str = CLEAN, layers: slice = slice(None)) -> Tensor:
+        """[layers, rows, width] in float32: of `samples` if untouched (`clean`), and of `test` under a knockout."""
+        index = self._paths.stored("activations").index
+        if not index.exists():
+            raise AnchorprobeError(
+                f"The activations in {self.folder} have been deleted. Compute them with `run.engine()`, or run the "
+                "study with `keep_activations: true` and `--forcerun activations`."
+            )
+        stored = Activations(index, self.site, self.token, list(self.samples.id))
+        if condition not in stored.conditions:
+            raise AnchorprobeError(f"This run has no condition {condition!r}. {suggest(condition, stored.conditions)}")
+        return torch.cat(list(stored.blocks(condition, layers)), dim=1)
+
+    def trace(
+        self,
+        id: str,
+        cut: Sequence[int] = (),
+        layers: Sequence[int] | None = None,
+        heads: Sequence[int] | Mapping[int, Sequence[int]] | None = None,
+        queries: Sequence[int] | None = None,
+    ) -> Trace:
+        """The sample with that `id`, read at the probed token, and cut on the study's side of the softmax."""
+        if id not in self._by_id.index:
+            raise AnchorprobeError(f"This run has no usable sample {id!r}. Give a value from run.samples.id.")
+        sample = self._by_id.loc[id]
+        read = [probed_position(sample, self.token)]
+        return Trace(sample.input_ids, read, cut, self._renormalise, layers, heads, queries)
+
+    def engine(self, device: str = "auto") -> "Engine":
+        """Load the run's model at its revision and in its precision, and download it if need be."""
+        from anchorprobe.engine.core import Engine
+        from anchorprobe.engine.loading import choose_device
+        from anchorprobe.models.checkpoints import Checkpoint, fetch
+        from anchorprobe.models.resident import checked_model
+
+        checkpoint = fetch(Checkpoint.load(_study(self._paths).checkpoint(self._paths.model)))
+        dtype = self.samples.attrs["dtype"]
+        return Engine(checked_model(checkpoint, dtype, choose_device(device), decoding=False, gradients=True))
+
+    @property
+    def _paths(self) -> RunPaths:
+        return RunPaths(self.folder)
+
+    @cached_property
+    def _results(self) -> Results:
+        return Results(self._paths, self.site, self.token)
+
+    @cached_property
+    def _by_id(self) -> pd.DataFrame:
+        return self.samples.set_index("id")
+
+    @cached_property
+    def _renormalise(self) -> bool:
+        stamp = _study(self._paths).stamp(f"activations/{self._paths.model}/{self._paths.dataset}")
+        if not stamp.exists():
+            raise AnchorprobeError(
+                f"Without {stamp}, it is not known on which side of the softmax this run was cut. Build the `Trace` "
+                "yourself, with `renormalise`."
+            )
+        return read_json(stamp)["settings"]["renormalise"]
+
+
+def _study(run: RunPaths) -> StudyPaths:
+    return StudyPaths(run.folder.parent.parent.parent)
