@@ -10,7 +10,7 @@ from functools import partial
 import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
-from anchorprobe.labels.matching import is_correct
+from anchorprobe.labels.grading import is_correct
 from anchorprobe.runtime.storage import digest
 from anchorprobe.stats.estimates import wilson_interval
 

@@ -2,6 +2,8 @@
 
 import math
 import unicodedata
+from collections.abc import Iterator
+from string import ascii_uppercase
 from typing import NamedTuple
 
 import regex
@@ -9,22 +11,34 @@ import regex
 Span = tuple[int, int]
 
 ARTICLES = frozenset(["a", "an", "the"])
-QUESTION_WORDS = frozenset(["what", "which", "who", "whom", "whose", "when", "where", "why", "how"])
+_ASKING = """
+    what which who whom whose when where why how
+    什么 什麼 哪 哪个 哪個 哪些 哪里 哪裡 哪一 哪位 哪种 谁 誰 多少 多久 几 幾 何时 如何 怎么 怎样 为什么
+    何 どこ いつ どの どれ なぜ อะไร ใคร ที่ไหน ไหน ใด เมื่อไร เท่าไร
+"""
+QUESTION_WORDS = frozenset(unicodedata.normalize("NFKD", _ASKING).split())
 _GRAMMAR = """
     i me my we us our you your he him his she her it its they them their this that these those there here
     am is are was were be been being do does did has have had can could may might must shall should will would
     of in on at to from by for with without about as into onto over under up down out off between among during
     after before since until through against per than and or but nor so if then also not no yes both each any
     all some other many much more most s t d ll re ve
+    的 是 在 了 有 和 与 或 被 把 为 对 从 于 由 以 之 其 这 那 个 吗 呢 中 他 她 它 他们 叫
+    の は が を に で と も か へ です ます คือ ของ ที่ เป็น ใน มี และ
 """
-FUNCTION_WORDS = ARTICLES | QUESTION_WORDS | frozenset(_GRAMMAR.split())
+FUNCTION_WORDS = ARTICLES | QUESTION_WORDS | frozenset(unicodedata.normalize("NFKD", _GRAMMAR).split())
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+UNSPACED = regex.compile(_UNSPACED)  # a character of a script that puts no spaces between words
+_HAN, _KANA = regex.compile(r"\p{Han}+"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+_OPTION = regex.compile(r"(?m)^[ \t]*\(?([A-Z])[.):][ \t]+(\S.*)$")
 
 _WORD = regex.compile(
-    r"""(?V1x)
-      [\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*  # scripts without spaces
-    | (?:\p{Lu}\.)+\p{Lu}(?!\w)                                                   # U.S.A
-    | (?:(?<!\S)[-−])?\d+(?:[.,]\d+)*(?![\p{Latin}\d])                            # -1,024.5
-    | [[\p{L}\p{N}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]+
+    rf"""(?V1x)
+      (?P<run>(?:[{_UNSPACED}--\p{{P}}]\p{{M}}*)+)
+    | (?:\p{{Lu}}\.)+\p{{Lu}}(?!\w)                                                 # U.S.A
+    | (?:(?<!\S)[-−])?\d+(?:[.,]\d+)*(?![\p{{Latin}}\d])                            # -1,024.5
+    | [[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+
       (?:(?:\+\+|\#)(?!\w))?                                                      # C++, F#
     """
 )
@@ -40,7 +54,25 @@ class Word(NamedTuple):
 
 
 def words(text: str) -> list[Word]:
-    return [Word(match.start(), match.end(), match[0], _plain(match[0])) for match in _WORD.finditer(text)]
+    spans = (span for match in _WORD.finditer(text) for span in (_segments(match) if match["run"] else [match.span()]))
+    return [Word(start, end, text[start:end], _plain(text[start:end])) for start, end in spans]
+
+
+def with_options(question: str, options: list[str]) -> str:
+    """A multiple-choice question as the model sees it, with a lettered line for each option."""
+    lines = (
+        f"\n{letter}. {' '.join(option.split())}" for letter, option in zip(ascii_uppercase, options, strict=False)
+    )
+    return question + "".join(lines)
+
+
+def split_options(question: str) -> tuple[str, dict[str, str]]:
+    """The question without the lettered lines at its end, and their texts by letter."""
+    found = list(_OPTION.finditer(question))
+    found = found[max((at for at, line in enumerate(found) if line[1] == "A"), default=len(found)) :]
+    if len(found) < 2 or not found[0].start() or not ascii_uppercase.startswith("".join(line[1] for line in found)):
+        return question, {}
+    return question[: found[0].start()].rstrip(), {line[1]: line[2].strip() for line in found}
 
 
 def canonical(text: str) -> str:
@@ -49,10 +81,32 @@ def canonical(text: str) -> str:
 
 
 def zipf(plain: str) -> float:
-    """How common an English word is: about 7 for "the", 3 for once in a million words, and 2 for anything rarer."""
+    """How common a word is: about 7 for "the", 3 for once in a million words, and 2 for anything rarer.
+
+    The word is taken to be Chinese or Japanese if it is written so, and otherwise English.
+    """
+    language = "zh" if _HAN.fullmatch(plain) else "ja" if _KANA.search(plain) else "en"
+    return math.log10(_frequencies(language, "small").get(unicodedata.normalize("NFC", plain), 1e-7)) + 9
+
+
+def _frequencies(language: str, size: str) -> dict[str, float]:
     from wordfreq import get_frequency_dict  # takes a moment, and the Snakefile does without it
 
-    return math.log10(get_frequency_dict("en", "small").get(plain, 1e-7)) + 9
+    return get_frequency_dict(language, size)
+
+
+def _segments(run: regex.Match[str]) -> Iterator[Span]:
+    """The words of a stretch without spaces. ICU cuts up some names, as in 印度|尼西亚, which a word list puts right."""
+    from icu4py.breakers import WordBreaker
+
+    text, at = run[0], 0
+    edges = [0, *(end for _, end in WordBreaker(text, "und").segments())]
+    while at + 1 < len(edges):
+        longer = {to: text[edges[at] : edges[to]] for to in range(at + 2, min(at + 5, len(edges)))}
+        known = (to for to, word in longer.items() if _HAN.fullmatch(word) and word in _frequencies("zh", "large"))
+        to = max(known, default=at + 1)
+        yield run.start() + edges[at], run.start() + edges[to]
+        at = to
 
 
 def _plain(word: str) -> str:

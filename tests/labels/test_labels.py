@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchorprobe.labels.matching import is_correct, is_refusal
+from anchorprobe.labels.grading import is_correct
+from anchorprobe.labels.matching import is_refusal
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from anchorprobe.config.catalog import BENCHMARKS
 from anchorprobe.config.options import Columns, HubOptions, SplitOptions
 from anchorprobe.detectors.score_file import questions_file
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.matching import is_correct
+from anchorprobe.labels.grading import is_correct
 from anchorprobe.questions import hub, limits, text_files
 from anchorprobe.questions.embedded import EMBEDDED
 from anchorprobe.questions.files import read_records, stream_records

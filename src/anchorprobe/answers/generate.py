@@ -10,7 +10,8 @@ import pandas as pd
 from transformers import PreTrainedTokenizerBase
 
 from anchorprobe.answers.prompts import load_tokenizer, special_ids
-from anchorprobe.answers.responses import THINK_END, THINK_START, Response, ResponseFormat
+from anchorprobe.answers.responses import Response, ResponseFormat
+from anchorprobe.answers.supplied import THINK_END, THINK_START
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards

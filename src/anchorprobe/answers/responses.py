@@ -7,7 +7,7 @@ from operator import eq
 import pandas as pd
 from transformers import PreTrainedTokenizerBase
 
-THINK_START, THINK_END = "<think>", "</think>"
+from anchorprobe.answers.supplied import THINK_END, THINK_START, split_reasoning
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,15 @@ class ResponseFormat:
 
     def given(self, response: str) -> Response:
         """Tokenize a response that the user supplied, on one line, as the model would most likely have written it."""
+        reasoning, answer = (" ".join(part.split()) for part in split_reasoning(response))
+        if not answer and response.strip():
+            return Response([], response, [], False, "empty_answer" if reasoning else "unfinished_thinking")
         unspaced = self.chat or self.starts_line
         lead = f"{THINK_END}\n\n" if self.starts_in_thought else "" if unspaced else " "
+        if self.chat and reasoning.endswith(THINK_END) and reasoning.count(THINK_END) == 1:  # a chat model reads it
+            lead = THINK_START * (not self.starts_in_thought) + reasoning.removeprefix(THINK_START) + " "
         # Encoded alone, a text gets a leading space from some tokenizers and not from others.
-        context, text = "\n" if unspaced else ":", lead + " ".join(response.split())
+        context, text = "\n" if unspaced else ":", lead + answer
         encoded = self.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
         ids = [token for token, (_, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True) if end > 1]
         if not self.end_ids.isdisjoint(ids):

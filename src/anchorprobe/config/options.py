@@ -24,6 +24,7 @@ from anchorprobe.config.venues import venue_size
 Site = Literal["attn", "mlp", "resid"]
 Token = Literal["answer_last", "answer_before", "final"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Kind = Literal["text", "number", "choice", "boolean"]
 Condition = Literal["question", "random", "context"]
 PROMPT_TOKENS, PASSAGE_PROMPT_TOKENS = 2048, 8192  # the default limits
 
@@ -103,6 +104,7 @@ class Columns(Options):
     response: Column = None
     correct: Column = None
     context: Column = added_later()
+    choices: Column = added_later()
 
 
 class HubOptions(Options):
@@ -119,6 +121,7 @@ class DatasetOptions(Options):
     revision: Text | None = None
     columns: Columns = Columns()
     separator: Text | None = None
+    kind: Kind | None = added_later()
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -182,6 +185,7 @@ class LabelOptions(Options):
     refusals: Literal["exclude", "wrong"] = "exclude"
     matching: Literal["loose", "strict"] = "loose"
     judge: Endpoint | None = None
+    corrections: Text | None = added_later()
 
 
 class SpanOptions(Options):

@@ -16,14 +16,15 @@ from tqdm import tqdm
 from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.fields import Fields, is_question_column
-from anchorprobe.questions.files import Record, stream_records
+from anchorprobe.questions.files import Record, decompressed, stream_records
 from anchorprobe.runtime.storage import as_cell, replacing
+from anchorprobe.text import with_options
 
 if TYPE_CHECKING:
     from anchorprobe.detectors.detector import Detector
 
 BLOCK_ROWS = 256
-_ROLES = ["question", "response", "subject", "property", "context"]
+_ROLES = ["question", "response", "subject", "property", "context", "choices"]
 
 
 def parse_columns(pairs: list[str]) -> Columns:
@@ -40,7 +41,8 @@ def parse_columns(pairs: list[str]) -> Columns:
 def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
     """The file itself or, for hub:ID, hub:ID:SPLIT and hub:ID:CONFIG:SPLIT, a copy of that dataset."""
     if not (named := re.fullmatch(r"hub:(\w[\w.-]*/\w[\w.-]*)(?:(?::([^:]+))?:([^:]+))?", given.as_posix())):
-        yield given
+        with decompressed(given) as plain:
+            yield plain
         return
     from anchorprobe.questions.hub import download_any  # imports `datasets`, which is slow
 
@@ -84,6 +86,9 @@ def score_file(load: Callable[[], "Detector"], source: Path, output: Path, colum
         with tqdm(total=total, unit="row", disable=None) as bar:
             while block := list(islice(numbered, BLOCK_ROWS)):
                 rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
+                rows["question"] = [
+                    with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()
+                ]
                 known = {"subjects": rows.subject, "properties": rows.property}
                 scored = detector.score(
                     rows.question, rows.given, method=method, contexts=rows.context if passages else None, **known

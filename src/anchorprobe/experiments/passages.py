@@ -26,7 +26,7 @@ def measure(run: "Run") -> pd.DataFrame:
     from anchorprobe.answers.generate import generate_answers
     from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
     from anchorprobe.engine.trace import Trace
-    from anchorprobe.labels.matching import is_correct
+    from anchorprobe.labels.grading import is_correct
 
     session, test = run.session(decoding=True), run.test[run.test.context != ""].reset_index(drop=True)
     tokenizer, tables = load_tokenizer(session.checkpoint), []

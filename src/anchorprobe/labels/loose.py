@@ -4,13 +4,13 @@ import re
 from itertools import pairwise
 
 from anchorprobe.labels.terms import MONTHS, Term
-from anchorprobe.text import FUNCTION_WORDS, zipf
+from anchorprobe.text import FUNCTION_WORDS, UNSPACED, zipf
 
 ENOUGH = 0.5  # of an alias's information, where a rare word carries more than a common one
 _FILLER = frozenset(["around", "approximately", "approx", "roughly", "circa", "near", "nearly", "sir", "dr", "mr"])
 _CONTRASTS = """
     north south east west northern southern eastern western central new old upper lower great greater lesser
-    not no non never next anti jr junior sr senior bc bce half
+    not no non never next anti jr junior sr senior bc half
 """
 _DECISIVE = frozenset(_CONTRASTS.split())
 _ROMAN = re.compile(r"(?=.)x{0,3}(ix|iv|v?i{0,3})")
@@ -21,15 +21,27 @@ def says_enough(alias: list[Term], said: list[Term], asked: list[Term]) -> bool:
 
     The terms of the question (`asked`) are no evidence, and an answer need not repeat them.
     """
+    if any(UNSPACED.match(term.text) for term in alias):  # where its words part is too unsure
+        return False
     content = [
         term
         for term in alias
         if _decisive(term) or _is_initial(term) or not (term.plain in FUNCTION_WORDS or term.plain in _FILLER)
     ]
     telling = [term for term in content if not any(_same(other, term) for other in asked)]
+    initials = "".join(term.plain[0] for term in content if _is_name(term))
+    if len(initials) == len(content) > 1 and initials not in (term.plain for term in asked):
+        if any(term.plain == initials and term.text.isupper() for term in said):  # U.S. for United States
+            return True
     reach, given = len(alias) + 3, {term.plain for term in asked}
     starts = [at for at, term in enumerate(said) if any(_same(term, wanted) for wanted in telling)]
     return any(_fits(alias, content, telling, said[max(0, at - reach) : at + reach], given) for at in starts)
+
+
+def says_some(alias: list[Term], said: list[Term], asked: list[Term]) -> bool:
+    """Whether the answer has a word like one of the alias's, which makes it worth a person's look."""
+    own, theirs = ({term.plain[:5] for term in text if term.plain not in FUNCTION_WORDS} for text in (alias, said))
+    return bool((own & theirs) - {term.plain[:5] for term in asked})
 
 
 def _fits(alias: list[Term], content: list[Term], telling: list[Term], said: list[Term], asked: set[str]) -> bool:

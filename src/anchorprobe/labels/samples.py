@@ -1,31 +1,44 @@
 """Joins questions, answers and exact tokens into labelled samples, which all later stages read."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from anchorprobe.config.options import LabelOptions
+from anchorprobe.config.options import Kind, LabelOptions
+from anchorprobe.labels.corrections import correction_key
+from anchorprobe.labels.grading import RULES, grade
 from anchorprobe.labels.judge import judge
-from anchorprobe.labels.matching import is_correct, is_refusal
+from anchorprobe.labels.matching import is_refusal
 from anchorprobe.models.chat import Chat
 from anchorprobe.spans.positions import echoes, with_passages
 
 
 def label_samples(
-    questions: pd.DataFrame, spans: pd.DataFrame, options: LabelOptions, replies: Path | None = None
+    questions: pd.DataFrame,
+    spans: pd.DataFrame,
+    options: LabelOptions,
+    replies: Path | None = None,
+    kind: Kind | None = None,
+    corrections: Mapping[str, bool] | None = None,
 ) -> pd.DataFrame:
-    """Return the questions joined with their spans, with the columns `correct`, `refused` and `echo`.
+    """Return the questions joined with their spans, with the columns `correct`, `label_rule`, `refused` and `echo`.
 
     A judge's replies are kept in the folder `replies`.
     """
     samples = questions.drop(columns=["given", "given_label", "context"], errors="ignore").merge(
         with_passages(spans), on="id", validate="one_to_one"
     )
-    match = partial(is_correct, loose=options.matching == "loose")
-    samples["correct"] = list(map(match, samples.response, samples.gold, samples.question))
+    match = partial(grade, loose=options.matching == "loose", kind=kind)
+    samples["label_rule"] = list(map(match, samples.response, samples.gold, samples.question))
+    samples["correct"] = [RULES[rule].correct for rule in samples.label_rule]
     # The user's labels are of the user's responses, which a free-form run does not have.
     own = questions.given_label if spans.attrs.get("own_responses") else pd.Series(pd.NA, samples.index, "boolean")
+    keys = map(correction_key, samples.question, samples.response)
+    corrected = pd.Series([(corrections or {}).get(key) for key in keys], samples.index, "boolean")
+    samples.loc[own.notna(), "label_rule"], samples.loc[corrected.notna(), "label_rule"] = "given", "correction"
+    own = corrected.fillna(own)
     if options.judge:
         _apply_judge(samples, own.isna(), Chat(options.judge, replies))
     samples["correct"] = own.fillna(samples.correct).astype(bool)
@@ -41,5 +54,6 @@ def _apply_judge(samples: pd.DataFrame, unlabelled: pd.Series, chat: Chat) -> No
     asked = samples[samples.excluded.isna() & unlabelled]
     verdicts = judge(chat, zip(asked.question, asked.gold, asked.response, strict=True))
     samples["matched_alias"] = samples.correct
+    samples.loc[asked.index, "label_rule"] = "judge"
     samples.loc[asked.index, "correct"] = [bool(verdict) for verdict in verdicts]
     samples.loc[asked.index[[verdict is None for verdict in verdicts]], "excluded"] = "judge_unclear"

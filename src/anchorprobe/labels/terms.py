@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import regex
 
+from anchorprobe.labels.numerals import han_number, plain_numbers
+from anchorprobe.labels.spelling import spelling
 from anchorprobe.text import words
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -23,7 +25,7 @@ _SHORT_MONTHS = {name[:3]: name for name in MONTHS} | {"sept": "september"}
 
 # Text copied from web pages loses spaces, as in "onMarch 2, 2016by" and "Ledger1".
 _GLUED = regex.compile(
-    r"(?<=\b\p{Ll}{2,}|\bThe)(?=\p{Lu}\p{Ll})|(?<=\p{Ll}{2})(?=\d)|(?<=\d)(?=\p{Ll})(?!(?:st|nd|rd|th|s)\b)"
+    r"(?<=\b\p{Ll}{2,}|\bThe)(?=\p{Lu}\p{Ll})|(?<=\p{Ll}{2})(?=\d)|(?<=\d)(?=\p{Ll})(?!(?:st|nd|rd|th|s|e[-+]?\d+)\b)"
 )
 _ISO_DATE = regex.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)\b")
 
@@ -46,16 +48,22 @@ def terms(text: str) -> list[Term]:
     """The text's words in the form in which they are compared. The list is shared, and must not be changed."""
     text = _ISO_DATE.sub(lambda date: f"{int(date[3])} {MONTHS[int(date[2]) - 1]} {date[1]}", text)
     text = regex.sub(r"(?<=\d):00\b", "", _GLUED.sub(" ", text)).replace("&", " and ")
-    text = regex.sub(r"\b([ap])\.m\b", r"\1m", regex.sub(r"(?i)\bminus (?=\d)", "-", text))
+    text = regex.sub(r"\b([ap])\.m\b", r"\1m", regex.sub(r"(?i)(?<=\p{L})n['’]t\b", " not", plain_numbers(text)))
     found: list[Term] = []
     end = 0
     for word in words(text):
         gap = text[end : word.start]
         after_initial = bool(found) and len(found[-1].text.replace(".", "")) < 4 and found[-1].text.isupper()
         opens = not found or bool(gap.strip(" -'’" + "." * after_initial))
-        found.append(Term(word.plain, word.text, opens, gap == "-"))
+        plain = spelling(word.plain) if (number := han_number(word.text)) is None else str(number)
+        found.append(Term(plain, word.text, opens, gap == "-"))
         end = word.end
     return _dates(_numbers(found))
+
+
+def blanked(said: list[Term], start: int, end: int) -> list[Term]:
+    """The terms, with those from `start` to `end` put out of the reach of any alias."""
+    return [*said[:start], *[Term("", "_", True)] * (end - start), *said[end:]]
 
 
 def _numbers(found: list[Term]) -> list[Term]:

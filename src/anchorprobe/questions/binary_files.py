@@ -11,11 +11,15 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.limits import require_size
+from anchorprobe.questions.limits import MAX_RECORD_CHARACTERS, require_size
 from anchorprobe.questions.rows import HEADER_SEARCH_ROWS, under_header
+
+BATCH_BYTES = 2**27
 
 
 def as_text(value: Any) -> Any:
@@ -34,15 +38,57 @@ def as_text(value: Any) -> Any:
 
 
 def from_parquet(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Any]:
-    with _reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-        for batch in file.iter_batches(1024):
-            yield from as_text(batch.to_pylist())
+    """Parquet stores a repeated text once, so a few rows may unpack to far more than the whole file's stated size."""
+    with _reading(path):
+        chunks = _chunks(pq.read_metadata(path))
+        # No value is larger than its chunk. But a list may repeat one without end, so those stay packed until measured.
+        largest = max(
+            (chunk.total_uncompressed_size + 8 * (chunk.num_values // rows) for chunk, rows in chunks), default=1
+        )
+        packed = {
+            chunk.path_in_schema for chunk, _ in chunks if "." in chunk.path_in_schema and chunk.has_dictionary_page
+        }
+        if any(8 * chunk.num_values > rows * MAX_RECORD_CHARACTERS for chunk, rows in chunks):
+            raise _row_too_large(path)
+        with pq.ParquetFile(path, pre_buffer=False, read_dictionary=sorted(packed)) as file:
+            for batch in file.iter_batches(max(1, min(1024, BATCH_BYTES // largest)), use_threads=False):
+                yield from _parquet_rows(batch, path)
+
+
+def _parquet_rows(batch: pa.RecordBatch, path: Path) -> Iterator[Any]:
+    if sum(map(_unpacked_bytes, batch.columns)) <= MAX_RECORD_CHARACTERS:
+        yield from as_text(batch.to_pylist())
+    elif len(batch) == 1:
+        raise _row_too_large(path)
+    else:
+        yield from _parquet_rows(batch[: len(batch) // 2], path)
+        yield from _parquet_rows(batch[len(batch) // 2 :], path)
+
+
+def _unpacked_bytes(array: pa.Array) -> int:
+    if isinstance(array, pa.DictionaryArray) and not pa.types.is_primitive(array.dictionary.type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if isinstance(array, pa.StructArray):
+        return sum(map(_unpacked_bytes, array.flatten()))
+    if isinstance(array, pa.MapArray):
+        return _unpacked_bytes(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
+    return _unpacked_bytes(array.flatten()) if pa.types.is_nested(array.type) else array.nbytes
+
+
+def _row_too_large(path: Path) -> AnchorprobeError:
+    return AnchorprobeError(f"{path} has a row of more than 64 MiB. Keep only the columns that are needed.")
+
+
+def _chunks(metadata: pq.FileMetaData) -> list[tuple[pq.ColumnChunkMetaData, int]]:
+    """Each column of each row group, with the number of its rows."""
+    groups = filter(lambda group: group.num_rows, map(metadata.row_group, range(metadata.num_row_groups)))
+    return [(group.column(column), group.num_rows) for group in groups for column in range(group.num_columns)]
 
 
 def unpacked_parquet_bytes(path: Path) -> int:
+    """What the file says of itself, which leaves out repeats."""
     with _reading(path):
-        metadata = pq.read_metadata(path)
-        return sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+        return sum(chunk.total_uncompressed_size for chunk, _ in _chunks(pq.read_metadata(path)))
 
 
 def from_xlsx(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[dict[str, str]]:

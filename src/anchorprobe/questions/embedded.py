@@ -15,15 +15,51 @@ MOST_PER_ANSWER = 12
 _OTHER_NAMES = {
     "AE": ["UAE"],
     "BA": ["Bosnia"],
+    "BN": ["Brunei"],
     "CD": ["DR Congo", "DRC", "Congo", "Democratic Republic of Congo"],
     "CG": ["Congo"],
+    "CV": ["Cape Verde"],
     "GB": ["UK", "Britain", "England", "Scotland", "Wales", "Northern Ireland"],
     "MK": ["Macedonia"],
     "MM": ["Burma"],
     "NL": ["Holland"],
+    "PS": ["Palestine"],
     "SZ": ["Swaziland"],
     "TL": ["East Timor"],
+    "TR": ["Turkey", "Türkiye"],
     "US": ["US", "USA"],
+}
+# Other spellings and names of a capital, and the other seats where a country has several.
+_OTHER_CAPITALS = {
+    "BE": ["Bruxelles", "Brussel"],
+    "BJ": ["Cotonou"],
+    "BO": ["La Paz"],
+    "CH": ["Berne"],
+    "CN": ["Peking"],
+    "CU": ["La Habana"],
+    "EH": ["Laayoune", "El Aaiun"],
+    "GL": ["Godthab"],
+    "GU": ["Agana"],
+    "IN": ["Delhi"],
+    "IR": ["Teheran"],
+    "KI": ["South Tarawa", "Bairiki"],
+    "KZ": ["Astana", "Nur-Sultan"],
+    "LK": ["Sri Jayawardenepura Kotte", "Kotte"],
+    "MD": ["Kishinev"],
+    "MM": ["Naypyidaw", "Naypyitaw"],
+    "MN": ["Ulan Bator"],
+    "MS": ["Brades"],
+    "NP": ["Katmandu"],
+    "PW": ["Ngerulmud"],
+    "SZ": ["Lobamba"],
+    "TM": ["Ashkhabad", "Ashgabad"],
+    "UA": ["Kyiv", "Kiev"],
+    "ZA": ["Cape Town", "Bloemfontein"],
+}
+# Facts that have changed since 2016, are about to, or are disputed. A model may have learnt either answer.
+_UNSETTLED = {
+    "capital": {"BI", "GQ", "ID", "IL", "PS"},
+    "currency code": {"BG", "BY", "CW", "HR", "MR", "SL", "ST", "SX", "VE", "ZW"},
 }
 _TAKES_ARTICLE = ("United ", "Republic", "Islands", "Philippines", "Bahamas", "Gambia", "Maldives", "Territory")
 
@@ -58,10 +94,11 @@ def countries() -> list[Record]:
         facts = {"capital": country["capital"].strip(), "calling code": phone, "currency code": country["currencycode"]}
         for asked, answer in facts.items():
             gives_away = _plain(answer) in _plain(subject) or _plain(subject) in _plain(answer)
-            if answer and not gives_away and taken[answer] < MOST_PER_ANSWER:
+            if answer and not gives_away and code not in _UNSETTLED.get(asked, ()) and taken[answer] < MOST_PER_ANSWER:
                 taken[answer] += 1
                 question = f"What is the {asked} of {'the ' * article}{subject}?"
-                records.append(_record(f"{code}-{asked.split()[0]}", question, [answer], subject, asked, country))
+                answers = [answer, *(_OTHER_CAPITALS.get(code, []) if asked == "capital" else [])]
+                records.append(_record(f"{code}-{asked.split()[0]}", question, answers, subject, asked, country))
     return records
 
 

@@ -1,6 +1,12 @@
 """Reads a file of questions record by record, in any format. Every value stays the text that was typed."""
 
+import bz2
+import gzip
+import lzma
+import tempfile
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +17,12 @@ from anchorprobe.questions.limits import MAX_DEPTH, require_size
 Record = dict[str, Any]
 
 _READERS = {
-    **dict.fromkeys([".csv", ".tsv"], text_files.from_csv),
+    **dict.fromkeys([".csv", ".tsv", ".txt"], text_files.from_csv),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], text_files.from_json),
     ".parquet": binary_files.from_parquet,
     **dict.fromkeys([".xlsx", ".xlsm"], binary_files.from_xlsx),
 }
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def stream_records(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Record]:
@@ -41,12 +48,24 @@ def stream_records(path: Path, is_question_column: Callable[[str], bool]) -> Ite
         raise AnchorprobeError(f"{path} holds no questions. Give it a record for each question.")
 
 
-def read_records(path: Path, is_question_column: Callable[[str], bool]) -> list[Record]:
-    """All records of `stream_records` as a list. A file of more than 1 GiB after unpacking is refused."""
-    require_size(path, path.stat().st_size)
-    if path.suffix.lower() == ".parquet":
-        require_size(path, binary_files.unpacked_parquet_bytes(path))
-    return list(stream_records(path, is_question_column))
+@contextmanager
+def decompressed(path: Path) -> Iterator[Path]:
+    """The file itself or, if it is compressed, a plain copy of at most 1 GiB. Errors name the user's file."""
+    if not (opener := _DECOMPRESSORS.get(path.suffix.lower())) or not Path(path.stem).suffix:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.stem)
+        try:
+            with opener(path) as packed, copy.open("wb") as plain:
+                while plain.write(packed.read(text_files.CHUNK)):
+                    require_size(path, plain.tell())
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise AnchorprobeError(f"Cannot unpack {path}: {error}. Check its path, or fetch it again.") from None
+        try:
+            yield copy
+        except AnchorprobeError as error:
+            raise AnchorprobeError(str(error).replace(str(copy), str(path))) from None
 
 
 def _limit_depth(value: Any, levels: int) -> None:

@@ -55,7 +55,7 @@ def download_any(
             with scratch.open("w") as file:
                 wanted: set[str] = set()
                 for record in islice(records, rows):
-                    wanted = wanted or {way[0] for way in Fields(list(record), columns, hub.id).routes.values() if way}
+                    wanted = wanted or Fields(list(record), columns, hub.id).used
                     file.write(json.dumps(as_text({name: record.get(name) for name in sorted(wanted)})) + "\n")
                     require_size(hub.id, file.tell())
         except (ValueError, RuntimeError, ConnectionError, FileNotFoundError) as error:

@@ -9,9 +9,7 @@ import pandas as pd
 
 from anchorprobe.config.options import Columns, SplitOptions
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.embedded import EMBEDDED
-from anchorprobe.questions.fields import is_question_column, standard_records
-from anchorprobe.questions.files import read_records
+from anchorprobe.questions.records import standard_records
 from anchorprobe.runtime.storage import digest
 from anchorprobe.text import canonical
 
@@ -28,11 +26,7 @@ def prepare_questions(
     A row's rank and split do not depend on `samples`, so raising that only adds rows at the end. Rows that share a
     passage follow one another, so that it is computed once.
     """
-    if isinstance(source, Path):
-        records = read_records(source, lambda name: is_question_column(name, columns))
-    else:
-        records = EMBEDDED[source]()
-    rows = standard_records(records, columns, separator, str(source))
+    rows = standard_records(source, columns, separator)
     own = any(row["given"] for row in rows)
     distinct, dropped = _distinct(rows, own)
     if not distinct:
@@ -99,7 +93,10 @@ def _groups(distinct: dict[str, dict[str, Any]]) -> dict[str, str]:
     joined = DisjointSet(own.values())
     first: dict[tuple[str, str], str] = {}
     for key, row in distinct.items():
-        for shared in [("question", key.partition("\n")[0]), ("passage", canonical(row["context"]))]:
+        for shared in [
+            ("question", key.partition("\n")[0]),
+            ("passage", row["context"] and digest(canonical(row["context"]))),
+        ]:
             if shared[1]:
                 joined.merge(first.setdefault(shared, own[key]), own[key])
     names = {name: least for subset in joined.subsets() for least in [min(subset)] for name in subset}

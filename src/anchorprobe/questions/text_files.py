@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,6 +17,7 @@ import ijson
 
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions import limits
+from anchorprobe.questions.layouts import frame_records, nested_records
 from anchorprobe.questions.limits import MAX_RECORD_CHARACTERS
 from anchorprobe.questions.rows import HEADER_SEARCH_ROWS, under_header
 
@@ -26,6 +27,8 @@ CHUNK = 2**20
 # In order of preference. Excel's plain "CSV" is Windows-1252 in the West; a guess among more would garble questions.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+# A cell that goes on after its closing quote, as in: "Hey Jude" is by whom?
+_QUOTED_START = re.compile(r'(?<![^\t])"[^"\t\r\n]+"(?!")[^\t\r\n]+')
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 
 
@@ -33,12 +36,22 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[
     """Yield each row under the header as {column name: cell}. The delimiter is the one that the header uses."""
     with _open(path) as file:
         top = [file.readline(CHUNK) for _ in range(HEADER_SEARCH_ROWS)]
-        delimiter, skipped = _find_header(top, is_question_column, "\t" if path.suffix.lower() == ".tsv" else ",")
+        delimiter, skipped = _find_header(top, is_question_column, "," if path.suffix.lower() == ".csv" else "\t")
         file.seek(0)
-        reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True)
+        line = skipped + 1
+
+        def lines() -> Iterator[str]:
+            for number, text in enumerate(iter(partial(file.readline, MAX_RECORD_CHARACTERS + 1), ""), 1):
+                if len(text) > MAX_RECORD_CHARACTERS:
+                    raise AnchorprobeError(f"{path}, line {number}, has more than 64 million characters. Shorten it.")
+                if number == line and delimiter == "\t":  # not inside a cell of several lines
+                    text = _QUOTED_START.sub(lambda cell: '"{}"'.format(cell[0].replace('"', '""')), text)
+                yield text
+
+        reader = csv.reader(islice(lines(), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True)
 
         def rows() -> Iterator[tuple[int, list[str]]]:
-            line = skipped + 1
+            nonlocal line
             try:
                 while (row := _next_row(reader)) is not None:
                     yield line, row
@@ -62,7 +75,7 @@ def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
 
 
 def from_json(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Any]:
-    """Yield the records of an array, of objects one after another, or of an array in an object like {"data": [...]}.
+    """Yield the records of an array, of objects one after another, or of any layout that `layouts` knows.
 
     Numbers become the text that was typed, and NaN and Infinity become None.
     """
@@ -70,9 +83,11 @@ def from_json(path: Path, is_question_column: Callable[[str], bool]) -> Iterator
         is_array = file.read(CHUNK).lstrip().startswith("[")
         file.seek(0)
         too_large = is_array and path.stat().st_size > limits.MAX_BYTES
-        for value in _streamed_array(file, path) if too_large else _json_values(file, path, whole=is_array):
-            inner = _wrapped(value, is_question_column) if isinstance(value, dict) else None
-            yield from [value] if inner is None else inner
+        values = _streamed_array(file, path) if too_large else _json_values(file, path, whole=is_array)
+        first = list(islice(values, 2))
+        table = frame_records(first[0], is_question_column) if len(first) == 1 and not is_array else None
+        for value in table or chain(first, values):
+            yield from nested_records(value, is_question_column)
 
 
 def _json_values(file: TextIO, path: Path, whole: bool) -> Iterator[Any]:
@@ -106,18 +121,6 @@ def _streamed_array(file: TextIO, path: Path) -> Iterator[Any]:
             yield _AS_TYPED.decode(json.dumps(item, default=str))
     except ijson.JSONError as error:
         raise AnchorprobeError(f"{path} is not strict JSON ({error}). Correct it, or save it as JSON Lines.") from None
-
-
-def _wrapped(record: dict[str, Any], is_question_column: Callable[[str], bool]) -> list[Any] | None:
-    """The list of questions inside an object such as {"data": [...]}, or None if it has no single such list."""
-    if any(is_question_column(name) and isinstance(value, str) for name, value in record.items()):
-        return None
-    lists = [
-        value
-        for value in record.values()
-        if isinstance(value, list) and value and isinstance(value[0], dict) and any(map(is_question_column, value[0]))
-    ]
-    return lists[0] if len(lists) == 1 else None
 
 
 def _find_header(top: list[str], is_question_column: Callable[[str], bool], usual: str) -> tuple[str, int]:

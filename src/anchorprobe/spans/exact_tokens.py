@@ -15,7 +15,7 @@ from anchorprobe.runtime.storage import digest
 from anchorprobe.spans import extractor
 from anchorprobe.spans.answer import Reader, whole_answer
 from anchorprobe.spans.question import QuestionSpans, from_fields, from_key_words
-from anchorprobe.text import FUNCTION_WORDS, Span, words
+from anchorprobe.text import FUNCTION_WORDS, Span, split_options, words
 
 
 def find_exact_tokens(
@@ -42,7 +42,9 @@ def find_exact_tokens(
     if chat and options.question == "llm":
         stated = extractor.question_spans(chat, list(answers.question))
     elif options.question == "auto":
-        stated = list(map(from_fields, answers.question, answers.subject, answers.property))
+        stated = list(
+            map(from_fields, (split_options(one)[0] for one in answers.question), answers.subject, answers.property)
+        )
     else:
         stated = [None] * len(answers)
     rows = [_exact_tokens(*row, options, seed) for row in zip(answers.itertuples(), stated, spans, strict=True)]
@@ -73,14 +75,15 @@ def _exact_tokens(
     )
     for position in passage:  # a token that covers an end of both is the passage's
         offsets[position] = (-1, -1)
-    whole_question = overlapping(offsets, [(0, len(row.question))])
+    stem, _ = split_options(row.question)  # the options of a multiple choice are never cut
+    whole_question = overlapping(offsets, [(0, len(stem))])
 
     def fits(spans: list[Span]) -> bool:
         return len(overlapping(offsets, spans)) <= options.key_word_share * len(whole_question)
 
     if row.excluded == "prompt_too_long":  # the search for key words grows with the square of the length
         stated = QuestionSpans([], [], "key_words")
-    found = stated or from_key_words(row.question, fits)
+    found = stated or from_key_words(stem, fits)
     spans = sorted(found.subject + found.property)
     exact = overlapping(offsets, spans)
     others = [position for position in whole_question if position not in exact]

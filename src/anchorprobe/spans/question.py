@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from anchorprobe.text import FUNCTION_WORDS, QUESTION_WORDS, Span, Word, words, zipf
+from anchorprobe.text import FUNCTION_WORDS, QUESTION_WORDS, UNSPACED, Span, Word, words, zipf
 
 RARE_ZIPF = 4.5  # about 30 uses in a million words of English
 # In "what kind of tree" the property is "tree".
@@ -69,7 +69,8 @@ def find(subject: str, question: str) -> Span | None:
     """
     if not subject:
         return None
-    inside = {position for word in words(question) for position in range(word.start + 1, word.end)}
+    spaced = (word for word in words(question) if not UNSPACED.match(word.text))  # other boundaries are a guess
+    inside = {position for word in spaced for position in range(word.start + 1, word.end)}
     for flags in (re.NOFLAG, re.IGNORECASE):
         spans = [match.span() for match in re.finditer(re.escape(subject), question, flags)]
         if whole := [span for span in spans if inside.isdisjoint(span)]:
@@ -82,11 +83,13 @@ def _content(everything: list[Word]) -> list[Word]:
 
 
 def _asked_word(everything: list[Word], candidates: list[Word]) -> Word | None:
-    """The first common word after the question word."""
-    opening = next((word.end for word in everything if word.plain in QUESTION_WORDS), None)
-    if opening is None:
+    """The first common word after the question word. In Chinese, which may end on that word, else the last before."""
+    asking = next((word for word in everything if word.plain in QUESTION_WORDS), None)
+    if asking is None:
         return None
-    return next((w for w in candidates if w.start >= opening and not _is_name(w) and w.plain not in _VAGUE), None)
+    common = [word for word in candidates if not _is_name(word) and word.plain not in _VAGUE]
+    before = reversed(common) if UNSPACED.match(asking.text) and len(common) > 1 else iter([])
+    return next((word for word in common if word.start >= asking.end), next(before, None))
 
 
 def _is_name(word: Word) -> bool:

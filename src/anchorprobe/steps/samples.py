@@ -4,13 +4,18 @@ import logging
 from pathlib import Path
 from typing import Self
 
-from anchorprobe.config.options import Dtype, LabelOptions, PromptOptions, SpanOptions
+import pandas as pd
+
+from anchorprobe.config.options import Dtype, Kind, LabelOptions, PromptOptions, SpanOptions
 from anchorprobe.config.paths import FREE_FORM, READER
+from anchorprobe.config.validation import added_later
+from anchorprobe.labels.corrections import read_corrections
 from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_table, write_table
+from anchorprobe.steps.rechecks import RULES_REVISION, corrected_since
 from anchorprobe.steps.sources import Questions, ResolveModel, loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
@@ -123,10 +128,16 @@ class Label(Step):
     name, version = "label", 2
 
     labels: LabelOptions
+    kind: Kind | None = added_later()
+    corrections: dict[str, bool] | None = added_later()
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
-        return cls(labels=study.labels)
+        return cls(
+            labels=study.labels.model_copy(update={"corrections": None}),  # what counts is the file's contents
+            kind=study.datasets[at.dataset.removesuffix(FREE_FORM)].kind,
+            corrections=read_corrections(study.labels.corrections) or None,
+        )
 
     def needs(self, at: Place) -> list[Task]:
         return [_questions(at), ExactTokens.task(at)]
@@ -136,17 +147,24 @@ class Label(Step):
         return {"samples": at.run.samples}
 
     def run(self, job: Job) -> None:
-        from anchorprobe.labels.samples import label_samples
-
-        at = job.at
-        samples = label_samples(
-            read_table(*_questions(at).files), read_table(at.run.spans), self.labels, at.paths.replies
-        )
-        write_table(at.run.samples, samples)
+        at, samples = job.at, self._samples(job.at)
+        write_table(at.run.samples, samples, rules=RULES_REVISION)
         if cause := gap_cause(samples):
             log.warning("Warning: %s", describe_gap(at.model, at.dataset, cause))
         else:
             notices.info(describe_accuracy(samples))
+
+    def changed_outside(self, at: Place) -> bool:
+        def is_same() -> bool:
+            return bool(self.labels.judge) or self._samples(at).correct.equals(read_table(at.run.samples).correct)
+
+        return corrected_since(at.paths, at.run.samples, is_same)
+
+    def _samples(self, at: Place) -> pd.DataFrame:
+        from anchorprobe.labels.samples import label_samples
+
+        questions, spans = read_table(*_questions(at).files), read_table(at.run.spans)
+        return label_samples(questions, spans, self.labels, at.paths.replies, self.kind, self.corrections)
 
 
 def reader_tasks(at: Place, spans: SpanOptions) -> list[Task]:

@@ -5,13 +5,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
+from pydantic import PrivateAttr
+
+from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.config.catalog import FACT_PACKAGES
 from anchorprobe.config.options import Columns, HubOptions, SplitOptions
 from anchorprobe.models.checkpoints import Checkpoint, download_weights, resolve, stored_parts
 from anchorprobe.models.local import local_revision
-from anchorprobe.runtime.storage import file_digest, read_json, write_table
+from anchorprobe.runtime.storage import file_digest, read_json, read_table, write_table
+from anchorprobe.steps.rechecks import RULES_REVISION, corrected_since
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
+from anchorprobe.text import UNSPACED, split_options
 
 
 class ResolveModel(Step):
@@ -108,6 +113,7 @@ class Questions(Step):
     samples: int
     splits: SplitOptions
     seed: int
+    _file: Path | None = PrivateAttr(None)  # for `changed_outside`; a job is told it apart from the settings
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
@@ -118,7 +124,7 @@ class Questions(Step):
         elif not study.on_hub(at.dataset):
             source = ", ".join(f"{name} {version(name)}" for name in FACT_PACKAGES)
         dataset, samples = study.datasets[at.dataset], study.samples_for(at.dataset)
-        return cls(
+        step = cls(
             source=source,
             columns=dataset.columns,
             separator=dataset.separator,
@@ -126,6 +132,8 @@ class Questions(Step):
             splits=study.splits,
             seed=study.seed,
         )
+        step._file = file
+        return step
 
     def needs(self, at: Place) -> list[Task]:
         """A local file is no input: its date must not count, and Snakemake would read braces in its path."""
@@ -146,7 +154,26 @@ class Questions(Step):
                 "{repository}@{revision}".format(**read_json(paths.download_source(dataset))),
             )
         questions = prepare_questions(rows, self.columns, self.separator, self.samples, self.splits, self.seed)
-        write_table(paths.questions(dataset), questions, source=source)
+        write_table(paths.questions(dataset), questions, source=source, rules=RULES_REVISION)
+
+    def changed_outside(self, at: Place) -> bool:
+        return corrected_since(at.paths, at.paths.questions(at.dataset), lambda: self._was_read_rightly(at))
+
+    def _was_read_rightly(self, at: Place) -> bool:
+        from anchorprobe.questions.prepare import prepare_questions
+
+        stored = read_table(at.paths.questions(at.dataset))
+        rows = self._file or (at.dataset if self.source else at.paths.download(at.dataset))
+        # Passages are no correction: a run that was made without them stays so.
+        columns = self.columns.model_copy(update={} if "context" in stored else {"context": False})
+        now = prepare_questions(rows, columns, self.separator, self.samples, self.splits, self.seed)
+        return (
+            list(now.question) == list(stored.question)
+            and list(now.gold) == list(map(list, stored.gold))
+            # Later jobs took such rows apart in another way.
+            and not any(UNSPACED.search(question) or split_options(question)[1] for question in stored.question)
+            and all(split_reasoning(response)[1] == response for response in stored.get("given", []))
+        )
 
 
 @cache

@@ -46,6 +46,7 @@ class Tables(Step):
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
         names = ["delta_p", "delta_p_matched", "anchoring", "excess", "probes", "summary", "exclusions", "gaps"]
+        names.append("doubtful_labels")
         return {name: at.paths.table(name) for name in names}
 
     def run(self, job: Job) -> None:

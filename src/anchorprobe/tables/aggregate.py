@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from anchorprobe.config.paths import RunPaths
+from anchorprobe.labels.corrections import doubtful_labels
 from anchorprobe.labels.gaps import gap_cause, usable
 from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.tables.curves import anchor_curve, anchoring, excess_over_control, labelled
@@ -25,6 +26,7 @@ def study_tables(runs: Sequence[RunPaths], probed: Sequence[tuple[str, str]]) ->
     for run in runs:
         samples = read_table(run.samples)
         parts["exclusions"].append(labelled(_exclusions(samples), model=run.model, dataset=run.dataset))
+        parts["doubtful_labels"].append(labelled(doubtful_labels(samples), model=run.model, dataset=run.dataset))
         gap = gap_cause(samples)
         for site, token in probed:
             keys = {"model": run.model, "dataset": run.dataset, "site": site, "token": token}

@@ -1,0 +1,18 @@
+"""The part of a response that is its answer, for responses that were generated elsewhere."""
+
+import re
+
+THINK_START, THINK_END = "<think>", "</think>"
+_REASONING_ENDS = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]", re.IGNORECASE)
+_REASONING_STARTS = re.compile(r"<(?:think|thinking|reasoning|thought)>|\[THINK\]", re.IGNORECASE)
+_NEXT_TURN = re.compile(r"\n\W{0,6}(?:Q|Question|Passage|User|Human|Instruction|问|问题)\**\s?[:：]", re.IGNORECASE)
+
+
+def split_reasoning(response: str) -> tuple[str, str]:
+    """The reasoning with its tags, and the answer after it, up to where the model goes on to ask itself a question.
+
+    The opening tag may be missing, as it is where a chat template wrote it. Reasoning that never ends has no answer.
+    """
+    start = max((end.end() for end in _REASONING_ENDS.finditer(response)), default=0)
+    answer = _REASONING_STARTS.split(response[start:])[0].strip()
+    return response[:start], _NEXT_TURN.split(answer)[0].strip()
