@@ -14,6 +14,7 @@ def pages() -> dict[Path, str]:
     """Each page that has such a table, with the text that it should have."""
     registry = load_registry()
     switches = [(method.switch, f"`{method.name}`") for method in registry.methods.values() if method.switch]
+    defaults = {method.switch: method.default for method in registry.methods.values() if method.switch}
     tables = {
         "experiments": _table(
             ["target", "what is done"], ([f"`{one.name}`", one.description] for one in registry.experiments.values())
@@ -26,8 +27,16 @@ def pages() -> dict[Path, str]:
             ),
         ),
         "methods": _table(
-            ["`method`", "saved", "what it is"],
-            ([f"`{one.name}`", "yes" if one.score else "", one.description] for one in registry.methods.values()),
+            ["`method`", "saved", "passes", "what it is"],
+            (
+                [
+                    f"`{one.name}`",
+                    "yes" if one.score else "",
+                    "1 + samples" if "sampled" in one.needs else f"{one.passes:g}",
+                    one.description,
+                ]
+                for one in registry.methods.values()
+            ),
         ),
         "experiment switches": ", ".join(
             f"`{name}`" + " (off)" * (not one.default) for name, one in registry.experiments.items()
@@ -35,7 +44,10 @@ def pages() -> dict[Path, str]:
         + ".\n",
         "method switches": _table(
             ["key", "default", "methods that it switches"],
-            ([f"`{key}`", "`true`", ", ".join(name for own, name in switches if own == key)] for key in dict(switches)),
+            (
+                [f"`{key}`", f"`{str(on).lower()}`", ", ".join(name for own, name in switches if own == key)]
+                for key, on in defaults.items()
+            ),
         ),
     }
     marked = re.compile(r"(<!-- registry: ([a-z ]+) -->\n).*?(<!-- end -->)", re.DOTALL)

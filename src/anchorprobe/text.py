@@ -96,7 +96,7 @@ def _frequencies(language: str, size: str) -> dict[str, float]:
 
 
 def _segments(run: regex.Match[str]) -> Iterator[Span]:
-    """The words of a stretch without spaces. ICU cuts up some names, as in 印度|尼西亚, which a word list puts right."""
+    """The words of a stretch without spaces. ICU cuts up names, as in 印度|尼西亚, which a word list puts right."""
     from icu4py.breakers import WordBreaker
 
     text, at = run[0], 0

@@ -27,6 +27,8 @@ class LogHandler(LogHandlerBase):
 
     def emit(self, record: logging.LogRecord) -> None:
         told, event = vars(record), getattr(record, "event", None)
+        if str(record.msg).startswith("Benchmark: unable to collect"):  # of a job that ended before it was measured
+            return
         if self.common_settings.dryrun:
             print(self.format(record), flush=True)
         elif event == LogEvent.JOB_INFO and told["log"]:

@@ -51,13 +51,11 @@ def test_a_template_is_the_whole_prompt_unless_more_is_given():
         study = parse_study({"models": {"m": {"id": "a/b", "prompt": prompt}}, "datasets": {"cities": {}}})
         return prompt_frame(tokenizer, study.prompt_for("m"))[1:]
 
-    template, example = "{x} Frage: {question}\nAntwort: ", [{"question": "Wo?", "answer": "Da"}]
-    assert frame(byte_tokenizer(), template=template) == ("{x} Frage: ", "\nAntwort:")
-    assert (
-        frame(byte_tokenizer(), template=template, examples=example)[0] == "{x} Frage: Wo?\nAntwort: Da\n\n{x} Frage: "
-    )
+    template, example = "{} Frage: {question}\nAntwort: ", [{"question": "Wo?", "answer": "Da"}]
+    assert frame(byte_tokenizer(), template=template) == ("{} Frage: ", "\nAntwort:")
+    assert frame(byte_tokenizer(), template=template, examples=example)[0] == "{} Frage: Wo?\nAntwort: Da\n\n{} Frage: "
     chat = frame(byte_tokenizer(chat_template=CHAT), template=template)
-    assert chat == ("<s><|start|>user\n{x} Frage: ", "\nAntwort:<|end|>\n<|start|>assistant\n")
+    assert chat == ("<s><|start|>user\n{} Frage: ", "\nAntwort:<|end|>\n<|start|>assistant\n")
     with pytest.raises(AnchorprobeError, match=r"write \{question\} once"):
         frame(None, template="Q: {text}")
 

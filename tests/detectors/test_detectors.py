@@ -71,7 +71,10 @@ def stored_scores(study, method, dataset="mine"):
 
 def test_the_table_equals_scikit_learns_figures(study):
     table = pd.read_csv(study.results / "tables/detection.csv").query("dataset == 'mine'").set_index("method")
-    assert list(table.index) == list(built_in_methods()) and (table.ci_low <= table.auroc).all()
+    assert (
+        list(table.index) == [name for name, one in built_in_methods().items() if one.default]
+        and (table.ci_low <= table.auroc).all()
+    )
     for method, row in table.iterrows():
         seeds = [rows for _, rows in stored_scores(study, method).groupby("seed")]
         assert len(seeds) == row.seeds == (1 if method == "p_true" else 3)
@@ -145,9 +148,9 @@ def test_a_given_response_scores_as_the_same_generated_one(detector, tested):
 
 
 def test_only_the_knockout_variant_cuts_anything(detector, tested, monkeypatch):
-    read, cuts = detector._engine.read_and_rate, []
+    read, cuts = detector._engine._checked_read, []
     monkeypatch.setattr(
-        detector._engine, "read_and_rate", lambda t, *rest: cuts.extend(x.cut for x in t) or read(t, *rest)
+        detector._engine, "_checked_read", lambda t, *rest: cuts.extend(x.cut for x in t) or read(t, *rest)
     )
     for method in detector.methods:
         cuts.clear()

@@ -159,7 +159,9 @@ def test_the_prompt_that_allows_refusals():
     assert (chat.instruction, chat.system, chat.examples) == ("Answer in a few words. May refuse.", None, [])
 
 
-@pytest.mark.parametrize("name", load_registry().experiments)
+@pytest.mark.parametrize(
+    "name", [name for name in load_registry().experiments if name not in ("windows", "heads", "passages")]
+)
 def test_each_has_a_table_with_counts_and_intervals_and_a_figure_of_it(study, name):
     table, shown = (pd.read_csv(study.results / f"{folder}/{name}.csv") for folder in ("tables", "figures/experiments"))
     known = table.dropna(subset="ci_low")

@@ -1,4 +1,4 @@
-"""The maps of layers and heads, and a run in a notebook: against the literal procedure, and as the manual shows them."""
+"""The maps by window and by head, against the literal procedure."""
 
 import json
 import re

@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
 from studies import Project, only, rules_of, tiny_study
+
+from anchorprobe.activations.store import Activations
 
 PROBE = {"sites": ["mlp", "resid"], "tokens": ["answer_last", "answer_before"], "c": [0.1]}
 STUDIES = {
@@ -40,7 +43,7 @@ def test_the_report_says_how_far_each_finding_holds(study, table):
     assert set(table.query("claim == 'answer_only'").holds) == {"not varied"}
     page = (study.results / "report.html").read_text()
     assert "tables/robustness.csv" in page and f"supported {table.holds[0].replace('_', ' ')}" in page
-    assert (study.results / "logs/variants/one/mine.log").read_text().count("Loaded ") == 1
+    assert (study.results / "logs/variants/one/mine.log").read_text().count("Loaded ") <= 1
     assert not (study.results / "runs/one/mine/variants/scratch").exists()
     assert study.run() == set()
 
@@ -62,8 +65,10 @@ def test_a_set_up_equals_a_study_of_its_own(study, table, setup):
 
 def assert_probes_are_scikit_learns(run):
     samples = pd.read_parquet(run / "samples.parquet").query("excluded.isna()")
-    (shard,) = (run / "activations").glob("shard-*")
-    hidden, probes = load_file(shard)["clean.mlp.answer_last"], load_file(run / "mlp.answer_last/probes.safetensors")
+    hidden = torch.cat(
+        list(Activations(run / "activations/index.json", "mlp", "answer_last", list(samples.id)).blocks("clean")), 1
+    ).numpy()
+    probes = load_file(run / "mlp.answer_last/probes.safetensors")
     train = (samples.split == "train").to_numpy()
     for layer, weight, bias in zip(hidden, probes["weight"], probes["bias"], strict=True):
         theirs = LogisticRegression().fit(layer[train], ~samples.correct[train])

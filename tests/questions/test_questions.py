@@ -24,7 +24,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.grading import is_correct
 from anchorprobe.questions import hub, limits, text_files
 from anchorprobe.questions.embedded import EMBEDDED
-from anchorprobe.questions.files import read_records, stream_records
+from anchorprobe.questions.files import stream_records
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.spans.question import from_fields
 
@@ -34,6 +34,10 @@ ROWS = [(f"Who is café owner {i}, really?", AS_TYPED[i % len(AS_TYPED)]) for i 
 
 def prepare(source, samples=10_000, separator=None, seed=0, **columns):
     return prepare_questions(source, Columns(**columns), separator, samples, SplitOptions(), seed)
+
+
+def read_records(path, is_question_column):
+    return list(stream_records(path, is_question_column))
 
 
 def as_csv(header=("question", "answer"), **dialect):
@@ -277,7 +281,7 @@ def test_any_hub_dataset(tmp_path, monkeypatch, kind):
     """`datasets` reads a folder here as it would a repository."""
     (tmp_path / "repository").mkdir()
     for split in ("train", "test"):
-        table = pd.DataFrame(ROWS[: 40 if split == "test" else 5], columns=["Frage", "answer"]).assign(context="long")
+        table = pd.DataFrame(ROWS[: 40 if split == "test" else 5], columns=["Frage", "answer"]).assign(notes="long")
         getattr(table, f"to_{kind}")(tmp_path / "repository" / f"{split}.{kind}", index=False)
     load, asked = datasets.load_dataset, []
 

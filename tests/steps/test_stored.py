@@ -53,7 +53,7 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(version):
 GATHERING = {"tables", "figure", "companion", "evidence", "detection", "claims", "report"}
 
 
-CORRECTED = {"intervene", "p_true", "detector", "transfer"}  # patching, P(True) and PR
+CORRECTED = {"intervene", "p_true", "detector", "transfer", "attention_pass"}  # patching, P(True), PR and new rivals
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_study_of_the_first_release_is_redrawn_without_its_model(released):
     assert released.run(succeeds=False) == set() and "detectors of one are out of date" in released.output
     assert (released.results / "detectors/one/mine/detector.json").exists()
 
-    released.config |= {"detectors": False, "experiments": {"patching": False}}
+    released.config |= {"detectors": False, "experiments": {"patching": False, "passages": False}}
     assert rules_of(released.run()) == GATHERING - {"detection"} and len(before) == 24
     for name, table in before.items():
         now = read_csv(released.results / "tables" / name)

@@ -1,8 +1,9 @@
 # Trains, saves and evaluates the detectors. The target `detectors` builds all of it.
 
 from anchorprobe.steps.detection import Detection
-from anchorprobe.steps.detectors import Detector, PTrue, PluginMethod, Transfer
+from anchorprobe.steps.detectors import Detector, PTrue, PluginMethod, Transfer, WithinQuestion
 from anchorprobe.steps.knockout import Features
+from anchorprobe.steps.rivals import AttentionPass, Sampled
 
 
 rule features:
@@ -49,6 +50,54 @@ rule p_true:
         **with_model(),
     params:
         **params(PTrue),
+    script:
+        "../scripts/job.py"
+
+
+rule attention_pass:
+    """Sum up the attention weights, for the rivals that read them."""
+    input:
+        inputs(AttentionPass),
+    output:
+        **outputs(AttentionPass),
+    log:
+        log_file(AttentionPass),
+    benchmark:
+        benchmark_file(AttentionPass)
+    priority: largest_first
+    group:
+        PASSES
+    conda:
+        "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        **with_model(),
+    params:
+        **params(AttentionPass),
+    script:
+        "../scripts/job.py"
+
+
+rule sampled:
+    """Sample further answers to the test questions, and group them by meaning."""
+    input:
+        inputs(Sampled),
+    output:
+        **outputs(Sampled),
+    log:
+        log_file(Sampled),
+    benchmark:
+        benchmark_file(Sampled)
+    priority: largest_first
+    group:
+        PASSES
+    conda:
+        "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        **with_model(),
+    params:
+        **params(Sampled),
     script:
         "../scripts/job.py"
 
@@ -102,6 +151,30 @@ rule plugin_method:
         **with_model(model_worker=method_loads, gpu=method_gpus),
     params:
         **params(PluginMethod),
+    script:
+        "../scripts/job.py"
+
+
+rule within_question:
+    """Score the sampled answers with the saved detector."""
+    input:
+        inputs(WithinQuestion),
+    output:
+        **outputs(WithinQuestion),
+    log:
+        log_file(WithinQuestion),
+    benchmark:
+        benchmark_file(WithinQuestion)
+    priority: largest_first
+    group:
+        AFTER_PROBES
+    conda:
+        "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        **with_model(),
+    params:
+        **params(WithinQuestion),
     script:
         "../scripts/job.py"
 

@@ -37,7 +37,7 @@ class OnTheWay:
 
     def answer(self, form: ResponseFormat, block: list[list[int]]) -> list[list[int]]:
         engine = self.untouched.session.engine
-        trail = Trail(self.untouched.sites, lambda ids: ids[-1] not in form.end_ids and form.parse(ids).ids == ids)
+        trail = Trail(self.untouched.sites, form.ends_on_last)
         with arithmetic():
             generated = engine.generate_with_trail(block, self.max_new_tokens, form.finished, trail)
         responses = list(map(form.parse, generated))

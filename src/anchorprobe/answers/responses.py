@@ -63,6 +63,10 @@ class ResponseFormat:
             return True
         return "\n" in self._decode(ids[-1:]) and self._locate(self._decode(ids))[2]
 
+    def ends_on_last(self, ids: list[int]) -> bool:
+        """Whether the last generated token is part of the answer, so that reading it takes one more step."""
+        return ids[-1] not in self.end_ids and self.parse(ids).ids == ids
+
     def parse(self, generated: list[int]) -> Response:
         """The answer among the generated tokens, or the reason why there is none."""
         ids = generated[: next((i for i, token in enumerate(generated) if token in self.end_ids), len(generated))]

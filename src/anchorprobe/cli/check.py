@@ -1,6 +1,7 @@
 """`anchorprobe check`: finds what would stop a study, and shows what the model will be asked. No model is loaded."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,12 +10,17 @@ import pandas as pd
 from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
 from anchorprobe.config.options import SpanOptions
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.labels.corrections import correction_key, doubtful_labels, read_corrections
 from anchorprobe.labels.gaps import ADVICE, empty_split
+from anchorprobe.labels.grading import kind_of
+from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.report.samples import marked
+from anchorprobe.runtime.storage import read_table
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.study.study import Study
+from anchorprobe.text import UNSPACED, words, zipf
 
 SHOWN = 3
 HUB_ROWS = 1000  # of a dataset that is not built in, which may be of any size
@@ -36,6 +42,7 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
         part = f" among its first {HUB_ROWS} rows" if study.datasets[name].hub else ""
         drawn = f"{len(found)} of {found.attrs['available']} questions{part}"
         yield f"Dataset {name}: {drawn} ({splits}). Left out: {dropped or 'none'}."
+        yield from _answers_and_language(study, name, found)
         if cause := empty_split(found):
             yield AnchorprobeError(f"The dataset {name} cannot be probed. {cause}")
     for name in study.models:
@@ -44,10 +51,61 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
         except AnchorprobeError as error:
             yield error
     try:
+        yield from _labels(study, questions)
+    except AnchorprobeError as error:
+        yield error
+    try:
         if study.spans.answer == "reader":
             yield f"\nReader: {resolve(study.spans.reader, study.spans.reader_revision).id} can be had."
     except AnchorprobeError as error:
         yield error
+
+
+def _answers_and_language(study: Study, name: str, questions: pd.DataFrame) -> Iterator[str | AnchorprobeError]:
+    graded = questions[questions.gold.map(len) > 0]
+    kinds, stated = Counter(map(kind_of, graded.gold, graded.question)), study.datasets[name].kind
+    yield (
+        f"  Kind of answer: {stated}, as stated."
+        if stated
+        else "  Kind of answer, inferred: "
+        + (", ".join(f"{kind} ({count})" for kind, count in kinds.most_common()) or "none, since all rows have labels")
+    )
+    keyed = questions.question[(questions.subject == "") | (study.spans.question == "key_words")]
+    heard = [word for question in keyed[:200] for word in words(question) if word.text.isalpha()]
+    unknown = [word for word in heard if zipf(word.plain) <= 2]
+    if len(unknown) > 0.4 * len(heard) and study.spans.question != "llm":
+        yield (
+            "  Warning: key words are chosen by their rarity in English, Chinese or Japanese, and will not work for "
+            "these questions. Give them a `subject` column, or set spans.question to llm."
+        )
+    if (
+        study.spans.answer == "reader"
+        and study.spans.reader == SpanOptions().reader
+        and questions.question.map(UNSPACED.search).notna().mean() > 0.5
+    ):
+        yield "  Warning: the default reader knows only English. Set spans.answer to whole, or name another reader."
+
+
+def _labels(study: Study, questions: dict[str, pd.DataFrame]) -> Iterator[str]:
+    """The least certain labels of the responses that exist so far: a finished run's, or the dataset's own."""
+    corrections, answered = read_corrections(study.labels.corrections), {}
+    for model, dataset in study.runs:
+        if (file := study.paths.run(model, dataset).samples).exists():
+            answered[f"{model}/{dataset}"] = read_table(file)
+        elif "given" in (own := questions.get(dataset, pd.DataFrame())):
+            unlabelled = own[own.given_label.isna()].assign(response=own.given, excluded=None)
+            answered[dataset] = labelled_by_rule(
+                unlabelled, study.labels.matching == "loose", study.datasets[dataset].kind
+            )
+    for name, samples in answered.items():
+        if len(rows := doubtful_labels(samples)[:SHOWN]):
+            yield f"\nThe least certain labels of {name}. To overrule any, see labels.corrections."
+        for row in rows.itertuples():
+            verdict = f"{'right' if row.correct else 'wrong'} by {row.label_rule}"
+            yield f"  {row.question[:100]!r}: {row.response[:100]!r} is {verdict}; gold {row.gold[:100]!r}"
+    if corrections:
+        known = {key for one in answered.values() for key in map(correction_key, one.question, one.response)}
+        yield f"\nCorrections: {len(corrections)}, of which {len(known & set(corrections))} match an answer so far."
 
 
 def _questions(study: Study, name: str) -> pd.DataFrame:

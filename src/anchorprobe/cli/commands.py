@@ -66,6 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--method", default="combined", help="combined (default), combined_knockout, probe, mop, pr, or a plugin's"
     )
+    score.add_argument("--risk", type=float, help="add `accept`: at most this share of accepted answers is wrong")
+    score.add_argument("--confidence", type=float, default=0.9, help="with which that holds (default: 0.9)")
     score.add_argument("--plugin", action="append", default=[], help="import this file or module, for its methods")
     score.add_argument(
         "--column",
@@ -132,15 +134,21 @@ def _run(options: argparse.Namespace) -> None:
 
 def _score(options: argparse.Namespace) -> None:
     import anchorprobe
+    from anchorprobe.config.paths import DetectorPaths
     from anchorprobe.detectors.score_file import parse_columns, questions_file, score_file
+    from anchorprobe.runtime.storage import file_digest
 
     def load() -> "anchorprobe.Detector":
         given = {"device": options.device, "allow_extractor": options.allow_extractor, "plugins": options.plugin}
         return anchorprobe.Detector.load(options.detector, options.model, **given)
 
     columns = parse_columns(options.column)
+    paths = DetectorPaths(options.detector.expanduser())  # each description holds the hash of its tensors
+    saved = filter(Path.is_file, [paths.description(), paths.description(options.method), *map(Path, options.plugin)])
+    identity = list(map(file_digest, saved))
+    scoring = {"method": options.method, "risk": options.risk, "confidence": options.confidence}
     with questions_file(options.file, columns) as source:
-        notes = score_file(load, source, options.output, columns, options.method)
+        notes = score_file(load, source, options.output, columns, identity, **scoring)
     noted = ", ".join(f"{count} {note}" for note, count in notes.items() if note)
     print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
 

@@ -268,6 +268,9 @@ class DetectorOptions(Options):
     """A study adds the switch of each method that has one."""
 
     seeds: Annotated[Count, Field(le=20)] = 3
+    sampled_answers: Annotated[Count, Field(ge=2, le=100)] = 10
+    entailment: Text = "cross-encoder/nli-deberta-v3-xsmall"
+    entailment_revision: Text | None = None
     pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
 
 

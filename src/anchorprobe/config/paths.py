@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 READER = "_reader"  # the reader's name under models/; no name in a study starts with an underscore
+ENTAILMENT = "_entailment"  # that of the model that groups sampled answers by their meaning
 FREE_FORM = "+free"  # after a dataset's name, the run with free-form answers; no name in a study has a plus
 
 ProbeFile = Literal["probes.safetensors", "probes.csv", "knockout.parquet"]
@@ -53,6 +54,14 @@ class RunPaths:
         return self.folder / "detection.parquet"
 
     @property
+    def sampled(self) -> Path:
+        return self.folder / "sampled.parquet"
+
+    @property
+    def within_question(self) -> Path:
+        return self.folder / "within_question.parquet"
+
+    @property
     def detector_shards(self) -> Path:
         return self.folder / "reweighting"
 
@@ -72,7 +81,7 @@ class RunPaths:
         return [*shelves, self.untouched]
 
     def stored(self, kind: str) -> "Shelf":
-        """Stored forward passes: `activations`, `training_knockouts`, `features` or `p_true`."""
+        """Stored forward passes: `activations`, `training_knockouts`, `features`, `p_true` or `attention_pass`."""
         return Shelf(self.folder / kind)
 
     def probed(self, site: str, token: str, name: ProbeFile) -> Path:
@@ -124,6 +133,10 @@ class DetectorPaths:
 
     def description(self, plugin_method: str = "") -> Path:
         return self.folder / (f"plugins/{plugin_method}.json" if plugin_method else "detector.json")
+
+    @property
+    def card(self) -> Path:
+        return self.folder / "card.md"
 
     def tensors(self, plugin_method: str = "") -> Path:
         return self.description(plugin_method).with_suffix(".safetensors")

@@ -12,7 +12,7 @@ def suggest(word: object, choices: Iterable[object]) -> str:
     """A sentence that lists the choices, after the nearest one if `word` looks like a slip of the pen for it."""
     names, typed = [str(choice) for choice in choices], str(word).casefold()
     folded = {name.casefold(): name for name in names}
-    close = difflib.get_close_matches(typed, folded, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(typed, folded, n=1, cutoff=0.75 if len(typed) > 3 else 0.66)
     nearest = [folded[name] for name in close or folded if close or sorted(name) == sorted(typed)]
     return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Valid: {', '.join(names)}."
 

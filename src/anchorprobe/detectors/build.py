@@ -11,6 +11,7 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.calibration import calibrated
+from anchorprobe.detectors.card import card
 from anchorprobe.detectors.gates import pathway_gate
 from anchorprobe.detectors.inputs import scores_of
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method, built_in_methods
@@ -27,6 +28,7 @@ from anchorprobe.detectors.train import train_methods
 from anchorprobe.detectors.training import Training
 from anchorprobe.errors import wrong_result
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.storage import replacing
 
 
 def build_detector(
@@ -69,6 +71,8 @@ def build_detector(
     )
     common = {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
     save_detector(paths, description, weights | common | signature(session.engine.model))
+    with replacing(paths.card) as scratch:
+        scratch.write_text(card(description, weights), encoding="utf-8")
     return scores
 
 

@@ -3,47 +3,56 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+import torch
+from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
 
-from anchorprobe.activations.untouched import untouched
-from anchorprobe.answers.generate import with_answers
-from anchorprobe.answers.prompts import empty_prompt_ids, load_tokenizer, tokenize_prompts
-from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.answers.prompts import empty_prompt_ids, load_tokenizer
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.validation import suggest
-from anchorprobe.detectors.calibration import calibrated
-from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence, scores_of
+from anchorprobe.detectors.arguments import Passages, Texts, labels, question_rows
+from anchorprobe.detectors.card import card
+from anchorprobe.detectors.decision import Threshold
+from anchorprobe.detectors.held_out import calibration_of, fitted_rows, threshold_of
+from anchorprobe.detectors.inputs import scores_of
+from anchorprobe.detectors.long_answers import Claims, as_given, claim_samples
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
 from anchorprobe.detectors.one_knockout import Knockout
-from anchorprobe.detectors.saved import Description, load_addition, load_detector, require_same_model
+from anchorprobe.detectors.saved import (
+    Description,
+    load_addition,
+    load_detector,
+    require_same_model,
+    save_addition,
+    save_detector,
+)
+from anchorprobe.detectors.scorer import RESULTS, Answers, Scorer
+from anchorprobe.detectors.watch import Asked, Watched
 from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.selfcheck import check_engine
-from anchorprobe.engine.trace import Trace
+from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.matching import is_refusal
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.probes.probes import Probes
-from anchorprobe.questions.fields import clean_text, passage
 from anchorprobe.runtime.plugins import defined_in, load_plugin
-from anchorprobe.runtime.storage import StrPath
-from anchorprobe.spans.answer import Reader
-from anchorprobe.spans.exact_tokens import find_exact_tokens
-from anchorprobe.spans.positions import Sample, probed_position
+from anchorprobe.runtime.storage import StrPath, replacing
 
 log = logging.getLogger(__name__)
 
-BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
-Texts = Iterable[str | None] | str | None
-Passages = Iterable[str | list[str] | None] | str | None
+
+class _Offered(NamedTuple):
+    method: Method
+    weights: Weights
+    plugin: str | None = None  # the digest of the one that fitted it
 
 
 class Detector:
@@ -58,9 +67,10 @@ class Detector:
                 f"The tokenizer or its chat template gives other tokens than those of {description.model.id}, "
                 "which this detector was trained on. Use that model's tokenizer."
             )
-        self._about, self._weights, self._tokenizer, self._engine = description, weights, tokenizer, Engine(model)
-        known = built_in_methods()
-        self._methods = {name: (known[name], weights) for name in description.methods if name in known}
+        self._about, self._weights, self._engine = description, weights, Engine(model)
+        self._scorer, known = Scorer(description, weights, self._engine, tokenizer), built_in_methods()
+        self._methods = {name: _Offered(known[name], weights) for name in description.methods if name in known}
+        self._asked = Asked(self._scorer)
         check_engine(self._engine)
 
     @classmethod
@@ -119,29 +129,105 @@ class Detector:
         subjects: Texts = None,
         properties: Texts = None,
         contexts: Passages = None,
+        risk: float | None = None,
+        confidence: float = 0.9,
     ) -> pd.DataFrame:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
         Where there is no response, the model answers. A row that cannot be scored has NaN, and the reason in `note`.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.
+        With a `risk`, the column `accept` says whether an answer has no note and is within its `threshold`.
         """
-        if method not in self.methods:
-            raise AnchorprobeError(
-                f"This detector has no method {method!r}. {suggest(method, self.methods)} For a plugin's method, pass "
-                "plugins=[FILE] to Detector.load, or --plugin FILE."
-            )
-        rows = self._with_passages(_table(questions, responses, subjects, properties), contexts)
-        scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
-        scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
-        model, asked = self._about.model, rows[rows.question != ""]
-        row_bytes = 4 * model.layers * model.width * len(POSITIONS) * len(self._sites)
-        step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes))
-        for first in range(0, len(asked), step):
-            with full_float32():
-                block = self._score_block(asked[first : first + step].reset_index(drop=True), method)
-            scored.loc[block.id, scored.columns[1:]] = block[scored.columns[1:]].set_axis(block.id)
-        return scored
+        rows = question_rows(self.reads_passages, questions, responses, subjects, properties, contexts)
+        return self._tabulate(rows, lambda key_words: self._scorer.blocks(rows, key_words), method, risk, confidence)
+
+    def inputs(
+        self,
+        questions: Iterable[str] | str,
+        *,
+        subjects: Texts = None,
+        properties: Texts = None,
+        contexts: Passages = None,
+    ) -> BatchEncoding:
+        """The questions in the study's prompt, tokenized, padded on the left and on the model's device."""
+        return self._asked.encode(question_rows(self.reads_passages, questions, None, subjects, properties, contexts))
+
+    @contextmanager
+    def watch(self, *, reader: bool = True) -> Iterator[Watched]:
+        """Follow `model.generate(**detector.inputs(questions))` within the block, and change nothing in it.
+
+        Without the `reader`, E_A is the whole answer, which saves running that model.
+        """
+        watcher = Watcher(self._engine.model, self._scorer.sites)
+        with watcher.watching():
+            yield Watched(self._asked, watcher, reader, self._tabulate)
+
+    def threshold(self, risk: float = 0.1, confidence: float = 0.9, *, method: str = DEFAULT_METHOD) -> Threshold:
+        """The cut-off up to which, with that `confidence`, at most the share `risk` of answers is wrong.
+
+        The promise is for questions like the held-out ones. If it cannot be made, the error names the lowest risk.
+        """
+        return threshold_of(method, self._offered(method).weights, risk, confidence)
+
+    def calibrate(
+        self,
+        questions: Iterable[str],
+        responses: Texts,
+        correct: Iterable[object],
+        *,
+        subjects: Texts = None,
+        properties: Texts = None,
+        contexts: Passages = None,
+    ) -> Self:
+        """Fit every method's probabilities and thresholds to a few hundred labelled answers, in place.
+
+        A third of them fit the probabilities, and the others are held out for `threshold`. No ranking changes.
+        """
+        rows = question_rows(self.reads_passages, questions, responses, subjects, properties, contexts)
+        right = labels(correct, len(rows))
+        kept, scores = [], {name: list[torch.Tensor]() for name in self._methods}
+        for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], needs_key_words=False):
+            samples = answers.samples
+            samples.loc[samples.response.map(is_refusal), "excluded"] = "refusal"
+            if len(usable := samples[samples.excluded.isna()]):
+                inputs = self._scorer.inputs(
+                    answers, any("knockout" in one.method.needs for one in self._methods.values())
+                )
+                kept += list(usable.id)
+                for name, (method, weights, _) in self._methods.items():
+                    with full_float32():
+                        scores[name].append(scores_of(method, weights, inputs))
+        wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
+        fitted = fitted_rows(rows.question[kept], wrong)
+        for name, offered in self._methods.items():
+            offered.weights.update(calibration_of(name, torch.cat(scores[name]), wrong, fitted, ~fitted))
+        self._about.trained_on["calibrated_on"] = len(kept)
+        return self
+
+    def save(self, folder: StrPath) -> None:
+        """Write it to a new folder, as after `calibrate`. Of plugins' methods, those that were loaded go with it."""
+        paths = DetectorPaths(Path(folder).expanduser())
+        if paths.description().exists():
+            raise AnchorprobeError(f"{paths.folder} holds a detector, which is left as it is. Give another folder.")
+        save_detector(paths, self._about, self._weights)
+        for name, (_, weights, plugin) in self._methods.items():
+            if plugin:
+                save_addition(paths, name, weights, load_detector(paths)[0], plugin)
+        if f"{DEFAULT_METHOD}.held_out" in self._weights:
+            with replacing(paths.card) as scratch:
+                scratch.write_text(card(self._about, self._weights), encoding="utf-8")
+
+    def claims(
+        self, question: str, response: str, *, context: str | None = None, method: str = DEFAULT_METHOD
+    ) -> Claims:
+        """Score each name and number in a response of several sentences, as if it were a short answer."""
+        chosen, weights, _ = self._offered(method)
+        sample = self._sample(question, response, None, None, context, bool(chosen.needs), "scored")
+        parts = claim_samples(sample)
+        p = self._scorer.results(Answers(parts), chosen, weights).p_hallucination if len(parts) else []
+        given = response or sample.response
+        return Claims(given, as_given(parts, sample.response, given).assign(p_hallucination=np.array(p, dtype=float)))
 
     def knockout(
         self,
@@ -153,97 +239,58 @@ class Detector:
         context: str | None = None,
     ) -> Knockout:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
-        row = _table([question], [response], [subject], [property])
-        sample = self._samples(self._with_passages(row, context and [context]), needs_key_words=True).iloc[0]
-        if pd.notna(sample.excluded):
-            raise AnchorprobeError(f"This question cannot be knocked out: {sample.excluded}. Try another.")
+        sample = self._sample(question, response, subject, property, context, True, "knocked out")
         cuts: list[Sequence[int]] = [[], sample.question_tokens, sample.control_tokens]
-        hidden = self._read_cut([(sample, cut) for cut in cuts])
+        hidden = self._scorer.read_cut([(sample, cut) for cut in cuts])
         probes = Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
         return Knockout.of(question, sample, *probes.logits(hidden).double().sigmoid().T.numpy())
 
-    def _with_passages(self, rows: pd.DataFrame, contexts: Passages) -> pd.DataFrame:
-        """Its probabilities would mean nothing for another kind of prompt than it was trained on."""
-        if contexts is None and self.reads_passages:
+    def _sample(
+        self,
+        question: str,
+        response: str | None,
+        subject: str | None,
+        asked: str | None,
+        context: str | None,
+        key_words: bool,
+        purpose: str,
+    ) -> pd.Series:
+        row = question_rows(self.reads_passages, [question], [response], [subject], [asked], context and [context])
+        found = [answers.samples.iloc[0] for answers in self._scorer.blocks(row, key_words)]
+        if pd.notna(reason := found[0].excluded if found else "no_question"):
+            raise AnchorprobeError(f"This question cannot be {purpose}: {reason}. Try another.")
+        return found[0]
+
+    def _offered(self, method: str) -> _Offered:
+        if method not in self.methods:
             raise AnchorprobeError(
-                "This detector was trained on questions with passages. Give them as `contexts`, or in a column context."
+                f"This detector has no method {method!r}. {suggest(method, self.methods)} For a plugin's method, pass "
+                "plugins=[FILE] to Detector.load, or --plugin FILE."
             )
-        if contexts is None:
-            return rows
-        if not self.reads_passages:
-            raise AnchorprobeError(
-                "This detector was trained without passages. Leave them out, or train one with them."
-            )
-        texts = _texts(contexts, passage)
-        if len(texts) != len(rows):
-            raise AnchorprobeError(f"There are {len(rows)} questions and {len(texts)} passages. Give one for each.")
-        return rows.assign(context=texts)
+        return self._methods[method]
 
-    def _samples(self, rows: pd.DataFrame, needs_key_words: bool) -> pd.DataFrame:
-        """The rows with their answers and exact tokens, as the study would have made them."""
-        about = self._about
-        prompts = tokenize_prompts(rows, self._tokenizer, about.prompt, about.model.max_positions, scoring=True)
-        form = ResponseFormat.of(prompts, self._tokenizer, frozenset(about.end_ids))
-        answers = with_answers(
-            prompts, form, lambda ids: self._engine.generate(ids, about.prompt.answer_budget, form.finished)
-        )
-        samples = find_exact_tokens(answers, about.spans, self._reader, about.seed, None)
-        return samples if needs_key_words else samples.assign(excluded=answers.excluded)
-
-    def _score_block(self, rows: pd.DataFrame, name: str) -> pd.DataFrame:
-        method, weights = self._methods[name]
-        samples = self._samples(rows, needs_key_words=bool(method.needs))
-        notes = samples.excluded.fillna(samples.response.map(is_refusal).map({True: "refusal", False: ""}))
-        samples = samples.assign(note=notes, question=rows.question, p_hallucination=np.nan, p_q_anchored=np.nan)
-        if len(kept := samples[samples.excluded.isna()]):
-            inputs = self._inputs(kept.reset_index(drop=True), "knockout" in method.needs)
-            p = calibrated(scores_of(method, weights, inputs), weights[f"{name}.calibration"])
-            samples.loc[kept.index, "p_hallucination"] = p.numpy()
-            samples.loc[kept.index, "p_q_anchored"] = inputs.logits(self._weights["gate"]).sigmoid().double().numpy()
-        return samples
-
-    def _inputs(self, samples: pd.DataFrame, knockout: bool) -> Inputs:
-        """Run the model on the samples, and with E_Q cut as well if `knockout`."""
-        about = self._about
-        traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
-        hidden, ratings = self._engine.read_and_rate(traces, self._sites, guesses)
-        views = {f"{site}.{name}": hidden[site][:, :, slot] for site in hidden for slot, name in enumerate(POSITIONS)}
-        if knockout:
-            views[KNOCKOUT] = self._read_cut([(row, row.question_tokens) for row in samples.itertuples()])
-        return Inputs(
-            samples=samples[COLUMNS],
-            site=about.site,
-            token=about.token,
-            layer=about.layer,
-            layers=about.model.layers,
-            sites=self._sites,
-            main=views[f"{about.site}.{about.token}"][about.layer].float(),
-            confidence=confidence(ratings),
-            read_view=lambda name, layers: [views[name][layers].float()],
-            load_engine=lambda: self._engine,
-        )
-
-    def _read_cut(self, cuts: list[tuple[Sample, Sequence[int]]]) -> Tensor:
-        """[layers, cuts, width] at the plain probe's site and token, for each sample and the positions to cut."""
-        about = self._about
-        traces = [
-            Trace(row.input_ids, [probed_position(row, about.token)], cut, about.renormalise) for row, cut in cuts
-        ]
-        return self._engine.read(traces, [about.site])[about.site][:, :, 0]
-
-    @cached_property
-    def _sites(self) -> list[str]:
-        """Those that the study probed. The combined method has stored a centre for each of their views."""
-        return sorted({name.split(".")[1] for name in self._weights if name.startswith("centre.")} - {KNOCKOUT})
-
-    @cached_property
-    def _reader(self) -> Reader | None:
-        return Reader(fetch(self._about.reader)) if self._about.reader else None
+    def _tabulate(
+        self,
+        rows: pd.DataFrame,
+        blocks: Callable[[bool], Iterable[Answers]],
+        name: str,
+        risk: float | None,
+        confidence: float,
+    ) -> pd.DataFrame:
+        """The table of `score`. `blocks` is told whether the method needs key words."""
+        method, weights, _ = self._offered(name)
+        cutoff = None if risk is None else self.threshold(risk, confidence, method=name).cutoff
+        scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
+        scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
+        for answers in blocks(bool(method.needs)):
+            block = self._scorer.results(answers, method, weights)
+            scored.loc[block.index, RESULTS] = block
+        if cutoff is not None:
+            scored["accept"] = ((scored.p_hallucination <= cutoff) & (scored.note == "")).astype(bool)
+        return scored
 
 
-def _added_methods(
-    paths: DetectorPaths, about: Description, plugins: Iterable[StrPath]
-) -> dict[str, tuple[Method, Weights]]:
+def _added_methods(paths: DetectorPaths, about: Description, plugins: Iterable[StrPath]) -> dict[str, _Offered]:
     """Import the plugins, and return each of their saved methods that this detector has, with its weights."""
     added = {}
     for plugin in (load_plugin(os.fspath(name)) for name in plugins):
@@ -255,32 +302,5 @@ def _added_methods(
                 log.warning(
                     "%s has changed since it fitted %s, whose scores may now be wrong.", plugin.name, method.name
                 )
-            added[method.name] = method, weights
+            added[method.name] = _Offered(method, weights, addition.plugin_sha256)
     return added
-
-
-def _table(questions: Iterable[str] | str, responses: Texts, subjects: Texts, properties: Texts) -> pd.DataFrame:
-    columns = {"question": _texts(questions)}
-    count = len(columns["question"])
-    for name, given in [("response", responses), ("subject", subjects), ("property", properties)]:
-        columns[name] = [""] * count if given is None else _texts(given)
-        if len(columns[name]) != count:
-            raise AnchorprobeError(
-                f"There are {count} questions and {len(columns[name])} of {name}. Give one for each."
-            )
-    return pd.DataFrame(columns, dtype="str").rename(columns={"response": "given"}).assign(id=range(count))
-
-
-def _text(value: object) -> str:
-    return clean_text(value, "text")
-
-
-def _texts(given: Iterable[object] | str, read: Callable[[object], str] = _text) -> list[str]:
-    if isinstance(given, pd.DataFrame | dict):  # which would give the names of its columns
-        raise AnchorprobeError('Give one column, as in table["question"], and not the whole table.')
-    try:
-        values = [given] if isinstance(given, str) else given
-        values = (value.tolist() if isinstance(value, np.ndarray) else value for value in values)
-        return [read(None if pd.isna(value) is True else value) for value in values]
-    except (TypeError, ValueError) as error:
-        raise AnchorprobeError(f"Give a string for each row: {error}.") from None

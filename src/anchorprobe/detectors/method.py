@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.inputs import Inputs
     from anchorprobe.detectors.training import Training
 
-Need = Literal["knockout", "model", "p_true"]
+Need = Literal["knockout", "model", "p_true", "attention", "sampled"]
 Weights = dict[str, "Tensor"]
 DEFAULT_METHOD = "combined"
 
@@ -40,7 +40,8 @@ class Method:
     with the detector, and one that has none is only compared.
 
     `needs` may hold "knockout" (it reads the view with E_Q cut), "model" (it runs the language model) and "p_true"
-    (it reads the model's verdict on its own answer, which only the test rows of a single dataset have).
+    (it reads the model's verdict on its own answer, which only the test rows of a single dataset have). The
+    needs "attention" and "sampled" are for the passes of the built-in rivals.
     """
 
     name: str
@@ -49,9 +50,11 @@ class Method:
     score: "Callable[[Weights, Inputs], Tensor] | None" = None
     needs: Collection[Need] = ()
     switch: str | None = None  # a key under `detectors` that turns it off
+    default: bool = True  # of that key
     probability: bool = False  # its scores are P(wrong) as they stand: they get no calibration and one seed
     claim: str | None = None  # a statement that it beats the plain probe, for the report to judge
     twin: str | None = None  # the pathway-blind method that is that claim's control
+    passes: float = 1  # over question and answer, of which generation gives the first
     description: str = ""  # in Markdown, for the manual
     version: int = 1  # raise it when the results change; a plugin's edits are noticed without
     order: float = 100  # its place among the others in the tables
@@ -60,10 +63,19 @@ class Method:
         require_identifier(self.name)
         require_identifier(self.switch or self.name)
         require_known("needs", self.needs, get_args(Need))
-        if self.score and ("p_true" in self.needs or self.probability):
+        if self.score and (self.stored_passes or self.probability):
             raise ValueError(
                 'a method with a `score` is calibrated and saved, so it cannot use "p_true" or `probability`'
             )
+
+    @property
+    def stored_passes(self) -> set[str]:
+        """The further passes that it reads. They are made for single datasets, and not for pools."""
+        return {"p_true", "attention", "sampled"} & set(self.needs)
+
+    @property
+    def test_rows_only(self) -> bool:
+        return bool(self.stored_passes - {"attention"})
 
     @property
     def transfers(self) -> bool:

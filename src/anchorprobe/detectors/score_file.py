@@ -3,9 +3,11 @@
 import csv
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +19,8 @@ from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.fields import Fields, is_question_column
 from anchorprobe.questions.files import Record, decompressed, stream_records
-from anchorprobe.runtime.storage import as_cell, replacing
+from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.storage import as_cell, read_json, replacing, write_json
 from anchorprobe.text import with_options
 
 if TYPE_CHECKING:
@@ -52,10 +55,13 @@ def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
         yield copy
 
 
-def score_file(load: Callable[[], "Detector"], source: Path, output: Path, columns: Columns, method: str) -> pd.Series:
+def score_file(
+    load: Callable[[], "Detector"], source: Path, output: Path, columns: Columns, identity: object, **scoring: Any
+) -> pd.Series:
     """Write the rows of `source` to `output` with their scores, and return how often each note occurred.
 
-    The whole file is checked before `load` is called for the detector.
+    The whole file is checked before `load` is called for the detector, whose `score` gets `scoring`. Finished blocks
+    are kept beside the output until the end, and are used again for the same rows, `identity` and `scoring`.
     """
 
     def records() -> Iterator[Record]:
@@ -69,35 +75,43 @@ def score_file(load: Callable[[], "Detector"], source: Path, output: Path, colum
     fields.require_named_fields()
     # A column of the user's keeps its values: ours then takes another name. Only empty responses are filled in.
     own_response = fields.routes["response"][0] if len(fields.routes["response"]) == 1 else None
-    added = {
-        name: _unused(name, names) for name in ("response", "exact_answer", "p_hallucination", "p_q_anchored", "note")
-    }
+    ours = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
+    added = {name: _unused(name, names) for name in ours + ["accept"] * (scoring.get("risk") is not None)}
     added["response"] = own_response or added["response"]
+
+    shards, load = Shards(output.with_name(f"{output.name}.unfinished")), cache(load)
+
+    def scored(rows: pd.DataFrame) -> list[Record]:
+        asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
+        given = [asked, *(list(rows[name]) for name in ("given", "subject", "property", "context"))]
+        if not (shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")).exists():
+            passages = fields.routes["context"] and (load().reads_passages or columns.context)
+            known = {
+                "subjects": rows.subject,
+                "properties": rows.property,
+                "contexts": rows.context if passages else None,
+            }
+            write_json(shard, {"rows": load().score(asked, rows.given, **known, **scoring).to_dict("records")})
+        return read_json(shard)["rows"]
 
     notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
     with (
         replacing(output) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
-        detector, header = load(), list(dict.fromkeys([*names, *added.values()]))
-        passages = fields.routes["context"] and (detector.reads_passages or columns.context)
+        header = list(dict.fromkeys([*names, *added.values()]))
         writer = csv.writer(file, lineterminator="\r\n")
         writer.writerow(map(as_cell, header))
         with tqdm(total=total, unit="row", disable=None) as bar:
             while block := list(islice(numbered, BLOCK_ROWS)):
                 rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
-                rows["question"] = [
-                    with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()
-                ]
-                known = {"subjects": rows.subject, "properties": rows.property}
-                scored = detector.score(
-                    rows.question, rows.given, method=method, contexts=rows.context if passages else None, **known
-                )
-                for (_, record), given, scores in zip(block, rows.given, scored.to_dict("records"), strict=True):
+                found = scored(rows)
+                for (_, record), given, scores in zip(block, rows.given, found, strict=True):
                     new = {to: scores[name] for name, to in added.items() if not (given and to == own_response)}
                     writer.writerow(as_cell(_text(new.get(name, record.get(name)))) for name in header)
-                notes = notes.add(scored.note.value_counts(), fill_value=0)
+                notes = notes.add(pd.Series([row["note"] for row in found]).value_counts(), fill_value=0)
                 bar.update(len(block))
+    shutil.rmtree(shards.folder)
     return notes.astype(int)
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.detectors.calibration import calibrated, fit_calibration
+from anchorprobe.detectors.calibration import calibrated
+from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.inputs import checked_scores, scores_of
 from anchorprobe.detectors.method import Fitted, Method, Weights
 from anchorprobe.detectors.training import Training
@@ -22,19 +23,20 @@ def train_methods(training: Training, methods: Sequence[Method]) -> tuple[Weight
     That table has each method's and seed's `p_hallucination` of the validation and test rows.
     """
     pool, validation = training.run, training.rows("validation")
+    wrong = torch.tensor((~pool.labelled.correct).tolist())  # the test rows' labels go only into `held_out`
     saved: Weights = {}
     tables = []
     for method in methods:
-        scored = pool.rows("test") if "p_true" in method.needs else validation | pool.rows("test")
+        scored = pool.rows("test") if method.test_rows_only else validation | pool.rows("test")
         for number in range(1 if method.probability else training.seeds):
             weights, scores = _fit(method, training.under(number), scored)
             if method.probability:
                 p = scores[scored].double()
             else:
-                calibration = fit_calibration(scores[validation], pool.wrong[validation])
-                p = calibrated(scores[scored], calibration)
+                calibration = calibration_of(method.name, scores, wrong, validation, pool.rows("test"))
+                p = calibrated(scores[scored], calibration[f"{method.name}.calibration"])
             if method.score and not number:
-                _add(saved, weights | {f"{method.name}.calibration": calibration}, method)
+                _add(saved, weights | calibration, method)
             rows = pool.labelled[scored.numpy()]
             tables.append(rows.assign(method=method.name, seed=number, p_hallucination=p.numpy(), p_q_anchored=np.nan))
         progress.info("%s fitted", method.name)

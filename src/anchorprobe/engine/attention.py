@@ -179,6 +179,11 @@ def tree_attention(
 AttentionInterface.register(TREE_ATTENTION, tree_attention)
 
 
+def current_tiles() -> Tiles:
+    """Those of the pass that is running, for a `Reweight` that needs to know whose weights it is given."""
+    return _step.get().tiles
+
+
 @contextmanager
 def running(step: Step) -> Iterator[None]:
     """Within the block, `tree_attention` takes its layout and its cache from `step`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.devices import input_device
-from anchorprobe.engine.ratings import rate
+from anchorprobe.engine.ratings import draw, rate
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.sites import recording
 from anchorprobe.engine.trace import Trace
@@ -73,9 +73,15 @@ class Engine(Runner):
         max_new_tokens: int,
         finished: Callable[[list[int]], bool],
         trail: Trail | None,
+        luck: Tensor | None = None,
     ) -> list[list[int]]:
-        """Return what `generate` does, and fill `trail` on the way."""
-        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, trail)) if prompts else []
+        """Return what `generate` does, and fill `trail` on the way.
+
+        With `luck`, uniform numbers [prompts, max_new_tokens + 1], tokens are sampled, in any batch the same ones.
+        """
+        if not prompts:
+            return []
+        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, trail, luck))
 
     def _checked_read(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
@@ -171,6 +177,7 @@ class Engine(Runner):
         max_new_tokens: int,
         finished: Callable[[list[int]], bool],
         trail: Trail | None,
+        luck: Tensor | None,
     ) -> list[list[int]]:
         traces = [Trace(prompt, [len(prompt) - 1]) for prompt in prompts]
         tree, memory = self.start(traces)
@@ -194,7 +201,7 @@ class Engine(Runner):
                 chosen: dict[int, int] = {}
                 for start in range(computed, len(tree), self.batch_tokens):
                     nodes = range(start, min(start + self.batch_tokens, len(tree)))
-                    chosen |= self._next_tokens(tree, memory, nodes, spots, computed > shared, trail)
+                    chosen |= self._next_tokens(tree, memory, nodes, spots, computed > shared, trail, luck)
                     # Reading a prompt counts as half of its row.
                     unread = len(waiting) + (len(tips) - len(chosen)) * (computed == shared)
                     advance((len(prompts) - unread + len(ended)) / (2 * len(prompts)))
@@ -203,11 +210,11 @@ class Engine(Runner):
                     del tips[row]
                     if row in ended:  # this step was only for the trail
                         continue
-                    answers[row].append(chosen[node])
+                    answers[row].append(chosen[row])
                     if len(answers[row]) >= max_new_tokens or finished(answers[row]):
                         ended.add(row)
                     if row not in ended or (trail and trail.wants_last(answers[row])):
-                        tips[row] = tree.extend(node, chosen[node])
+                        tips[row] = tree.extend(node, chosen[row])
             tree.truncate(shared)
         return answers
 
@@ -219,9 +226,13 @@ class Engine(Runner):
         spots: dict[int, list[Spot]],
         decoding: bool,
         trail: Trail | None,
+        luck: Tensor | None,
     ) -> dict[int, int]:
-        """Compute the nodes in one pass. For those among them that have `spots`, return the likeliest next token."""
-        here = [node for node in nodes if node in spots]
+        """Compute the nodes in one pass. Return the next token of each row that has a spot among them."""
+        alike = [(node, spots[node]) for node in nodes if node in spots]
+        if luck is not None:
+            alike = [(node, [spot]) for node, same in alike for spot in same]
+        here = [node for node, _ in alike]
         rows = torch.tensor(here, dtype=torch.long, device=input_device(self.model)) - nodes.start
         with recording(self.model, trail.sites if trail else [], rows) as recorded:
             logits = self.forward(tree, memory, nodes.start, nodes.stop, decoding, here)
@@ -229,12 +240,12 @@ class Engine(Runner):
             return {}
         best = logits.max(-1)
         self.require_finite(best.values, "logits")
-        tokens = best.indices.tolist()
+        tokens = best.indices.tolist() if luck is None else draw(logits, [float(luck[one[0]]) for _, one in alike])
         if trail:
             ratings = rate(logits, tokens)
             self.require_finite(ratings, "logits")
-            trail.add([spots[node] for node in here], self._stacked(recorded), ratings)
-        return dict(zip(here, tokens, strict=True))
+            trail.add([same for _, same in alike], self._stacked(recorded), ratings)
+        return {row: token for (_, same), token in zip(alike, tokens, strict=True) for row, _ in same}
 
     def _stacked(self, recorded: dict[str, list[Tensor]]) -> dict[str, Tensor]:
         """What `recording` has kept, as [layers, rows, width] on the CPU."""

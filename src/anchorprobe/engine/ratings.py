@@ -1,4 +1,4 @@
-"""Sums up next-token distributions."""
+"""Sums up next-token distributions, and draws from them."""
 
 import torch
 from torch import Tensor
@@ -18,3 +18,12 @@ def rate(logits: Tensor, tokens: list[int]) -> Tensor:
         entropy = -torch.linalg.vecdot(log_p.exp(), log_p.clamp(min=torch.finfo(log_p.dtype).min))
         parts.append(torch.stack([chosen, entropy, best - second], dim=1))
     return torch.cat(parts).cpu()
+
+
+def draw(logits: Tensor, uniform: list[float]) -> list[int]:
+    """For each row of logits, the token at that quantile of its distribution."""
+    tokens = []
+    for row, quantile in zip(logits, uniform, strict=True):
+        total = row.float().softmax(-1).cumsum(-1)
+        tokens.append(min(int(torch.searchsorted(total, total[-1] * quantile, right=True)), len(total) - 1))
+    return tokens

@@ -32,6 +32,9 @@ class Trail:
         self._passes.append(hidden)
         self._ratings.append(ratings)
 
+    def has(self, spot: Spot) -> bool:
+        return spot in self._kept
+
     def hidden(self, spots: Sequence[Spot]) -> dict[str, Tensor]:
         """For each site, the activations [layers, spots, width]."""
         wanted = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Draws the comparison of the detector methods, and the matrix of how they transfer between datasets."""
+"""Draws the comparison of the detector methods, their costs, and the matrix of how they transfer between datasets."""
 
 from collections.abc import Mapping
 
@@ -13,6 +13,7 @@ from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import FAINT, STYLE, legend_below, looks, note_gaps, panels, save_figure, set_title
 
+_COSTS = {"passes": "Passes of the model per answer", "milliseconds": "Milliseconds per answer, with its generation"}
 _SIDES = {"AUROC": (["auroc", "ci_low", "ci_high"], 50), "Gain over the probe": (["gain", "gain_low", "gain_high"], 0)}
 
 
@@ -47,6 +48,32 @@ def write_comparison(detection: pd.DataFrame, titles: Mapping[str, str], options
             )
     legend_below(figure, entries)
     save_figure(figure, detection, paths, options.dpi)
+
+
+@mpl.rc_context(STYLE)
+def write_cost(means: pd.DataFrame, cost: str, titles: Mapping[str, str], options: Shown, paths: FigureFiles) -> None:
+    """Draw each method's mean AUROC against its column `cost`. The names stand in a column beside, by their rank."""
+    figure, ((axes,),) = panels(1, 1, options.width, 1.2 + 0.14 * len(means))
+    rows = means.dropna(subset=["auroc", cost]).sort_values("auroc")
+    for height, row in zip(np.linspace(0.02, 0.98, len(rows)), rows.itertuples(), strict=True):
+        point, colour = (getattr(row, cost), row.auroc), "C3" if row.method.startswith("combined") else "C0"
+        axes.plot(*point, "o", color=colour, zorder=3)
+        leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.5, "relpos": (0, 0.5)}
+        label = f"{titles[row.method]}, {row.auroc:.1f}"
+        axes.annotate(
+            label,
+            point,
+            (1.03, height),
+            textcoords="axes fraction",
+            va="center",
+            size=7.5,
+            color=colour,
+            arrowprops=leader,
+        )
+    axes.set(xlabel=_COSTS[cost], ylabel="Mean AUROC")
+    axes.xaxis.set_major_locator(AutoLocator())
+    axes.set_xlim(left=0)
+    save_figure(figure, means[["method", cost, "auroc", "ci_low", "ci_high"]], paths, options.dpi)
 
 
 @mpl.rc_context(STYLE)

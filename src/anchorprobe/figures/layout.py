@@ -52,6 +52,11 @@ DETECTOR_LAYOUTS = {
         "Each method's AUROC, and its paired gain over the plain probe, as the mean over the seeds.",
         [],
     ),
+    "cost": Layout(
+        "What they cost",
+        "Each method's mean AUROC over the runs, against how often the model must go over question and answer.",
+        [],
+    ),
     "coverage": Layout(
         "Abstaining",
         "Accuracy on the answers that remain when a detector withholds those that it doubts most.",

@@ -47,7 +47,7 @@ def doubtful_labels(samples: pd.DataFrame) -> pd.DataFrame:
     kept = samples[samples.excluded.isna()]
     if "label_rule" not in kept:  # labelled by an earlier release
         rules = pd.Series(list(map(grade, kept.response, kept.gold, kept.question)), kept.index, dtype="str")
-        kept = kept.assign(label_rule=rules)[kept.gold.map(len) > 0]
+        kept = kept.assign(label_rule=rules)
     doubt = kept.label_rule.map({name: rule.doubt for name, rule in RULES.items()}).astype(float)
     rows = kept.loc[doubt[doubt > 1].sort_values(ascending=False, kind="stable").index[:DOUBTFUL]]
     rows = rows.assign(gold=[" | ".join(gold[:5]) for gold in rows.gold])

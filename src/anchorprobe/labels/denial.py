@@ -16,7 +16,27 @@ _DENIALS += [
     ("ليست",),
     ("ليس",),
 ]
-_BETWEEN = frozenset(["a", "an", "the", "in", "on", "at", "of", "from", "by", "to", "be", "been", "actually", "really", "called", "located", "exactly"])
+_BETWEEN = frozenset(
+    [
+        "a",
+        "an",
+        "the",
+        "in",
+        "on",
+        "at",
+        "of",
+        "from",
+        "by",
+        "to",
+        "be",
+        "been",
+        "actually",
+        "really",
+        "called",
+        "located",
+        "exactly",
+    ]
+)
 _DENIED_AFTERWARDS = [("is", "not", "the"), ("was", "not", "the"), ("is", "wrong"), ("is", "incorrect")]
 _DENIED_AFTERWARDS += [("is", "not", "correct"), ("is", "not", "right"), ("is", "not", "it")]
 

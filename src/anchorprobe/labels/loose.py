@@ -30,9 +30,9 @@ def says_enough(alias: list[Term], said: list[Term], asked: list[Term]) -> bool:
     ]
     telling = [term for term in content if not any(_same(other, term) for other in asked)]
     initials = "".join(term.plain[0] for term in content if _is_name(term))
-    if len(initials) == len(content) > 1 and initials not in (term.plain for term in asked):
-        if any(term.plain == initials and term.text.isupper() for term in said):  # U.S. for United States
-            return True
+    shouted = {term.plain for term in said if term.text.isupper()} - {term.plain for term in asked}
+    if len(initials) == len(content) > 1 and initials in shouted:  # U.S. for United States
+        return True
     reach, given = len(alias) + 3, {term.plain for term in asked}
     starts = [at for at, term in enumerate(said) if any(_same(term, wanted) for wanted in telling)]
     return any(_fits(alias, content, telling, said[max(0, at - reach) : at + reach], given) for at in starts)

@@ -10,7 +10,22 @@ Name = tuple[str, ...]
 LARGE_CITY = 300_000
 LONGEST = 6  # words of a name
 # Around a name, these leave it the same place.
-_DESIGNATORS = frozenset(["the", "of", "city", "state", "province", "county", "region", "district", "republic", "island", "islands", "greater"])
+_DESIGNATORS = frozenset(
+    [
+        "the",
+        "of",
+        "city",
+        "state",
+        "province",
+        "county",
+        "region",
+        "district",
+        "republic",
+        "island",
+        "islands",
+        "greater",
+    ]
+)
 _REGIONS = ["Africa", "America", "Asia", "Europe", "York", "England", "Wales", "New England", "New Guinea"]
 _REGIONS += ["North America", "South America", "Central America", "Latin America", "Inner Mongolia", "North Pole"]
 

@@ -16,7 +16,9 @@ _UNIT = r"%|(?:degrees? |° ?)?(?:square |cubic |sq )?[\p{Latin}µΩ]+[²³]?(?:
 _GOLD = regex.compile(rf"\s*[+\p{{Sc}}]?\s*({_NUMBER})\s*({_UNIT})?\.?\s*")
 _MEASURE = regex.compile(rf"({_NUMBER})[ -]?({_UNIT})")
 # Pint reads these as inches, years, ares and so on.
-_NO_UNITS = frozenset(["a", "am", "are", "as", "at", "in", "pm", "to", "us", "ad", "bc", "th", "st", "nd", "rd", "point", "points", "s"])
+_NO_UNITS = frozenset(
+    ["a", "am", "are", "as", "at", "in", "pm", "to", "us", "ad", "bc", "th", "st", "nd", "rd", "point", "points", "s"]
+)
 _DEGREES = {"c": "degC", "celsius": "degC", "centigrade": "degC", "f": "degF", "fahrenheit": "degF"}
 _LANGUAGES = ("fr", "es", "de", "pt", "it", "nl")
 
@@ -57,17 +59,16 @@ def stated_numbers(response: str, question: str, denied: bool = False) -> list[Q
 def is_equal(said: Quantity, gold: Quantity) -> bool:
     """Whether the values agree. A unit counts only if both have one, and a percentage also equals its fraction."""
     value, wanted = float(said.digits), float(gold.digits)
-    percent = _unit("%") if "%" in (said.unit, str(gold.unit)) or said.unit == "percent" or gold.unit else None
-    unit = _unit(said.unit) if said.unit and percent else None
+    unit = _unit(said.unit) if said.unit and (gold.unit or said.unit in ("%", "percent")) else None
     if unit and gold.unit and unit != gold.unit:
         registry = _registry()
         if not registry.Quantity(1, unit).is_compatible_with(gold.unit):
             return False
         converted = registry.Quantity(value, unit).to(gold.unit).magnitude
         return math.isclose(converted, wanted, rel_tol=0.005, abs_tol=1e-9)  # a conversion is rounded
-    if percent and (unit == percent) != (gold.unit == percent):
-        if math.isclose(*((value / 100, wanted) if unit == percent else (value, wanted / 100)), rel_tol=1e-9):
-            return True
+    in_percent = str(unit) == "percent", str(gold.unit) == "percent"
+    if math.isclose(value / 100 ** in_percent[0], wanted / 100 ** in_percent[1], rel_tol=1e-9) and any(in_percent):
+        return True
     fewer, more = sorted(len(one.digits.partition(".")[2]) for one in (said, gold))
     endless = more >= 12 and fewer >= 2  # 1/3 is 0.33
     return (

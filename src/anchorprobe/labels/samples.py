@@ -30,9 +30,7 @@ def label_samples(
     samples = questions.drop(columns=["given", "given_label", "context"], errors="ignore").merge(
         with_passages(spans), on="id", validate="one_to_one"
     )
-    match = partial(grade, loose=options.matching == "loose", kind=kind)
-    samples["label_rule"] = list(map(match, samples.response, samples.gold, samples.question))
-    samples["correct"] = [RULES[rule].correct for rule in samples.label_rule]
+    samples = labelled_by_rule(samples, options.matching == "loose", kind)
     # The user's labels are of the user's responses, which a free-form run does not have.
     own = questions.given_label if spans.attrs.get("own_responses") else pd.Series(pd.NA, samples.index, "boolean")
     keys = map(correction_key, samples.question, samples.response)
@@ -48,6 +46,12 @@ def label_samples(
     samples["echo"] = [len(row.answer_tokens) > 0 and echoes(row, "answer_last") for row in samples.itertuples()]
     samples.attrs = {**spans.attrs, **questions.attrs}
     return samples
+
+
+def labelled_by_rule(rows: pd.DataFrame, loose: bool, kind: Kind | None) -> pd.DataFrame:
+    """The rows with `label_rule` and `correct`, from their `response`, `gold` and `question`."""
+    rules = list(map(partial(grade, loose=loose, kind=kind), rows.response, rows.gold, rows.question))
+    return rows.assign(label_rule=rules, correct=[RULES[rule].correct for rule in rules])
 
 
 def _apply_judge(samples: pd.DataFrame, unlabelled: pd.Series, chat: Chat) -> None:

@@ -97,7 +97,7 @@ class Fields:
             self.routes["response"] = [chat, "assistant"]
 
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
-        """Give a raw record the keys id, question, gold, subject, property, popularity, context and options.
+        """Give a raw record the keys id, question, gold, subject, property, popularity, context, options.
 
         The further keys `given` and `given_label` are the user's own response and its label. Errors name the record by `number`.
         """
@@ -105,7 +105,7 @@ class Fields:
         self._unseen = {role for role in self._unseen if found[role] is None}
         try:
             row: Record = {role: clean_text(found[role], role) for role in _TEXT_ROLES}
-            row["given"], row["given_label"] = row.pop("response"), _verdict(found["correct"])
+            row["given"], row["given_label"] = row.pop("response"), verdict(found["correct"])
             self._require_one_speaker(record)
             row |= {"options": self._options(found, record), "context": self._context(found)}
             gold = self._gold(_aliases(found["answer"], separator), record, separator, bool(row["options"]))
@@ -232,7 +232,7 @@ def passage(value: Any) -> str:
     return clean_text(text, "context").replace("\r\n", "\n")
 
 
-def _verdict(value: Any) -> bool | None:
+def verdict(value: Any) -> bool | None:
     text = clean_text(value, "label").casefold()
     if text and text not in _VERDICTS:
         raise ValueError(

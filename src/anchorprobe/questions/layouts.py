@@ -15,9 +15,11 @@ def nested_records(value: Any, is_question_column: Callable[[str], bool]) -> Ite
             return False
         return any(map(is_question_column, first)) or any(map(leads_to_questions, first.values()))
 
-    if not isinstance(value, dict) or any(
-        is_question_column(name) and isinstance(one, str) for name, one in value.items()
-    ) or len(lists := list(filter(leads_to_questions, value.values()))) != 1:
+    if (
+        not isinstance(value, dict)
+        or any(is_question_column(name) and isinstance(one, str) for name, one in value.items())
+        or len(lists := list(filter(leads_to_questions, value.values()))) != 1
+    ):
         yield value
     else:
         shared = {name: one for name, one in value.items() if name.lower() in _INHERITED and isinstance(one, str)}

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from anchorprobe.config.options import Size
+from anchorprobe.config.options import DetectorOptions, Size
 from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.steps.step import Task
 from anchorprobe.study.study import Study
@@ -24,7 +24,7 @@ START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any jo
 # In passes over the questions and answers of the test rows, of the other rows, and of all.
 _TEST_PASSES = {"activations": 1.4, "p_true": 2.5, "saliency": 2.6, "knowledge_boundary": 1.0, "answer_only": 0.15}
 _TEST_PASSES |= {"patching": 0.5, "echo": 0.1, "knockouts": 2.2, "windows": 20, "heads": 20}
-_TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
+_TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES, _SAMPLE_PASSES = 0.5, 2.5, 0.6, 0.8
 # In GFLOP for each million numbers that are read: rows times layers times width.
 _FITTING = {"probes": 8, "shuffled": 25, "self_awareness": 8, "detector": 20, "transfer": 2, "knockout": 1}
 _DRAWING = {"figure": 1.5, "companion": 1.5, "evidence": 0.6, "detection": 2.5}  # in seconds for each model
@@ -88,6 +88,8 @@ class Costs:
             return test * _TEST_PASSES.get(task.at.experiment, stated or 1)
         return {
             "generate": 1,
+            "attention_pass": 0.9,
+            "sampled": test * _SAMPLE_PASSES * (study.detectors or DetectorOptions()).sampled_answers,
             "training_knockouts": (1 - test) * _TRAINING_PASSES,
             "detector": _REWEIGHTING_PASSES * any(method.name == "pr" for method in study.chosen_methods),
             "variants": _VARIANT_PASSES * (len(study.probe.sites) + len(study.probe.tokens)),

@@ -4,13 +4,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from anchorprobe.config.options import DetectorOptions, Dtype, MainProbe, PromptOptions, Site, SpanOptions
+from anchorprobe.config.options import DetectorOptions, Dtype, Kind, MainProbe, PromptOptions, Site, SpanOptions
+from anchorprobe.config.validation import added_later
 from anchorprobe.detectors.method import Method, built_in_methods
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import usable
 from anchorprobe.runtime.storage import read_notes, read_table, write_table
-from anchorprobe.steps.gaps import gaps_among, without_gaps
+from anchorprobe.steps.gaps import RunStep, gaps_among, without_gaps
 from anchorprobe.steps.knockout import Activations, Features, ModelPass, Probes, TrainingKnockouts
+from anchorprobe.steps.rivals import AttentionPass, Sampled
 from anchorprobe.steps.samples import Label, reader_checkpoint, reader_tasks
 from anchorprobe.steps.sources import loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
@@ -38,6 +40,9 @@ class PTrue(ModelPass):
         store_p_true(test, job.session(), self.prompt, job.shards)
 
 
+_PASSES: dict[str, type[Step]] = {"p_true": PTrue, "attention": AttentionPass, "sampled": Sampled}
+
+
 class Trains(Step):
     """A step that fits methods on a dataset or a pool of them. A pool goes on without its members that are gaps."""
 
@@ -47,6 +52,8 @@ class Trains(Step):
     prompt: PromptOptions
     seeds: int
     p_true: bool  # whether a method reads that pass
+    attention: bool = added_later(False)
+    sampled: bool = added_later(False)
 
     @classmethod
     def training(cls, study: Study, at: Place, trained: list[Method], **more: object) -> Self:
@@ -56,19 +63,13 @@ class Trains(Step):
             sites=sorted(study.probe.sites),
             prompt=study.prompt_for(at.model),
             seeds=(study.detectors or DetectorOptions()).seeds,
-            p_true=any("p_true" in method.needs for method in trained),
+            **{name: any(name in method.needs for method in trained) for name in _PASSES},
             **more,
         )
 
     def needs(self, at: Place) -> list[Task]:
-        steps: list[type[Step]] = [
-            Label,
-            Activations,
-            Probes,
-            TrainingKnockouts,
-            Features,
-            *([PTrue] if self.p_true else []),
-        ]
+        steps: list[type[Step]] = [Label, Activations, Probes, TrainingKnockouts, Features]
+        steps += [step for name, step in _PASSES.items() if getattr(self, name)]
         return [*(task for step in steps for task in step.tasks(at, self._runs(at))), *loadable(at)]
 
     def versions(self) -> dict[str, int]:
@@ -119,7 +120,8 @@ class Detector(Trains):
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
         saved = at.paths.detector(at.model, at.dataset)
-        return {"description": saved.description(), "tensors": saved.tensors(), "scores": at.run.detection}
+        files = {"description": saved.description(), "tensors": saved.tensors(), "card": saved.card}
+        return files | {"scores": at.run.detection}
 
     def versions(self) -> dict[str, int]:
         return super().versions() | self.methods
@@ -169,6 +171,36 @@ class PluginMethod(Trains):
             self.pool(job), method, self.seeds, self.source, at.paths.detector(at.model, at.dataset)
         )
         write_table(at.run.plugin_scores(method.name), scores)
+
+
+class WithinQuestion(RunStep):
+    name = "within_question"
+
+    loose: bool
+    kind: Kind | None
+
+    @classmethod
+    def of(cls, study: Study, at: Place) -> Self:
+        return cls(loose=study.labels.matching == "loose", kind=study.datasets[at.dataset].kind)
+
+    def needs(self, at: Place) -> list[Task]:
+        return [Label.task(at), Sampled.task(at), Detector.task(at), *loadable(at)]
+
+    @classmethod
+    def outputs(cls, at: Place) -> Outputs:
+        return {"scores": at.run.within_question}
+
+    def run(self, job: Job) -> None:
+        from anchorprobe.answers.prompts import load_tokenizer
+        from anchorprobe.detectors.saved import load_detector
+        from anchorprobe.detectors.scorer import Scorer
+        from anchorprobe.detectors.within_question import within_question
+
+        at, session = job.at, job.session()
+        about, weights = load_detector(at.paths.detector(at.model, at.dataset))
+        scorer = Scorer(about, weights, session.engine, load_tokenizer(session.checkpoint))
+        test, sampled = usable(read_table(at.run.samples)).query("split == 'test'"), read_table(at.run.sampled)
+        write_table(at.run.within_question, within_question(test, sampled, scorer, self.loose, self.kind))
 
 
 class Transfer(Step):
@@ -223,5 +255,5 @@ class Transfer(Step):
 
 
 def methods_for(study: Study, dataset: str) -> list[Method]:
-    """The methods that are trained on a dataset or a pool. P(True) is not asked for a pool."""
-    return [method for method in study.chosen_methods if dataset not in study.pools or "p_true" not in method.needs]
+    """The methods that are trained on a dataset or a pool. A pool has none that needs a further pass."""
+    return [method for method in study.chosen_methods if dataset not in study.pools or not method.stored_passes]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import gap_cause
-from anchorprobe.runtime.storage import read_table, write_csv, write_json, write_table
+from anchorprobe.runtime.storage import read_table, replacing, write_csv, write_json, write_table
 from anchorprobe.steps.step import Place, Step
 
 Runs = Iterable[tuple[str, str]]
@@ -46,6 +46,9 @@ def write_placeholder(path: Path, cause: str) -> None:
         from anchorprobe.activations.store import save_tensors
 
         save_tensors(path, {}, gap=cause)
+    elif path.suffix == ".md":
+        with replacing(path) as scratch:
+            scratch.write_text(f"There is no detector. {cause}\n", encoding="utf-8")
     elif path.suffix == ".parquet":
         write_table(path, pd.DataFrame(columns=["id"]), gap=cause)
     else:

@@ -21,7 +21,8 @@ _RESERVED = f"""
     {MAIN} delta_p delta_p_matched anchoring excess probes summary exclusions gaps claims coverage transfer detection
     detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
-    features p_true detector plugin_method detectors report variants robustness free_disk
+    features p_true detector plugin_method detectors report variants robustness free_disk attention_pass sampled
+    doubtful_labels within_question
 """
 
 
@@ -58,7 +59,7 @@ class Registry:
 
     def detector_options(self) -> type[DetectorOptions]:
         """The study file's section `detectors`, with the methods' switches."""
-        fields: dict[str, Any] = {method.switch: (bool, True) for method in self.methods.values() if method.switch}
+        fields: dict[str, Any] = {one.switch: (bool, one.default) for one in self.methods.values() if one.switch}
         return create_model("Detectors", __base__=DetectorOptions, **fields)
 
     def add(self, plugin: Plugin) -> None:

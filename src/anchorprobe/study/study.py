@@ -29,7 +29,7 @@ from anchorprobe.config.options import (
     SplitOptions,
     Token,
 )
-from anchorprobe.config.paths import FREE_FORM, READER, StudyPaths
+from anchorprobe.config.paths import ENTAILMENT, FREE_FORM, READER, StudyPaths
 from anchorprobe.config.placeholders import require_fillable
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, section_or_switch, suggest
 from anchorprobe.config.venues import venue_size
@@ -114,8 +114,12 @@ class Study(Options):
 
     @property
     def checkpoints(self) -> dict[str, ModelOptions]:
-        """The language models and the reader, by their names under models/."""
-        return self.models | {READER: ModelOptions(id=self.spans.reader, revision=self.spans.reader_revision)}
+        """The language models and their two helpers, by their names under models/."""
+        spans, detectors = self.spans, self.detectors or DetectorOptions()
+        return self.models | {
+            READER: ModelOptions(id=spans.reader, revision=spans.reader_revision),
+            ENTAILMENT: ModelOptions(id=detectors.entailment, revision=detectors.entailment_revision),
+        }
 
     @property
     def probed(self) -> list[tuple[Site, Token]]:
@@ -141,9 +145,11 @@ class Study(Options):
 
     @property
     def chosen_methods(self) -> list[Method]:
-        """The detector methods that are not switched off. With `detectors: false`, a target may ask for all."""
+        """The detector methods that are not switched off. With `detectors: false`, a target may ask for them."""
         return [
-            method for method in self.registry.methods.values() if getattr(self.detectors, method.switch or "", True)
+            method
+            for method in self.registry.methods.values()
+            if getattr(self.detectors, method.switch or "", method.default)
         ]
 
     def options_of(self, experiment: Experiment) -> Options:

@@ -27,6 +27,9 @@ from anchorprobe.text import canonical
 CALIBRATION_BINS = 10
 # The columns of a mean gain, and the method that it is over.
 RIVALS = {"gain": "probe", "gain_token_min": "token_min", "gain_question_only": "question_only"}
+# The methods of others. The best on the test rows is the `best_rival`, which can only flatter it.
+PUBLISHED = ["token_mean", "token_min", "token_max", "p_true", "semantic_entropy", "eigenscore", "rauq", "lapeigvals"]
+PUBLISHED += ["lookback"]
 COVERAGES = np.arange(5, 101, 5)
 
 
@@ -39,6 +42,7 @@ class Listed:
     plugin: bool = False  # its scores are in a file of their own
     claimed: bool = False  # a claim rests on its gain over the plain probe
     twin: str | None = None  # the method that is its control
+    passes: float = 1
 
 
 @dataclass(frozen=True)
@@ -111,13 +115,16 @@ def mean_over_runs(runs: Sequence[Scores], detection: pd.DataFrame) -> pd.DataFr
         weights = drawn[:, questions.get_indexer(own)]
         for method, p in run.by_method.items():
             auroc[method] += np.mean([weighted_auroc(run.wrong, seed, weights) for seed in p], axis=0) / len(scored)
+    best = max((name for name in PUBLISHED if name in auroc), key=lambda name: auroc[name][0])
     rows = []
     for method, own in detection.groupby("method", sort=False):
         value, low, high = bootstrapped(auroc[method], 0, 0)[2:]
         means: Row = {"method": method, "runs": len(scored), "auroc": value, "ci_low": low, "ci_high": high}
         gains = [_columns(name, bootstrapped(auroc[method] - auroc[rival], 0, 0)) for name, rival in RIVALS.items()]
         own = own.dropna(subset="auroc")
-        rows.append(means | gains[0] | {"auprc": own.auprc.mean(), "ece": own.ece.mean()} | gains[1] | gains[2])
+        means |= gains[0] | {"auprc": own.auprc.mean(), "ece": own.ece.mean()} | gains[1] | gains[2]
+        over_best = bootstrapped(auroc[method] - auroc[best], 0, 0)
+        rows.append(means | {"best_rival": best} | _columns("gain_best_rival", over_best))
     return pd.DataFrame(rows)
 
 

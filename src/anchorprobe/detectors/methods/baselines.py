@@ -96,6 +96,7 @@ METHODS = [
         fit=p_false,
         needs=["p_true"],
         switch="p_true",
+        passes=2,
         probability=True,
         description='The model\'s odds for "False" against "True" when asked about its answer, after four example '
         "questions that each come with a true and a false answer. It is not calibrated.",

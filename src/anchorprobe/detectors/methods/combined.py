@@ -59,6 +59,7 @@ METHODS = [
         title="Combined, with knockout",
         order=81,
         needs=["knockout"],
+        passes=2,
         fit=partial(fit, name="combined_knockout"),
         score=partial(score, name="combined_knockout"),
         description="**Ours.** The same, with the activations under the knockout too. It costs a second pass.",

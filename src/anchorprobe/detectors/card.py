@@ -1,0 +1,54 @@
+"""The card of a saved detector: what it was trained on, how good it is, and where it should not be trusted."""
+
+import re
+
+import numpy as np
+
+from anchorprobe.detectors.decision import risk_bounds
+from anchorprobe.detectors.held_out import held_out_scores
+from anchorprobe.detectors.method import Weights
+from anchorprobe.detectors.saved import Description
+from anchorprobe.stats.estimates import ranking
+from anchorprobe.tables.detection import calibration_error
+
+CONFIDENCE = 0.9
+
+
+def card(about: Description, weights: Weights) -> str:
+    """In Markdown."""
+    trained, model = about.trained_on, about.model
+    sources = trained["datasets"] if isinstance(trained["datasets"], dict) else {}
+    adapter = f", with the adapter {_code(model.adapter.id)}" if model.adapter else ""
+    held = "the user's own labelled answers" if "calibrated_on" in trained else "the study's test rows"
+    p, wrong = held_out_scores(about.methods[0], weights)
+    lines = [
+        f"# Hallucination detector for {_code(model.id)}\n",
+        f"- **Model:** revision {_code(model.revision[:12])}{adapter}, trained on in {trained['dtype']}.",
+        f"- **Data:** {', '.join(f'{_code(name)} ({_code(str(source))})' for name, source in sources.items())}, "
+        f"{'with' if about.passages else 'without'} passages. It was fitted on {trained['right']} right and "
+        f"{trained['wrong']} wrong answers of at most {about.prompt.answer_budget} tokens.",
+        f"- **Held out:** {len(p)} of {held}, of which {wrong.sum()} are wrong. The figures below are of these.\n",
+        f"| method | AUROC (95% interval) | calibration error | lowest risk at {CONFIDENCE:.0%} confidence |",
+        "|---|---|---|---|",
+        *(_row(name, weights) for name in about.methods if f"{name}.held_out" in weights),
+        "\nThe first method is the default. The calibration error is the mean gap between probability and frequency,",
+        "in points. The lowest risk is the least share of wrong accepted answers that `threshold` can promise.\n",
+        "## Limits\n",
+        "- It works only with this model and the study's prompt.",
+        "- Its probabilities and thresholds hold for questions like the held-out ones. For others, use `calibrate`.",
+        "- It learnt from labels that have errors of their own, and from short answers. Scores of sampled answers",
+        "  and of the claims in a long one are not calibrated.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _row(name: str, weights: Weights) -> str:
+    p, wrong = held_out_scores(name, weights)
+    auroc, error = ranking(wrong, p), ranking(wrong, p, statistic=calibration_error).value
+    lowest = np.ceil(100 * risk_bounds(weights[f"{name}.cutoffs"].numpy(), p, wrong, CONFIDENCE).min())
+    return f"| `{name}` | {auroc.value:.1f} ({auroc.ci_low:.1f}, {auroc.ci_high:.1f}) | {error:.1f} | {lowest:.0f}% |"
+
+
+def _code(text: str) -> str:
+    """A name as code, in which Markdown reads nothing."""
+    return "`{}`".format(re.sub(r"[`\s]+", " ", text))

@@ -1,0 +1,53 @@
+"""The scores that a detector keeps of answers that fitted nothing. `threshold` rests on them."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchorprobe.detectors.calibration import calibrated, fit_calibration
+from anchorprobe.detectors.decision import Threshold, candidates, find_threshold
+from anchorprobe.detectors.method import Weights
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.storage import digest
+from anchorprobe.text import canonical
+
+FEWEST_ROWS, FEWEST_PER_CLASS = 50, 5  # of a user's own
+FITTED_SHARE = 1 / 3
+
+
+def calibration_of(name: str, scores: Tensor, wrong: Tensor, fitted: Tensor, held_out: Tensor) -> Weights:
+    """A method's calibration and candidate cut-offs from the rows `fitted`, and the scores of those `held_out`."""
+    calibration = fit_calibration(scores[fitted], wrong[fitted])
+    cutoffs = torch.from_numpy(candidates(calibrated(scores[fitted], calibration).numpy()))
+    kept = torch.stack([calibrated(scores[held_out], calibration), wrong[held_out].double()])
+    return {f"{name}.calibration": calibration, f"{name}.cutoffs": cutoffs, f"{name}.held_out": kept}
+
+
+def held_out_scores(name: str, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """P(wrong) of the held-out answers, and whether they are wrong."""
+    if f"{name}.held_out" not in weights:
+        raise AnchorprobeError(
+            "This detector was saved without held-out scores, by an earlier release. Run its study again, or give a "
+            "few hundred labelled answers to `calibrate`."
+        )
+    p, wrong = weights[f"{name}.held_out"].numpy()
+    return p, wrong > 0
+
+
+def threshold_of(name: str, weights: Weights, risk: float, confidence: float) -> Threshold:
+    p, wrong = held_out_scores(name, weights)
+    return find_threshold(weights[f"{name}.cutoffs"].numpy(), p, wrong, risk, confidence)
+
+
+def fitted_rows(questions: pd.Series, wrong: Tensor) -> Tensor:
+    """Which of a user's rows fit the calibration. The others are held out. A question's answers stay together."""
+    fitted = torch.tensor(
+        [int(digest("calibrate", canonical(one))[:8], 16) / 16**8 < FITTED_SHARE for one in questions], dtype=torch.bool
+    )
+    if len(wrong) < FEWEST_ROWS or min(wrong[fitted].sum(), (~wrong[fitted]).sum()) < FEWEST_PER_CLASS:
+        raise AnchorprobeError(
+            f"Of these answers {int((~wrong).sum())} right and {int(wrong.sum())} wrong ones can be scored, which is "
+            "too few to calibrate on. Give a few hundred, with at least 30 of each kind."
+        )
+    return fitted

@@ -1,0 +1,46 @@
+"""A small model of natural language inference, which says whether one text follows from another."""
+
+from functools import lru_cache
+from typing import Any
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.timing import arithmetic
+
+BATCH_ROWS, MOST_TOKENS = 32, 256
+
+
+def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str = "cpu") -> list[float]:
+    """For each (premise, hypothesis), the probability that the one entails the other."""
+    import torch
+
+    found, order = [0.0] * len(pairs), sorted(range(len(pairs)), key=lambda row: len("".join(pairs[row])))
+    for first in range(0, len(order), BATCH_ROWS):
+        tokenizer, model, column = _loaded(checkpoint, device)
+        rows = order[first : first + BATCH_ROWS]
+        batch = tokenizer(
+            *map(list, zip(*(pairs[row] for row in rows), strict=True)),
+            padding=True,
+            truncation=True,
+            max_length=MOST_TOKENS,
+            return_tensors="pt",
+        )
+        with torch.no_grad(), arithmetic():
+            p = model(**batch.to(device)).logits.softmax(-1)[:, column]
+        for row, value in zip(rows, p.tolist(), strict=True):
+            found[row] = value
+    return found
+
+
+@lru_cache(maxsize=1)
+def _loaded(checkpoint: Checkpoint, device: str) -> tuple[Any, Any, int]:
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    from anchorprobe.engine.loading import load_model
+
+    model = load_model(checkpoint.folder, "float32", "cpu", AutoModelForSequenceClassification, gradients=True)
+    columns = {label.lower(): column for column, label in model.config.id2label.items()}
+    if "entailment" not in columns:
+        raise AnchorprobeError(f"{checkpoint.id} has no class called entailment. Use a model that was trained on NLI.")
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False, truncation_side="left")
+    return tokenizer, model.to(device), columns["entailment"]

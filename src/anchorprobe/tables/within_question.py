@@ -1,0 +1,29 @@
+"""How well each method ranks the wrong answers to a question above the right answers to the same one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from anchorprobe.config.paths import StudyPaths
+from anchorprobe.runtime.storage import read_table
+from anchorprobe.stats.estimates import bootstrapped, resamples, weighted_auroc
+
+COLUMNS = ["model", "dataset", "method", "questions", "answers", "auroc", "ci_low", "ci_high"]
+
+
+def within_question_table(paths: StudyPaths, runs: Sequence[tuple[str, str]]) -> pd.DataFrame:
+    """The mean over the questions of each one's own AUROC. A resample draws questions."""
+    rows = []
+    for run in runs:
+        for method, scores in read_table(paths.run(*run).within_question).groupby("method", sort=False):
+            mixed = [own for _, own in scores.groupby("id") if own.correct.nunique() == 2]
+            if not mixed:
+                continue
+            each = [
+                weighted_auroc(~one.correct.to_numpy(bool), one.score.to_numpy(), np.ones((1, len(one))))[0]
+                for one in mixed
+            ]
+            estimate = bootstrapped(resamples(len(each)) @ np.array(each) / len(each), 0, 0)
+            rows.append((*run, method, len(mixed), sum(map(len, mixed)), *estimate[2:]))
+    return pd.DataFrame(rows, columns=COLUMNS)

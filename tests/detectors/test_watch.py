@@ -1,0 +1,202 @@
+"""Scoring during the user's own `generate`, a decision with a promise, and what else an engineer takes away."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from studies import Project, tiny_study
+from tiny import made_up_questions, save_model, save_reader, write_jsonl
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from anchorprobe import AnchorprobeError, Detector, cli
+from anchorprobe.detectors import score_file
+from anchorprobe.detectors.long_answers import claim_spans
+from anchorprobe.engine.runner import Runner
+
+GREEDY = {"max_new_tokens": 4, "do_sample": False}
+QUESTIONS = [row["question"] + " really?" * (number % 3) for number, row in enumerate(made_up_questions(40, seed=5))]
+
+
+@pytest.fixture(scope="module", params=["llama", "gemma2"])
+def study(request, tmp_path_factory, warm):
+    folder = tmp_path_factory.mktemp("watch")
+    project = Project(folder, tiny_study(folder, samples=200), warm)
+    project.config["models"]["one"]["id"] = save_model(folder / "model", request.param)
+    project.config |= {"prompt": {"max_new_tokens": 4}, "spans": {"reader": save_reader(folder / "reader")}}
+    project.config |= {"probe": {"sites": ["mlp", "attn", "resid"], "c": [0.1]}}
+    project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False, "attention": False}
+    project.run("my results/detectors/one/mine/card.md")
+    return project
+
+
+@pytest.fixture
+def model(study):
+    return AutoModelForCausalLM.from_pretrained(study.config["models"]["one"]["id"])
+
+
+@pytest.fixture
+def detector(study, model):
+    tokenizer = AutoTokenizer.from_pretrained(study.config["models"]["one"]["id"])
+    return Detector.load(study.results / "detectors/one/mine", model=model, tokenizer=tokenizer)
+
+
+def hooks(model):
+    return sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules())
+
+
+def assert_same(watched, scored):
+    pd.testing.assert_frame_equal(watched, scored, atol=2e-3)
+    assert scored.p_hallucination.notna().sum() > len(scored) / 2 and scored.p_hallucination.std() > 1e-3
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"return_dict_in_generate": True}, {"use_cache": False}, {"cache_implementation": "static"}]
+)
+def test_watching_gives_the_scores_of_a_second_pass_and_changes_nothing(detector, model, more, monkeypatch):
+    inputs, expected, before = detector.inputs(QUESTIONS), detector.score(QUESTIONS), hooks(model)
+    assert not inputs.attention_mask[:, 0].all() and inputs.attention_mask[:, -1].all()
+    alone = model.generate(**inputs, **GREEDY, **more)
+    if not {"use_cache", "cache_implementation"} & set(more):
+        monkeypatch.setattr(Runner, "forward", None)  # no second pass
+    with detector.watch() as watched:
+        output = model.generate(**inputs, **GREEDY, **more)
+        inside = watched.scores(output)
+    assert_same(watched.scores(output), expected)
+    assert_same(inside, expected)
+    assert getattr(output, "sequences", output).equal(getattr(alone, "sequences", alone)) and hooks(model) == before
+    if "return_dict_in_generate" in more:
+        assert output.past_key_values.layers[-1].keys.equal(alone.past_key_values.layers[-1].keys)
+
+
+def test_rows_that_end_early_and_sampled_rows_equal_their_responses_read_again(detector, model):
+    torch.manual_seed(0)
+    inputs, end = detector.inputs(QUESTIONS), detector._about.end_ids[0]
+    with detector.watch() as watched:
+        first = model.generate(
+            **inputs,
+            max_new_tokens=6,
+            do_sample=True,
+            num_return_sequences=2,
+            eos_token_id=end,
+            sequence_bias=[[[end], 3.0]],
+        )
+        second = model.generate(**detector.inputs(QUESTIONS[:9]), **GREEDY)
+    found = watched.scores(first)
+    assert found.response.map(lambda text: len(text.split())).nunique() > 2 and len(found) == 2 * len(QUESTIONS)
+    found = found[found.note == ""].reset_index(drop=True)
+    assert_same(found, detector.score(found.question, found.response))
+    assert_same(
+        watched.scores(second, method="combined_knockout"), detector.score(QUESTIONS[:9], method="combined_knockout")
+    )
+
+
+def test_answering_reads_nothing_twice(detector, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(detector._engine, "read_and_rate", None)
+        once = detector.score(QUESTIONS)
+    once = once[once.note == ""].reset_index(drop=True)
+    mixed = [response if number % 2 else None for number, response in enumerate(once.response)]
+    assert_same(once, detector.score(once.question, mixed))
+
+
+def test_what_cannot_be_watched_is_refused_by_name(detector, model):
+    inputs, before = detector.inputs(QUESTIONS[:6]), hooks(model)
+    other = {name: values[:, :-1] for name, values in inputs.items()}
+    for given, cause in [
+        ({**inputs, "num_beams": 2}, "Beam search"),
+        ({**inputs, "num_beams": 2, "num_return_sequences": 2}, "Beam search"),
+        (other, "another prompt"),
+        ({**inputs, "attention_mask": torch.ones_like(inputs.attention_mask)}, "attended to the padding"),
+    ]:
+        with detector.watch() as watched:
+            output = model.generate(**given, **GREEDY)
+        with pytest.raises(AnchorprobeError, match=cause):
+            watched.scores(output)
+    with pytest.raises(AnchorprobeError, match="Nothing was generated"), detector.watch() as watched:
+        watched.scores(output)
+    with pytest.raises(AnchorprobeError, match="index 1 cannot be asked: no_question"):
+        detector.inputs(["Who?", ""])
+    assert hooks(model) == before
+
+
+def test_without_the_reader_the_whole_answer_is_scored(detector, model):
+    with detector.watch(reader=False) as watched:
+        output = model.generate(**detector.inputs(QUESTIONS), **GREEDY)
+    found = watched.scores(output)
+    assert (found.exact_answer == found.response).all() and (
+        detector.score(QUESTIONS).exact_answer != found.response
+    ).any()
+
+
+def test_a_threshold_rests_on_the_test_rows_and_the_card_says_so(study, detector):
+    scores = pd.read_parquet(study.results / "runs/one/mine/detection.parquet").query(
+        "split == 'test' and method == 'combined'"
+    )
+    with pytest.raises(AnchorprobeError, match=f"on {len(scores)} held-out answers") as refusal:
+        detector.threshold(0.01)
+    lowest = float(re.search(r"can be had is ([\d.]+)\.", str(refusal.value))[1])
+    cutoff, accepted = detector.threshold(min(lowest, 0.999))
+    kept = scores[scores.p_hallucination <= cutoff]
+    assert accepted == pytest.approx(len(kept) / len(scores)) and (~kept.correct).mean() < lowest
+    found = detector.score([*QUESTIONS, ""], risk=min(lowest, 0.999))
+    assert found.accept.equals(found.p_hallucination <= cutoff) and not found.accept.iloc[-1]
+    card = (study.results / "detectors/one/mine/card.md").read_text()
+    assert f"{len(scores)} of the study's test rows, of which {(~scores.correct).sum()} are wrong" in card
+
+
+def test_calibration_moves_probabilities_and_thresholds_and_can_be_saved(detector, model, tmp_path):
+    before = detector.score([row["question"] for row in made_up_questions(300, seed=8)]).query("note == ''")
+    wrong = before.p_hallucination > before.p_hallucination.quantile(0.8)
+    assert detector.calibrate(before.question, before.response, ~wrong) is detector
+    after = detector.score(before.question, before.response, risk=0.1)
+    assert after.p_hallucination.mean() == pytest.approx(0.2, abs=0.06) and 0.7 < after.accept.mean() < 0.9
+    assert np.corrcoef(after.p_hallucination.rank(), before.p_hallucination.rank())[0, 1] > 0.999
+    detector.save(tmp_path / "new")
+    assert Detector.load(tmp_path / "new", model=model).threshold() == detector.threshold()
+    assert "the user's own labelled answers" in (tmp_path / "new/card.md").read_text()
+    with pytest.raises(AnchorprobeError, match="holds a detector"):
+        detector.save(tmp_path / "new")
+    with pytest.raises(AnchorprobeError, match="too few to calibrate"):
+        detector.calibrate(before.question[:20], before.response[:20], wrong[:20])
+
+
+def test_claims_are_the_new_names_and_numbers():
+    text = "Marie Curie was born in Warsaw in 1867. She met Dr. J. R. Smith at the University of Paris. It rained."
+    found = [text[start:end] for start, end in claim_spans("Who was Marie Curie?", text)]
+    assert found == ["Warsaw", "1867", "Dr. J. R. Smith", "University of Paris", "It rained"]
+
+
+def test_each_claim_has_its_span_and_depends_only_on_what_came_before(detector):
+    first, second = detector.score(QUESTIONS).query("note == ''").response[:2]
+    response = f"  {first}.\n\n<b> {second}. "
+    claims = detector.claims(QUESTIONS[0], response)
+    assert [response[row.start : row.end] for row in claims.table.itertuples()] == list(claims.table.text)
+    assert len(claims.table) == 2 and "<b>" not in claims._repr_html_() and claims._repr_html_().count("<mark") == 2
+    alone = detector.claims(QUESTIONS[0], first).table
+    assert claims.table.p_hallucination[0] == pytest.approx(alone.p_hallucination[0], abs=1e-4)
+
+
+def test_an_interrupted_command_goes_on_where_it_stopped(study, tmp_path, monkeypatch):
+    source = write_jsonl(tmp_path / "q.jsonl", [{"question": question} for question in QUESTIONS])
+    command = ["score", str(study.results / "detectors/one/mine"), source, "--risk", "0.999", "-o"]
+    score, calls = Detector.score, []
+
+    def interrupted(self, questions, *given, **more):
+        calls.append(len(questions))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return score(self, questions, *given, **more)
+
+    monkeypatch.setattr(score_file, "BLOCK_ROWS", 12)
+    monkeypatch.setattr(Detector, "score", interrupted)
+    with pytest.raises(SystemExit):
+        cli.main([*command, str(tmp_path / "a.csv")])
+    assert not (tmp_path / "a.csv").exists()
+    cli.main([*command, str(tmp_path / "a.csv")])
+    assert calls == [12, 12, 12, 12, 4] and not (tmp_path / "a.csv.unfinished").exists()
+    cli.main([*command, str(tmp_path / "b.csv")])
+    assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text() and "accept" in pd.read_csv(
+        tmp_path / "a.csv"
+    )
