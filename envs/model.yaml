@@ -8,6 +8,7 @@ dependencies:
       - accelerate==1.16.0
       - filelock==4.7.0
       - huggingface-hub==2.8.0
+      - icu4py==1.2.0
       - jinja2==3.1.6
       - numpy==2.4.6
       - pandas==3.1.2

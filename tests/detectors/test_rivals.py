@@ -1,4 +1,4 @@
-"""The rivals' passes against literal ones. `python -m benchmarks.polygraph` checks their scores against lm-polygraph."""
+"""The rivals' passes against literal ones. `python -m benchmarks.polygraph` has lm-polygraph's scores."""
 
 import numpy as np
 import pandas as pd

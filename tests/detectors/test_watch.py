@@ -26,7 +26,7 @@ def study(request, tmp_path_factory, warm):
     project.config["models"]["one"]["id"] = save_model(folder / "model", request.param)
     project.config |= {"prompt": {"max_new_tokens": 4}, "spans": {"reader": save_reader(folder / "reader")}}
     project.config |= {"probe": {"sites": ["mlp", "attn", "resid"], "c": [0.1]}}
-    project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False, "attention": False}
+    project.config["detectors"] = {"seeds": 1, "p_true": False, "attention": False}
     project.run("my results/detectors/one/mine/card.md")
     return project
 
@@ -87,9 +87,7 @@ def test_rows_that_end_early_and_sampled_rows_equal_their_responses_read_again(d
     assert found.response.map(lambda text: len(text.split())).nunique() > 2 and len(found) == 2 * len(QUESTIONS)
     found = found[found.note == ""].reset_index(drop=True)
     assert_same(found, detector.score(found.question, found.response))
-    assert_same(
-        watched.scores(second, method="combined_knockout"), detector.score(QUESTIONS[:9], method="combined_knockout")
-    )
+    assert_same(watched.scores(second, method="pr"), detector.score(QUESTIONS[:9], method="pr"))
 
 
 def test_answering_reads_nothing_twice(detector, monkeypatch):
@@ -124,7 +122,7 @@ def test_what_cannot_be_watched_is_refused_by_name(detector, model):
 def test_without_the_reader_the_whole_answer_is_scored(detector, model):
     with detector.watch(reader=False) as watched:
         output = model.generate(**detector.inputs(QUESTIONS), **GREEDY)
-    found = watched.scores(output)
+    found = watched.scores(output).query("note == ''")
     assert (found.exact_answer == found.response).all() and (
         detector.score(QUESTIONS).exact_answer != found.response
     ).any()
@@ -170,11 +168,11 @@ def test_claims_are_the_new_names_and_numbers():
 
 def test_each_claim_has_its_span_and_depends_only_on_what_came_before(detector):
     first, second = detector.score(QUESTIONS).query("note == ''").response[:2]
-    response = f"  {first}.\n\n<b> {second}. "
+    response = f"  {first}?\n\n<b> {second}? "
     claims = detector.claims(QUESTIONS[0], response)
     assert [response[row.start : row.end] for row in claims.table.itertuples()] == list(claims.table.text)
     assert len(claims.table) == 2 and "<b>" not in claims._repr_html_() and claims._repr_html_().count("<mark") == 2
-    alone = detector.claims(QUESTIONS[0], first).table
+    alone = detector.claims(QUESTIONS[0], f"{first}?").table
     assert claims.table.p_hallucination[0] == pytest.approx(alone.p_hallucination[0], abs=1e-4)
 
 

@@ -18,7 +18,7 @@ from anchorprobe.report.page import write_report
 from anchorprobe.report.samples import marked
 from anchorprobe.runtime.storage import read_table, write_table
 from anchorprobe.steps.graph import Graph
-from anchorprobe.steps.summaries import Report
+from anchorprobe.steps.report import Report
 from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
 

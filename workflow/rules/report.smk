@@ -1,4 +1,5 @@
-from anchorprobe.steps.summaries import Claims, Report
+from anchorprobe.steps.report import Report
+from anchorprobe.steps.summaries import Claims
 
 
 rule claims:

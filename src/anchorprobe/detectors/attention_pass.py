@@ -15,7 +15,7 @@ from anchorprobe.engine.attention_sums import AttentionSums, attention_sums
 from anchorprobe.engine.core import Engine
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
-from anchorprobe.runtime.storage import read_json, reading
+from anchorprobe.runtime.storage import read_json
 
 EIGENVALUES = 10  # of each head
 RAUQ_ALPHA = 0.2
@@ -78,8 +78,4 @@ def store_attention(samples: pd.DataFrame, session: Session, shards: Shards) -> 
 
 
 def stored_attention(shelf: Shelf, name: str) -> Tensor:
-    parts = []
-    for shard in read_json(shelf.index)["shards"]:
-        with reading(shelf.folder / shard):
-            parts.append(load_file(shelf.folder / shard)[name])
-    return torch.cat(parts)
+    return torch.cat([load_file(shelf.folder / shard)[name] for shard in read_json(shelf.index)["shards"]])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from html import escape
 from typing import Any
 
@@ -53,9 +54,9 @@ def claim_spans(question: str, response: str) -> Iterator[Span]:
 
 def claim_samples(sample: Any) -> pd.DataFrame:
     """A sample for each claim, which ends with it. All that comes before the claim counts as its prompt."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for start, end in claim_spans(sample.question, sample.response):
-        if tokens := overlapping(map(tuple, sample.answer_offsets), [(start, end)], sample.prompt_length):  # type: ignore[arg-type]
+        if tokens := overlapping(map(tuple, sample.answer_offsets), [(start, end)], sample.prompt_length):
             own = {"input_ids": sample.input_ids[: tokens[-1] + 1], "prompt_length": tokens[0], "answer_tokens": tokens}
             rows.append({**sample, **own, "id": len(rows), "start": start, "end": end})
     return pd.DataFrame(rows, columns=[*sample.index, "start", "end"])
@@ -64,9 +65,11 @@ def claim_samples(sample: Any) -> pd.DataFrame:
 def as_given(spans: pd.DataFrame, read: str, given: str) -> pd.DataFrame:
     """`start` and `end` in the response as the model `read` it, on one line, moved to the text as it was `given`."""
     first = len(split_reasoning(given)[0])
-    theirs = (at for at in range(first, len(given)) if not given[at].isspace())
-    moved = dict(zip((at for at, letter in enumerate(read) if not letter.isspace()), theirs, strict=False))
-    pairs = [(moved[start], moved[end - 1] + 1) for start, end in zip(spans.start, spans.end, strict=True)]
+    moved: list[Span] = []  # what each character of `read` stands for; a tokenizer may have changed some
+    for change, start, end, low, high in SequenceMatcher(None, read, given[first:], autojunk=False).get_opcodes():
+        whole = [(first + low, first + high)] * (end - start)
+        moved += [(at, at + 1) for at in range(first + low, first + high)] if change == "equal" else whole
+    pairs = [(moved[start][0], moved[end - 1][1]) for start, end in zip(spans.start, spans.end, strict=True)]
     return pd.DataFrame([(*pair, given[slice(*pair)]) for pair in pairs], columns=["start", "end", "text"])
 
 

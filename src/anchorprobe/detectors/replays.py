@@ -9,6 +9,7 @@ from torch import Tensor
 from anchorprobe.detectors.inputs import Inputs
 from anchorprobe.engine.flows import Replay, in_replays
 from anchorprobe.engine.trace import Flow
+from anchorprobe.runtime.progress import Meter, working_on
 from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import probed_position
 
@@ -48,10 +49,12 @@ class Replays:
         inputs = self._inputs
         engine = inputs.engine
         room = KEPT_BATCHES * engine.batch_tokens if engine.model.device.type == "cpu" else 0
+        meter = Meter(len(self._flows), 0)
         with arithmetic():
             for rows in in_replays(self._flows, BLOCK_ROWS):
                 start = rows.start
                 replay = self._kept.get(start) or Replay(engine, self._flows[rows], inputs.site, inputs.layer)
                 if replay.held + sum(kept.held for kept in self._kept.values()) <= room:
                     self._kept[start] = replay
-                yield rows, replay
+                with working_on(meter, len(self._flows[rows])):
+                    yield rows, replay

@@ -102,7 +102,9 @@ class Scorer:
     def results(self, answers: Answers, method: Method, weights: Weights) -> pd.DataFrame:
         """The columns RESULTS, by the samples' `id`."""
         samples = answers.samples
-        notes = samples.excluded.fillna(samples.response.map(is_refusal).map({True: "refusal", False: ""}))
+        notes = samples.excluded.astype("str").fillna(
+            samples.response.map(is_refusal).map({True: "refusal", False: ""})
+        )
         samples = samples.assign(note=notes, p_hallucination=np.nan, p_q_anchored=np.nan)
         if (kept := samples.excluded.isna()).any():
             with full_float32():

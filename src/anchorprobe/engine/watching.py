@@ -1,7 +1,8 @@
 """Follows transformers' own `generate` through hooks, and keeps what a `Trail` holds."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, PreTrainedModel
+from transformers import Cache, DynamicCache, PreTrainedModel
 
 from anchorprobe.engine.attention import TREE_ATTENTION
 from anchorprobe.engine.ratings import rate
@@ -100,7 +101,8 @@ class Watcher:
         try:
             with torch.no_grad(), inner.watching():
                 positions = mask.sum(1, keepdim=True) - 1
-                self._model(input_ids=tokens, attention_mask=mask, position_ids=positions, past_key_values=cache)
+                name = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
+                self._model(input_ids=tokens, attention_mask=mask, position_ids=positions, **{name: cache})
         finally:
             self._generations, self._keys = kept
         (step,) = inner._generations
@@ -108,7 +110,7 @@ class Watcher:
         return step.hidden[0], rate(step.logits, tokens[:, 0].tolist())
 
     def _begin(self, model: PreTrainedModel, arguments: tuple[Any, ...], given: dict[str, Any]) -> None:
-        ids, cache = given.get("input_ids", arguments[0] if arguments else None), given.get("past_key_values")
+        ids, cache = given.get("input_ids", arguments[0] if arguments else None), _cache_among(given.values())
         self._open = None
         if ids is None or model.config._attn_implementation == TREE_ATTENTION:  # the engine's own pass
             return
@@ -142,8 +144,13 @@ class Watcher:
         if found is not None and hasattr(output, "logits"):
             generation = self._generations[-1]
             generation.hidden.append({site: _stacked(layers) for site, layers in found.items()})
-            generation.logits, generation.cache = output.logits[:, -1].detach().clone(), output.get("past_key_values")
+            generation.logits, generation.cache = output.logits[:, -1].detach().clone(), _cache_among(output.values())
             self._keys = _first_keys(generation.cache)
+
+
+def _cache_among(values: Iterable[Any]) -> Cache | None:
+    """Its name differs between releases of transformers."""
+    return next((value for value in values if isinstance(value, Cache)), None)
 
 
 def _stacked(layers: list[Tensor]) -> Tensor:

@@ -72,5 +72,9 @@ EXPERIMENT = Experiment(
         ],
         PATHWAYS,
     ),
-    claims=[Claim.q_minus_a("answer_only", "Q-Anchored samples depend more on the question", "−ΔP", "minus_delta_p")],
+    claims=[
+        Claim.q_minus_a(
+            "answer_only", "Q-Anchored samples depend more on the question", "−ΔP", "minus_delta_p"
+        ).in_unit("points")
+    ],
 )

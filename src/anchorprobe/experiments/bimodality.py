@@ -20,6 +20,7 @@ _TWO = Criterion(
     "share that depends on the question, if there are two groups",
     {"measure": "two_pathways", "condition": "question"},
     None,
+    unit="%",
 )
 
 

@@ -92,8 +92,14 @@ EXPERIMENT = Experiment(
         PATHWAYS,
     ),
     claims=[
-        Claim.q_minus_a("accuracy", "Q-Anchored answers are more often right", "accuracy", "accuracy"),
-        Claim.q_minus_a("refusals", "Q-Anchored questions are less often refused", "refusal rate", "refusal_rate", -1),
-        Claim.q_minus_a("popularity", "Q-Anchored subjects are more popular", "log10 popularity", "log10_popularity"),
+        Claim.q_minus_a("accuracy", "Q-Anchored answers are more often right", "accuracy", "accuracy").in_unit(
+            "points"
+        ),
+        Claim.q_minus_a(
+            "refusals", "Q-Anchored questions are less often refused", "refusal rate", "refusal_rate", -1
+        ).in_unit("points"),
+        Claim.q_minus_a(
+            "popularity", "Q-Anchored subjects are more popular", "log10 popularity", "log10_popularity"
+        ).in_unit("powers of ten"),
     ],
 )

@@ -139,11 +139,13 @@ EXPERIMENT = Experiment(
             "Patching the key words flips Q-Anchored samples more",
             "flips over the size-matched control",
             "flip_rate_minus_control",
-        ),
+        ).in_unit("points"),
         Claim(
             "patching_control",
             "Patching the key words flips more verdicts than patching other words",
-            Criterion("flips over the size-matched control, points", {"measure": "flip_rate_minus_control"}),
+            Criterion(
+                "flips over the size-matched control, points", {"measure": "flip_rate_minus_control"}, unit="points"
+            ),
         ),
     ],
 )

@@ -101,6 +101,6 @@ EXPERIMENT = Experiment(
             "The saliency of the key words has two peaks",
             Criterion("dip of saliency", {"measure": "saliency_dip", "condition": "later"}, None),
             Criterion("dip without the label's factor", {"measure": "sensitivity_dip", "condition": "later"}, None),
-        )
+        ).in_unit("%")
     ],
 )

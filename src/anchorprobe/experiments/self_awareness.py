@@ -74,8 +74,12 @@ EXPERIMENT = Experiment(
         Claim(
             "self_awareness",
             "The activations tell which pathway a sample takes",
-            Criterion("AUROC", {"condition": "gate", "measure": "auroc"}, 50),
-            Criterion("AUROC over the probe's own logit", {"condition": "gate", "measure": "auroc_minus_probe_logit"}),
+            Criterion("AUROC", {"condition": "gate", "measure": "auroc"}, 50, unit="%"),
+            Criterion(
+                "AUROC over the probe's own logit",
+                {"condition": "gate", "measure": "auroc_minus_probe_logit"},
+                unit="points",
+            ),
         )
     ],
 )

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Mapping
 from itertools import product
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -35,6 +36,7 @@ from anchorprobe.figures.style import (
 
 _CURVES = ("layer", "bins", "coverage")
 _BAND = ["value", "ci_low", "ci_high"]
+_HALF: dict[str, Any] = {"fillstyle": "left", "markerfacecoloralt": "white"}
 
 
 def write_evidence(table: pd.DataFrame, layout: Layout, options: Shown, paths: FigureFiles) -> None:
@@ -72,10 +74,9 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[
         axes.remove()
 
     entries: dict[tuple[str, str], tuple[Artist, str]] = {}
-    for dataset, look in looks(list(datasets)).items():
-        for dashed, name in enumerate(layout.series):
-            title = f"{name} ({datasets[dataset]})" if name else datasets[dataset]
-            entries[dataset, name] = _handle(look, bool(dashed)), title
+    for (dataset, look), (panel, _) in product(looks(list(datasets)).items(), chosen):
+        for name, handle in _handles(look, panel, layout.series).items():
+            entries[dataset, name] = handle, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
     shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
     if (shown.too_few & shown.value.notna()).any():
         figure.suptitle("Faint: too few samples to read", x=1, ha="right", size=7, color="0.4")
@@ -101,12 +102,25 @@ def _draw_maps(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[Fig
             _draw_panel(axes, rows, panel, series, {dataset: look})
             axes.tick_params("x", labelrotation=90)
             if all(series):
-                axes.legend([_handle(look, bool(dashed)) for dashed in range(len(series))], list(series), frameon=False)
+                handles = _handles(look, panel, series)
+                axes.legend(handles.values(), handles, frameon=False)
         draw_heat_maps(maps)
     numbers = pd.concat(shown)
     if (numbers.too_few & numbers.value.notna()).any():
         figure.suptitle("Faint or crossed: too few samples to read", x=1, ha="right", size=7, color="0.4")
     return figure, numbers
+
+
+def _handles(look: Look, panel: Panel, series: Mapping[str, Select]) -> dict[str, Line2D]:
+    """The legend's entries for one dataset in one panel."""
+    if _undivided(panel, series):
+        return {"All samples": Line2D([], [], color=look.solid, linestyle=":", marker=look.marker, **_HALF)}
+    return {name: _handle(look, bool(dashed)) for dashed, name in enumerate(series)}
+
+
+def _undivided(panel: Panel, series: Mapping[str, Select]) -> bool:
+    """Whether the panel draws all its rows as one, and so must not look like the first of the legend's series."""
+    return not panel.paired and any(series)
 
 
 def _handle(look: Look, dashed: bool) -> Line2D:
@@ -142,6 +156,9 @@ def _draw_panel(
             draw_points(axes, x, these, look, bool(dashed), colour)
         elif len(these):
             _draw_curve(axes, these, panel.x, look, bool(dashed), colour)
+    if _undivided(panel, series):
+        for line in axes.lines:
+            line.set(**_HALF, linestyle="-" if categories else ":")
     if categories:
         names = [
             textwrap.fill(label(name).replace("_", " ").replace(".", " "), 10, break_long_words=False)

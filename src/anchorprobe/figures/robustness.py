@@ -11,12 +11,13 @@ from matplotlib.lines import Line2D
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import STYLE, legend_below, panels, save_figure, set_title
-from anchorprobe.tables.claims import LOW_POWER, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
+from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
 
 _UNDECIDED = (LOW_POWER, {"marker": "o", "color": "0.45", "mfc": "white", "ms": 6})
 MARKS: dict[str, tuple[str, dict]] = {
     SUPPORTED: (SUPPORTED, {"marker": "o", "color": "#0072b2", "ms": 8}),
     NOT_SUPPORTED: (NOT_SUPPORTED, {"marker": "X", "color": "#d55e00", "ms": 7, "mew": 0}),
+    MIXED: (MIXED, {"marker": "o", "color": "#0072b2", "ms": 8, "fillstyle": "left", "mfcalt": "#d55e00", "mew": 0}),
     TOO_FEW: _UNDECIDED,
     LOW_POWER: _UNDECIDED,
     NOT_RUN: (NOT_RUN, {"marker": "_", "color": "0.75", "ms": 5}),

@@ -99,7 +99,8 @@ class Fields:
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
         """Give a raw record the keys id, question, gold, subject, property, popularity, context, options.
 
-        The further keys `given` and `given_label` are the user's own response and its label. Errors name the record by `number`.
+        The further keys `given` and `given_label` are the user's own response and its label. Errors name the
+        record by `number`.
         """
         found = {role: _follow(record, route) for role, route in self.routes.items()}
         self._unseen = {role for role in self._unseen if found[role] is None}

@@ -1,36 +1,67 @@
 """The test samples, in the compact form that the page's browser reads."""
 
-from collections.abc import Iterable
+import json
+import math
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import Any, NamedTuple
 
+from anchorprobe.report.embedded import packed
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.tables.results import Results
 from anchorprobe.text import Span
 
 PASSAGE_CHARACTERS = 1000
+MOST_SAMPLES, SAMPLE_ROOM = 12_000, 3_000_000  # the room is in characters of the page
 
 
-def browsable(results: Results) -> list[list[object]]:
-    """A list per test sample, at the best layer.
+class Samples(NamedTuple):
+    data: str
+    shown: int
+    total: int
+    every: int  # of so many test rows, one is shown
 
-    It holds question, answer, gold, then whether it is right, is Q-Anchored and was called right by the probe, then
-    p before and after the knockout, and whether it echoes. The p are rounded, so no verdict may be taken from them.
-    A sample with a passage also has what its verdict rests on, and the start of that passage.
+
+def embed_samples(results: Sequence[Results]) -> Samples:
+    """All runs are thinned alike, until they fit."""
+    total = sum(len(run.best) for run in results)
+    every = math.ceil(total / MOST_SAMPLES)
+    while True:
+        runs: list[dict[str, Any]] = [
+            {"model": run.paths.model, "dataset": run.paths.dataset, "layer": run.layer, "rows": browsable(run, every)}
+            for run in results
+        ]
+        data, shown = packed(json.dumps(runs, ensure_ascii=False)), sum(len(run["rows"]) for run in runs)
+        if len(data) <= SAMPLE_ROOM or shown == len(runs):
+            return Samples(data, shown, total, every)
+        every = math.ceil(every * len(data) / SAMPLE_ROOM)
+
+
+def browsable(results: Results, every: int) -> list[list[object]]:
+    """A list per test sample.
+
+    It holds question, answer and gold. Then, at the best layer: whether it is right, is Q-Anchored, was called right by
+    the probe and echoes. Then p before and after the knockout at every layer, in whole percent, from which no verdict
+    may be taken. A sample with a passage also has what its verdict rests on, and the start of that passage.
     """
-    table = results.samples.join(
-        read_table(results.paths.answers).set_index("id")[["prompt_offsets", "answer_offsets"]]
+    offsets = read_table(results.paths.answers).set_index("id")[["prompt_offsets", "answer_offsets"]]
+    table, cut = results.samples[::every].join(offsets), results.knockout.query("condition == 'question'")
+    before, after = (
+        (100 * cut.pivot(columns="layer", values=name).loc[table.index]).round().astype(int).to_numpy().tolist()
+        for name in ("p_before", "p_after")
     )
     return [
         [
             marked(sample.question, (sample.prompt_offsets[at] for at in sample.question_tokens)),
             marked(sample.response, (sample.answer_offsets[at - sample.prompt_length] for at in sample.answer_tokens)),
             " | ".join(sample.gold[:3]),
-            *(int(flag) for flag in (sample.correct, knockout.flipped, knockout.said_right)),
-            *(round(p, 4) for p in (knockout.p_before, knockout.p_after)),
-            int(knockout.echo),
+            *(int(flag) for flag in (sample.correct, best.flipped, best.said_right, best.echo)),
+            *curves,
             *([results.rests_on[sample.Index], _start(sample.context)] if len(sample.context_tokens) else []),
         ]
-        for sample, knockout in zip(table.itertuples(), results.best.itertuples(), strict=True)
+        for sample, best, *curves in zip(
+            table.itertuples(), results.best[::every].itertuples(), before, after, strict=True
+        )
     ]
 
 

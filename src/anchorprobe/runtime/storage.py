@@ -8,7 +8,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -165,21 +165,25 @@ def as_cell(value: Any) -> Any:
     return f"'{value}" if formula else value
 
 
-def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
+def csv_text(table: "pd.DataFrame", digits: int = 8) -> str:
     table = table.copy()
     for column in table.select_dtypes(include=["object", "str"]):
         table[column] = table[column].map(as_cell)
+    return table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+
+
+def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
     with replacing(path) as scratch:
-        table.to_csv(scratch, index=False, float_format="%.8g", lineterminator="\n")
+        scratch.write_text(csv_text(table), encoding="utf-8", newline="")
 
 
-def read_csv(*paths: StrPath) -> "pd.DataFrame":
-    """Read our own CSV tables, and put one below the other. A model called `NA` or `007` keeps its name."""
+def read_csv(*paths: StrPath, text: Sequence[str] = ()) -> "pd.DataFrame":
+    """Read our own CSV tables, and put one below the other. Names, and the columns in `text`, stay text."""
     import pandas as pd
 
     tables = []
     for path in paths:
         with reading(path):
-            names = dict.fromkeys(["model", "dataset", "trained_on", "revision"], str)
+            names = dict.fromkeys(["model", "dataset", "trained_on", "revision", *text], str)
             tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
     return pd.concat(tables, ignore_index=True)

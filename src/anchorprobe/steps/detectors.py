@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from anchorprobe.config.options import DetectorOptions, Dtype, Kind, MainProbe, PromptOptions, Site, SpanOptions
 from anchorprobe.config.validation import added_later
@@ -57,14 +57,14 @@ class Trains(Step):
 
     @classmethod
     def training(cls, study: Study, at: Place, trained: list[Method], **more: object) -> Self:
+        passes: dict[str, Any] = {name: any(name in method.needs for method in trained) for name in _PASSES}
         return cls(
             datasets=study.training_sets[at.dataset],
             main=study.main_probe,
             sites=sorted(study.probe.sites),
             prompt=study.prompt_for(at.model),
             seeds=(study.detectors or DetectorOptions()).seeds,
-            **{name: any(name in method.needs for method in trained) for name in _PASSES},
-            **more,
+            **passes | more,
         )
 
     def needs(self, at: Place) -> list[Task]:

@@ -8,8 +8,8 @@ from anchorprobe.runtime.storage import write_json
 from anchorprobe.steps.detectors import Detector, PluginMethod, Transfer
 from anchorprobe.steps.experiments import Intervene, Refit
 from anchorprobe.steps.knockout import Knockout
+from anchorprobe.steps.report import Report
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
-from anchorprobe.steps.summaries import Report
 from anchorprobe.steps.variants import Variants
 from anchorprobe.study.study import Study
 

@@ -8,9 +8,9 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import watching_reads
 from anchorprobe.steps.gaps import write_placeholder
 from anchorprobe.steps.outdated import retire_report, tidy_after_report
+from anchorprobe.steps.report import Report
 from anchorprobe.steps.stamps import drop_stamp, stamp_holds, write_stamp
 from anchorprobe.steps.step import Job, Step
-from anchorprobe.steps.summaries import Report
 
 
 def execute(step: Step, job: Job, behind_report: bool, devices: AbstractContextManager[object] | None = None) -> None:

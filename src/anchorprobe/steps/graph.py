@@ -6,9 +6,9 @@ from typing import TypedDict
 from pydantic import JsonValue
 
 from anchorprobe.steps.first_release import hidden_stamp_holds
+from anchorprobe.steps.report import Report
 from anchorprobe.steps.stamps import stamp_holds
 from anchorprobe.steps.step import Place, Step, Task
-from anchorprobe.steps.summaries import Report
 from anchorprobe.study.study import Study
 
 

@@ -1,4 +1,4 @@
-"""The steps that gather a study's runs into its tables, claims and report. None imports torch."""
+"""The steps that gather a study's runs into its tables and claims. None imports torch."""
 
 from typing import Self
 
@@ -8,21 +8,19 @@ from anchorprobe.config.options import MainProbe, RobustnessOptions, Shown, Site
 from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.detectors.method import Method
 from anchorprobe.experiments.base import Experiment
-from anchorprobe.report.contents import Contents
 from anchorprobe.runtime.storage import read_csv, read_table, write_csv
 from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.experiments import Evidence
-from anchorprobe.steps.figures import Companion, Figure
 from anchorprobe.steps.gaps import gaps_among, without_gaps
 from anchorprobe.steps.knockout import curve_tasks, finished_runs
-from anchorprobe.steps.samples import Generate, Label
+from anchorprobe.steps.samples import Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.steps.variants import Variants
 from anchorprobe.study.registry import DETECTION
 from anchorprobe.study.setups import judged_again, setups
 from anchorprobe.study.study import Study
 from anchorprobe.tables.aggregate import study_tables
-from anchorprobe.tables.claims import MAIN, Claim, judge_claims, main_effects
+from anchorprobe.tables.claims import MAIN, Claim, claims_by_dataset, judge_claims, main_effects
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.robustness import robustness_table
 from anchorprobe.tables.rows import study_table
@@ -63,7 +61,7 @@ class Tables(Step):
 
 
 class Claims(Step):
-    name, version, wildcards = "claims", 2, ()
+    name, version, wildcards = "claims", 3, ()
 
     claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
     shown: Shown
@@ -82,7 +80,7 @@ class Claims(Step):
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
-        return {"claims": at.paths.table("claims")}
+        return {name: at.paths.table(name) for name in ("claims", "claims_by_dataset")}
 
     def run(self, job: Job) -> None:
         paths, shown = job.at.paths, self.shown
@@ -90,6 +88,7 @@ class Claims(Step):
         tables = {name: read_csv(paths.table(name)) for name in self._tables}
         tables[MAIN] = study_table(main_effects, runs, self.fewest)
         write_csv(paths.table("claims"), judge_claims(self.claims, tables, list(shown.models)))
+        write_csv(paths.table("claims_by_dataset"), claims_by_dataset(self.claims, tables, list(shown.models)))
 
     @property
     def _tables(self) -> list[str]:
@@ -146,46 +145,3 @@ def _claims(study: Study, experiments: list[Experiment], methods: list[Method]) 
         (table if table in made or (table, claim.name) in trained else None, claim)
         for table, claim in study.registry.claims()
     ]
-
-
-class Report(Step):
-    name, wildcards = "report", ()
-
-    contents: Contents
-
-    @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
-        layouts = {experiment.name: experiment.figure for experiment in study.chosen_experiments}
-        contents = Contents(
-            shown=study.figure(),
-            figures={name: study.figure(name) for name in study.figures},
-            experiments={name: (layout.heading, layout.caption) for name, layout in layouts.items()},
-            methods={method.name: method.title for method in study.chosen_methods if study.detectors},
-            fewest=study.experiments.fewest,
-            robustness=bool(study.robustness),
-            # What changes no result must cause no rerun.
-            study=study.model_dump(mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "size"}}}),
-        )
-        return cls(contents=contents)
-
-    def needs(self, at: Place) -> list[Task]:
-        contents = self.contents
-        return [
-            Tables.task(at),
-            Claims.task(at),
-            *([Detection.task(at)] if contents.methods else []),
-            *([Robustness.task(at)] if contents.robustness else []),
-            *(step.task(at, figure=name) for step in (Figure, Companion) for name in contents.figures),
-            *(Evidence.task(at, experiment=name) for name in contents.experiments),
-            *Generate.tasks(at, contents.shown.runs),
-            *finished_runs(at, contents.shown.runs),
-        ]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        return {"page": at.paths.report}
-
-    def run(self, job: Job) -> None:
-        from anchorprobe.report.page import write_report
-
-        write_report(job.at.paths, self.contents)

@@ -22,7 +22,7 @@ _RESERVED = f"""
     detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
     features p_true detector plugin_method detectors report variants robustness free_disk attention_pass sampled
-    doubtful_labels within_question
+    doubtful_labels within_question claims_by_dataset
 """
 
 
@@ -119,4 +119,4 @@ def _require_free(plugin: Plugin, names: Iterable[str], taken: Iterable[str]) ->
 def _beats_probe(method: Method) -> Claim:
     gain = Criterion("AUROC over the plain probe", {"condition": method.name, "measure": "auroc_minus_probe"})
     blind = Criterion("AUROC over its pathway-blind twin", {"condition": method.name, "measure": "auroc_minus_blind"})
-    return Claim(method.name, str(method.claim), gain, blind if method.twin else None)
+    return Claim(method.name, str(method.claim), gain, blind if method.twin else None).in_unit("points")

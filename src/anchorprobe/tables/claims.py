@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from itertools import product
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -14,9 +15,10 @@ from anchorprobe.tables.rows import Row, row
 
 MAIN = "main"  # the table of `main_effects`
 SUPPORTED, NOT_SUPPORTED, TOO_FEW, NOT_RUN = "supported", "not supported", "too few samples", "not run"
-LOW_POWER = "too few samples to tell"
-ENOUGH_POWER = 0.8
+LOW_POWER, MIXED = "too few samples to tell", "mixed"
+ALPHA, ENOUGH_POWER = 0.05, 0.8
 _DEFAULTS = {"answers": "study", "subset": "all", "group": "all", "best": True}
+_EVIDENCE = ["dataset", "n", "value", "ci_low", "ci_high", "p_value", "power", "too_few", "passes"]
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,15 @@ class Criterion:
 
     They pass if the interval of their mean lies wholly above `null` (`side` 1) or below it (-1). With `null` None,
     they pass if most of their p-values are under 0.05, and a row whose `power` is low cannot make them fail. Unless
-    `rows` says otherwise, they are at the best layer, in the subset and group `all`.
+    `rows` says otherwise, they are at the best layer, in the subset and group `all`. The report prints `unit` after
+    their values.
     """
 
     description: str
     rows: dict[str, bool | int | float | str]
     null: float | None = 0.0
     side: Literal[1, -1] = 1
+    unit: str = ""
 
     def with_verdict_fixed(self) -> "Criterion":
         """This criterion among the samples that the probe first called right."""
@@ -56,13 +60,20 @@ class Claim:
         criterion = Criterion(f"{description}, Q minus A", {"measure": measure, "group": "Q-A", **rows}, side=side)
         return cls(name, text, criterion, criterion.with_verdict_fixed())
 
+    def in_unit(self, unit: str) -> "Claim":
+        control = self.control and replace(self.control, unit=unit)
+        return replace(self, criterion=replace(self.criterion, unit=unit), control=control)
 
+
+Claims = Sequence[tuple[str | None, Claim]]  # each with the name of its table, or with None if it was not run
 MAIN_CLAIMS = [
-    Claim("probe", "A probe tells wrong answers from right ones", Criterion("AUROC", {"measure": "auroc"}, 50)),
+    Claim(
+        "probe", "A probe tells wrong answers from right ones", Criterion("AUROC", {"measure": "auroc"}, 50, unit="%")
+    ),
     Claim(
         "knockout",
         "Cutting the key words flips more verdicts than cutting other words",
-        Criterion("flips over the size-matched control, points", {"measure": "excess"}),
+        Criterion("flips over the size-matched control, points", {"measure": "excess"}, unit="points"),
     ),
 ]
 
@@ -75,55 +86,83 @@ def main_effects(results: Results) -> Iterator[Row]:
     yield row("excess", paired_shares(best.flipped[best.matched], control.flipped[control.matched]))
 
 
-def judge_claims(
-    claims: Sequence[tuple[str | None, Claim]], tables: Mapping[str, pd.DataFrame], models: Sequence[str]
-) -> pd.DataFrame:
-    """A row per claim, model and criterion. Each claim comes with the name of its table, or None if not run."""
-    rows = [
-        {"claim": claim.name, "statement": claim.text, "model": model, "test": kind, "measure": criterion.description}
-        | _judge(claim.name, criterion, tables[table] if table else None, model)
-        for table, claim in claims
-        for model in models
-        for kind, criterion in [("paper", claim.criterion), ("control", claim.control)]
-        if criterion
+def judge_claims(claims: Claims, tables: Mapping[str, pd.DataFrame], models: Sequence[str]) -> pd.DataFrame:
+    """A row per claim, model and criterion."""
+    return pd.DataFrame(
+        keys | {"measure": criterion.description} | _judge(criterion, rows)
+        for keys, criterion, rows in _cases(claims, tables, models)
+    )
+
+
+def claims_by_dataset(claims: Claims, tables: Mapping[str, pd.DataFrame], models: Sequence[str]) -> pd.DataFrame:
+    """The rows on which `judge_claims` rests. `passes` says whether a dataset alone would support the claim."""
+    found = [
+        keys | own
+        for keys, _, rows in _cases(claims, tables, models)
+        for own in ([] if rows is None else rows.to_dict("records"))
     ]
-    return pd.DataFrame(rows)
+    return pd.DataFrame(found, columns=["claim", "model", "test", *_EVIDENCE])
 
 
-def _judge(name: str, test: Criterion, table: pd.DataFrame | None, model: str) -> Row:
-    """The verdict on the mean over the datasets whose groups are large enough, with that mean and its interval."""
-    nothing: Row = {"n": 0, "value": math.nan, "ci_low": math.nan, "ci_high": math.nan}
-    nothing |= {"datasets": 0, "datasets_passed": 0}
-    if table is None:
-        return nothing | {"verdict": NOT_RUN}
+def _cases(
+    claims: Claims, tables: Mapping[str, pd.DataFrame], models: Sequence[str]
+) -> Iterator[tuple[Row, Criterion, pd.DataFrame | None]]:
+    for (table, claim), model in product(claims, models):
+        for kind, criterion in [("paper", claim.criterion), ("control", claim.control)]:
+            if criterion:
+                keys: Row = {"claim": claim.name, "statement": claim.text, "model": model, "test": kind}
+                yield keys, criterion, _evidence(claim.name, criterion, tables[table], model) if table else None
+
+
+def _evidence(name: str, test: Criterion, table: pd.DataFrame, model: str) -> pd.DataFrame:
     wanted = pd.Series(_DEFAULTS | test.rows | {"model": model})
     if unknown := set(wanted.index).difference(table):
         raise AnchorprobeError(f"The claim {name} picks rows by {min(unknown)!r}, which its table lacks. Correct it.")
-    rows = table[(table[wanted.index] == wanted).all(axis=1)]
+    rows = table[(table[wanted.index] == wanted).all(axis=1)].reindex(columns=_EVIDENCE)
     if rows.dataset.duplicated().any():
         raise AnchorprobeError(
             f"The claim {name} picks several rows of one run, which would count as independent. Add the column that "
             "tells them apart, such as `condition`, to its criterion's rows."
         )
-    rows = rows[~rows.too_few.astype(bool)].dropna(subset=["ci_low", "ci_high"])
-    if rows.empty:
-        return nothing | {"verdict": TOO_FEW}
+    too_few = rows.too_few.astype(bool) | rows.ci_low.isna() | rows.ci_high.isna()
+    passes = rows.p_value < ALPHA if test.null is None else _margins(test, rows)[0] > 0
+    return rows.assign(too_few=too_few, passes=passes & ~too_few)
+
+
+def _margins(test: Criterion, rows: Any) -> tuple[Any, Any, Any]:
+    """How far the near end of the interval, the value and the far end lie on the claimed side of no effect."""
+    ends = (rows.ci_low, rows.value, rows.ci_high)[:: test.side]
+    near, value, far = (test.side * (end - test.null) for end in ends)
+    return near, value, far
+
+
+def _judge(test: Criterion, rows: pd.DataFrame | None) -> Row:
+    """The verdict on the mean over the datasets whose groups are large enough, with that mean and its interval."""
+    if rows is None or rows.too_few.all():
+        nothing: Row = {"n": 0, "value": math.nan, "ci_low": math.nan, "ci_high": math.nan}
+        return nothing | {"datasets": 0, "datasets_passed": 0, "verdict": NOT_RUN if rows is None else TOO_FEW}
+    rows = rows[~rows.too_few]
     parts = [Estimate(part.n, part.n, part.value, part.ci_low, part.ci_high) for part in rows.itertuples()]
     pooled = combine(parts, [1 / len(parts)] * len(parts))
-
-    def beyond(estimate: Estimate, null: float) -> bool:
-        return estimate.ci_low > null if test.side > 0 else estimate.ci_high < null
-
-    otherwise = NOT_SUPPORTED
-    if test.null is None:
-        passed = int((rows.p_value < 0.05).sum())
-        undecided = int(((rows.p_value >= 0.05) & (rows.get("power", 1) < ENOUGH_POWER)).sum())
-        supported = 2 * passed > len(parts)
-        otherwise = LOW_POWER if 2 * (passed + undecided) > len(parts) else NOT_SUPPORTED
-    else:
-        passed, supported = sum(beyond(part, test.null) for part in parts), beyond(pooled, test.null)
     return {
         **{key: getattr(pooled, key) for key in ("n", "value", "ci_low", "ci_high")},
-        **{"datasets": len(parts), "datasets_passed": passed},
-        "verdict": SUPPORTED if supported else otherwise,
+        **{"datasets": len(parts), "datasets_passed": int(rows.passes.sum())},
+        "verdict": _by_p_values(rows) if test.null is None else _by_intervals(test, rows, pooled),
     }
+
+
+def _by_intervals(test: Criterion, rows: pd.DataFrame, pooled: Estimate) -> str:
+    """A dataset that does not pass disagrees if it points the other way, or falls short of one that does."""
+    near, value, far = _margins(test, rows)
+    if rows.passes.any() and (~rows.passes & ((value < 0) | (far < near.max()))).any():
+        return MIXED
+    return SUPPORTED if _margins(test, pooled)[0] > 0 else NOT_SUPPORTED
+
+
+def _by_p_values(rows: pd.DataFrame) -> str:
+    """A lone small p-value among several makes them disagree only if it survives Bonferroni's correction."""
+    undecided = ~rows.passes & (rows.power < ENOUGH_POWER)
+    most = 2 * rows.passes.sum() > len(rows)
+    if (~rows.passes & ~undecided).any() and (most or rows.p_value.min() < ALPHA / len(rows)):
+        return MIXED
+    return SUPPORTED if most else LOW_POWER if 2 * (rows.passes | undecided).sum() > len(rows) else NOT_SUPPORTED

@@ -1,0 +1,68 @@
+"""The study's figures, each with its heading, caption and numbers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from anchorprobe.config.paths import StudyPaths
+from anchorprobe.figures.layout import DETECTOR_LAYOUTS
+from anchorprobe.report.contents import Contents
+from anchorprobe.report.embedded import Embedded, Picture
+from anchorprobe.report.tables import Table, agreement_table, heads_table
+from anchorprobe.runtime.storage import read_csv
+
+_SUMMARIES = {"heads": heads_table, "verdicts": agreement_table}
+_CUTS = {"random": "as many random other tokens", "context": "the passage"}
+_ROBUSTNESS = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."
+_COMPANION = (
+    "How many verdicts the knockout flips beside its random control, the two ΔP curves, each sample's logit after "
+    "against before, and how good the probes are. The dotted lines follow from one mechanism, in which all samples "
+    "keep the same share of their logit: only what departs from them needs more."
+)
+
+
+@dataclass(frozen=True)
+class Figure:
+    id: str
+    heading: str
+    caption: str
+    picture: Picture | None
+    numbers: str  # the name of its table
+    summary: Table | None = None
+
+
+@dataclass(frozen=True)
+class Figures:
+    experiments: dict[str, Figure]
+    detectors: list[Figure]
+    named: list[Figure]  # those under `figures`, each with its companion
+
+
+def embed_figures(paths: StudyPaths, contents: Contents, embedded: Embedded) -> Figures:
+    """The named figures come last, since the page draws their curves itself if they find no room."""
+
+    def figure(
+        name: str, heading: str, caption: str, table: Path | None = None, summary: Table | None = None
+    ) -> Figure:
+        files = paths.figure(name)
+        picture, numbers = embedded.picture(files.png), embedded.table(table or files.csv)
+        return Figure(f"figure-{name.replace('/', '-')}", heading, caption, picture, numbers, summary)
+
+    experiments = {}
+    varied = {"robustness": ("Robustness", _ROBUSTNESS)} if contents.robustness else {}
+    for name, (heading, caption) in (contents.experiments | varied).items():
+        table = read_csv(paths.table(name))
+        if name != "passages" or len(table):
+            summary = _SUMMARIES[name](table, contents.shown) if name in _SUMMARIES else None
+            experiments[name] = figure(f"experiments/{name}", heading, caption, paths.table(name), summary)
+    layouts = DETECTOR_LAYOUTS if contents.methods else {}
+    detectors = [figure(f"detectors/{name}", layout.heading, layout.caption) for name, layout in layouts.items()]
+    named = []
+    for name, options in contents.figures.items():
+        where = f"Site {options.site}, token {options.token}."
+        curves = (
+            f"ΔP when attention to {_CUTS.get(options.condition, 'the key words')} is cut, for samples whose verdict "
+            f"flips (solid) and the rest (dashed). {where}"
+        )
+        named.append(figure(name, f"ΔP by layer, as for print: {name}", curves))
+        named.append(figure(f"{name}.companion", f"What one mechanism predicts: {name}", f"{_COMPANION} {where}"))
+    return Figures(experiments, detectors, named)

@@ -1,0 +1,135 @@
+"""The page's tables, as text. One macro shows them all."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from anchorprobe.config.options import Shown
+from anchorprobe.report.contents import Contents
+from anchorprobe.report.wording import estimate, estimate_in, number, without_markdown
+from anchorprobe.tables.results import Results
+
+DOUBTFUL = 60  # labels that are shown, over all runs
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, rows: Iterable[dict[str, str]]) -> Self:
+        """From rows that all have the same headings. A column without any value is left out."""
+        found = list(rows)
+        headings = [name for name in (found[0] if found else []) if any(row[name] not in ("", "–") for row in found)]
+        return cls(headings, [[row[name] for name in headings] for row in found])
+
+
+def runs_table(runs: pd.DataFrame, by_dataset: pd.DataFrame, shown: Shown) -> Table:
+    """From summary.csv. The last two columns are those of the claim `knockout`, from claims_by_dataset.csv."""
+    excess = by_dataset[by_dataset.claim == "knockout"][["model", "dataset", "n", "value", "ci_low", "ci_high"]]
+    return Table.of(
+        _run(run, shown)
+        | {"Questions": number(run.questions, 0), "Right, %": number(run.accuracy)}
+        | {"Test rows": number(run.test_rows, 0), "Best layer": number(run.best_layer, 0)}
+        | {"AUROC, %": number(run.test_auroc), "Echo, %": number(run.echo_share)}
+        | {"Q-Anchored, %": number(run.q_share), "Control flips, %": number(run.control_share)}
+        | {"Size-matched rows": number(run.n, 0), "Difference on those, points": estimate_in(run)}
+        for run in runs.merge(excess, how="left", on=["model", "dataset"]).itertuples()
+    )
+
+
+def resting_table(results: Sequence[Results], shown: Shown) -> Table:
+    sources = {"question": "Question, %", "passage": "Passage, %", "both": "Both, %", "answer": "Answer alone, %"}
+    return Table.of(
+        _run(run.paths, shown)
+        | {"Test rows with a passage": number(len(run.rests_on), 0)}
+        | {heading: number(100 * (run.rests_on == source).mean()) for source, heading in sources.items()}
+        for run in results
+        if len(run.rests_on)
+    )
+
+
+def heads_table(heads: pd.DataFrame, shown: Shown) -> Table:
+    """The rows of heads.csv that sum up each run."""
+    sums = heads.query("measure in ['rank_agreement', 'heads_for_half']").groupby(["model", "dataset"], sort=False)
+    runs = [{row.condition: row for row in rows.itertuples()} for _, rows in sums]
+    return Table.of(
+        _run(run["top"], shown)
+        | {"Gradient against real cut, Spearman": estimate_in(run["question"])}
+        | {"Top heads for half the effect": estimate_in(run["top"]), "Random heads": estimate_in(run["random"])}
+        | {"Heads up to the probe": number(run["top"].heads, 0)}
+        for run in runs
+    )
+
+
+def agreement_table(verdicts: pd.DataFrame, shown: Shown) -> Table:
+    verdict, label = (verdicts[verdicts.measure == f"kappa_with_{name}"].itertuples() for name in ("verdict", "label"))
+    return Table.of(
+        _run(first, shown)
+        | {"κ of pathway and the probe's verdict": estimate_in(first), "κ of pathway and label": estimate_in(second)}
+        | {"Note": "too few samples" * bool(first.too_few)}
+        for first, second in zip(verdict, label, strict=True)
+    )
+
+
+def detectors_table(means: pd.DataFrame, contents: Contents) -> Table:
+    gains = {"gain": "the probe", "gain_best_rival": contents.methods[means.best_rival[0]][0]}
+    gains["gain_question_only"] = "the question-only probe"
+    return Table.of(
+        {"Method": contents.methods[row["method"]][0], "Passes": f"{row['passes']:g}"}
+        | {"AUROC, %": estimate(row["auroc"], row["ci_low"], row["ci_high"])}
+        | {
+            f"Points over {name}": estimate(row[key], row[f"{key}_low"], row[f"{key}_high"])
+            for key, name in gains.items()
+        }
+        | {"Calibration error, points": number(row["ece"])}
+        for row in means.sort_values("auroc", ascending=False).to_dict("records")
+    )
+
+
+def methods_table(contents: Contents) -> Table:
+    return Table.of(
+        {"Method": title, "What it is": without_markdown(text)} for title, text in contents.methods.values()
+    )
+
+
+def exclusions_table(exclusions: pd.DataFrame, shown: Shown) -> Table:
+    return Table.of(
+        _run(row, shown)
+        | {"Left out": "before sampling" if row.stage == "dataset" else "after sampling"}
+        | {"Reason": row.reason.replace("_", " "), "Rows": number(row.n, 0)}
+        for row in exclusions.itertuples()
+    )
+
+
+def doubtful_table(doubtful: pd.DataFrame, shown: Shown) -> Table:
+    """The first rows of each run in doubtful_labels.csv."""
+    rank = doubtful.groupby(["model", "dataset"]).cumcount().sort_values(kind="stable")
+    return Table.of(
+        _run(row, shown)
+        | {"Question": row.question, "Answer": row.response, "Gold": row.gold}
+        | {"Label": "right" if row.correct else "wrong", "Rule": row.label_rule.replace("_", " ")}
+        for row in doubtful.loc[sorted(rank.index[:DOUBTFUL])].itertuples()
+    )
+
+
+def models_table(runs: pd.DataFrame, shown: Shown) -> Table:
+    return Table.of(
+        {"Model": shown.models[row.model], "Id": row.model_id, "Adapter": "" if pd.isna(row.adapter) else row.adapter}
+        | {"Revision": row.revision, "Type": row.dtype, "Device": row.device}
+        for row in runs.drop_duplicates(["model", "dtype", "device"]).itertuples()
+    )
+
+
+def sources_table(runs: pd.DataFrame, shown: Shown) -> Table:
+    return Table.of(
+        {"Dataset": shown.datasets[row.dataset], "Source": row.source, "Distinct questions": number(row.available, 0)}
+        for row in runs.drop_duplicates("dataset").itertuples()
+    )
+
+
+def _run(row: Any, shown: Shown) -> dict[str, str]:
+    return {"Model": shown.models[row.model], "Dataset": shown.datasets[row.dataset]}
