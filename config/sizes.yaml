@@ -14,7 +14,7 @@ probe: {sites: [mlp, attn, resid], tokens: [answer_last, answer_before, final]}
 
 # What is off here has no claim, or takes hours on two cores.
 experiments: {knockouts: false, echo: false}
-detectors: {seeds: 1, p_true: false}
+detectors: {seeds: 1, p_true: false, attention: false}
 robustness: {models: [smollm2-135m, smollm2-360m], without: [saliency, pr]}
 
 figures:

@@ -1,28 +1,29 @@
 """The report, in a real browser."""
 
-import os
 import re
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.by import By
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select
+from sklearn.metrics import cohen_kappa_score
 from studies import Project, tiny_study
-from tiny import made_up_questions, write_jsonl
+from tiny import made_up_questions, save_reader, write_jsonl
 
 from anchorprobe.config.paths import StudyPaths
+from anchorprobe.report import embedded, samples
 from anchorprobe.report.page import write_report
-from anchorprobe.report.samples import marked
-from anchorprobe.runtime.storage import read_table, write_table
+from anchorprobe.runtime.storage import read_csv, read_table, write_csv, write_table
 from anchorprobe.steps.graph import Graph
 from anchorprobe.steps.report import Report
 from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
 
-MARKUP = "🐎 </script><img src=x onerror=document.title='run'><b>&amp; <!-- {{ 7*7 }}"
+MARKUP = "🐎 </script><img src=x onerror=document.title='run'><b>&amp; <!-- {{ 7*7 }} Cumaná Łódź"
+KNOCKOUT = "runs/one/mine/mlp.answer_last/knockout.parquet"
 
 
 @pytest.fixture(scope="module")
@@ -30,110 +31,230 @@ def study(tmp_path_factory, warm):
     folder = tmp_path_factory.mktemp("report")
     project = Project(folder, tiny_study(folder, samples=300), warm)
     questions = [row | {"question": f"{MARKUP} {row['question']}"} for row in made_up_questions(300)]
-    write_jsonl(folder / "my questions.jsonl", [row | {"answers": [MARKUP, *row["answers"]]} for row in questions])
-    project.config["models"]["one"]["title"] = "<i>$one$</i>"
+    questions = [row | {"answers": [MARKUP, *row["answers"]]} for row in questions]
+    write_jsonl(folder / "my questions.jsonl", [*questions, questions[0], {"question": "Why?"}])
+    project.config["models"]["one"]["title"] = "<i>$one$</i>'"
     project.config["prompt"]["system"] = "</pre><b>Be brief"
+    project.config |= {"probe": {"sites": ["mlp", "attn"]}, "spans": {"reader": save_reader(folder / "reader")}}
     project.config["experiments"] = {name: not entry.measure for name, entry in load_registry().experiments.items()}
-    project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False}
+    project.config["experiments"] |= {"fewest": 5}
+    project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False, "attention": False}
     project.run(draw=True)
     return project
 
 
+@pytest.fixture
+def page(study, browser):
+    browser.open(study.results / "report.html")
+    return browser
+
+
 @pytest.fixture(scope="module")
-def browser(study, tmp_path_factory):
-    binary, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (binary and driver):
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    quiet = [
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-        "disable-quic",
-        "no-first-run",
-    ]
-    for flag in ["headless", "disable-gpu", "disable-dev-shm-usage", *quiet, *["no-sandbox"] * (os.geteuid() == 0)]:
-        options.add_argument(f"--{flag}")
-    alone = tmp_path_factory.mktemp("alone") / "report.html"  # away from every other file
-    shutil.copy(study.results / "report.html", alone)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
-        chromium.get(alone.as_uri())
-        yield chromium
+def tested(study):
+    layer = table(study, "summary").best_layer[0]
+    knockout = pd.read_parquet(study.results / KNOCKOUT).query(f"condition == 'question' and layer == {layer}")
+    return pd.read_parquet(study.results / "runs/one/mine/samples.parquet").merge(knockout)
 
 
-def texts(browser, selector):
-    return browser.execute_script(
-        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
+def table(study, name):
+    return pd.read_csv(study.results / f"tables/{name}.csv")
+
+
+def numbers(text):
+    return [float(found) for found in re.findall(r"-?\d+\.?\d*", text.replace("−", "-"))]
+
+
+def choose(browser, form, **values):
+    for name, value in values.items():
+        Select(browser.one(f"{form} [name={name}]")).select_by_visible_text(value)
+
+
+def rewritten(results, config):
+    graph = Graph(parse_study(config))
+    write_report(StudyPaths(results), graph.step(Report.task(graph.root)).contents)
+    return results / "report.html"
+
+
+def test_it_opens_with_findings_from_the_tables(study, page, tested):
+    run, found = table(study, "summary").iloc[0], page.text("#findings")
+    assert page.all("main section", "e.id")[0] == "findings" and "arXiv:2601.07422" in found
+    assert f"in {run.test_auroc:.0f}% of pairs" in found and f"key words flips {run.q_share:.0f}% of" in found
+    kappa = cohen_kappa_score(tested.anchor == "Q", tested.p_before <= 0.5)
+    assert f"κ {kappa:.2f},".replace("-", "−") in found
+    assert f"AUROC is {table(study, 'detection_mean').set_index('method').auroc.combined:.1f}%" in found
+    assert all(term in page.text("dt") for term in ("Q-Anchored", "pathway", "Echo", "MoP", "Combined", "AUROC"))
+    assert all(page.all("a[href]", "!!document.getElementById(e.hash.slice(1))"))
+    assert "experiments: {saliency: true}" in page.text("#not-run") and "not run" not in page.text(".verdict")
+
+
+def test_it_is_whole_when_it_is_alone(study, page):
+    sizes = page.execute_script(
+        "return Promise.all([...document.querySelectorAll('main img')].map("
+        "i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))))"
+    )
+    assert len(sizes) == len(list((study.results / "figures").rglob("*.png"))) and min(sizes) > 500
+    assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert "not in this file" not in page.text("main") and len(set(page.all("[data-table]"))) > 12
+    page.one("[data-table='tables/delta_p.csv']").click()
+    page.until((page.folder / "delta_p.csv").exists)
+    pd.testing.assert_frame_equal(pd.read_csv(page.folder / "delta_p.csv"), table(study, "delta_p"), rtol=1e-4)
+    for model in ("one", "_reader"):
+        assert pd.read_json(study.results / f"models/{model}/model.json", typ="series").revision in page.text(
+            "#provenance"
+        )
+    assert re.search(r"Made on \d{4}-\d\d-\d\d with anchorprobe \d", page.text("header"))
+    assert {"duplicate", "no answer"} <= {row[3] for row in page.rows("#exclusions")}
+
+
+def test_markup_stays_text(page):
+    page.one("#rows button").click()
+    page.one("#claim-probe summary").click()
+    page.until(lambda: page.all(".forest svg") and page.all("#rows svg"))
+    assert page.title == "anchorprobe report" and not page.all("b, i, #samples img")
+    question, _, gold, run, *_ = page.rows("#samples")[0]
+    assert question.startswith(MARKUP) and gold.startswith(MARKUP) and run == "<i>$one$</i>', mine"
+
+
+def test_a_claim_opens_to_the_quantity_that_is_judged(study, page):
+    judged = table(study, "claims").query("verdict != 'not run'")
+    assert page.all(".claim .verdict") == list(judged.verdict) and not page.all(".forest svg")
+    page.one(".finding a[href='#claim-knockout']").click()
+    (dot,) = page.until(
+        lambda: page.all("#claim-knockout circle", "e.ownerSVGElement.scale('x').invert(e.cx.baseVal.value)")
+    )
+    excess = table(study, "excess").query("site == 'mlp'").set_index("layer").loc[table(study, "summary").best_layer[0]]
+    _, _, n, value, _ = page.rows("#claim-knockout")[0]
+    assert numbers(f"{n} {value}") == pytest.approx(
+        list(excess[["n", "excess", "excess_low", "excess_high"]]), abs=0.06
+    )
+    assert "points" in value and page.rows("#runs > table")[0][-2:] == [n, value.replace(" points", "")]
+    assert "lies wholly above 0 points" in page.text("#claim-knockout .rule") and dot == pytest.approx(
+        excess.excess, abs=0.01
+    )
+    p = table(study, "bimodality").query("measure == 'two_pathways' and condition == 'question'").p_value.iloc[0]
+    assert numbers(page.rows("#claim-two_groups")[0][4]) == pytest.approx([p], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("cut", "condition", "site"), [("the key words", "question", "mlp"), ("other words (control)", "random", "attn")]
+)
+def test_the_main_figure_shows_the_chosen_curves_values_on_hover(study, page, cut, condition, site):
+    choose(page, "#explorer", condition=cut, site=site, dataset="mine")
+    rows = table(study, "delta_p").query(f"condition == '{condition}' and site == '{site}'").dropna(subset="delta_p")
+    page.until(lambda: len(page.all("#explorer circle")) == len(rows))
+    dot = page.find_elements("css selector", "#explorer circle")[-1]
+    page.execute_script("arguments[0].scrollIntoView({block: 'center'})", dot)
+    ActionChains(page).move_to_element(dot).perform()
+    tip, last = page.until(lambda: page.text("#explorer [aria-label=tip] tspan")), rows.iloc[-1]
+    assert f"{last.anchor}-Anchored, mine" in tip
+    assert numbers(tip) == pytest.approx([last.layer, last.n, last.delta_p, last.ci_low, last.ci_high], abs=0.06)
+
+
+def test_filters_search_and_pages(page, tested):
+    assert page.text("#count") == f"1–20 of {len(tested)}"
+    following = page.one("#pages button + button")
+    following.send_keys(Keys.ENTER)
+    assert page.all("#rows td:first-child") == list(tested.question[20:40])
+    ActionChains(page).send_keys(Keys.ENTER * 10).perform()
+    assert (
+        page.text("#count").endswith(f"–{len(tested)} of {len(tested)}") and page.switch_to.active_element == following
     )
 
-
-def test_it_opens_with_the_claims_and_shows_every_figure(study, browser):
-    claims = pd.read_csv(study.results / "tables/claims.csv")
-    assert browser.find_element(By.CSS_SELECTOR, "main section").get_attribute("id") == "claims"
-    assert texts(browser, "#claims .verdict") == list(claims.verdict)
-    decoded = "i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))"
-    sizes = browser.execute_script(f"return Promise.all([...document.images].map({decoded}))")
-    assert len(sizes) == len(texts(browser, "figcaption")) == len(list((study.results / "figures").rglob("*.png")))
-    assert min(sizes) > 500
-    revision = pd.read_parquet(study.results / "runs/one/mine/samples.parquet").attrs["revision"]
-    assert all(part in texts(browser, "#provenance")[0] for part in (revision, "transformers 5.", "samples: 300"))
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert browser.get_log("browser") == []
-
-
-def test_markup_stays_text(browser):
-    assert browser.title == "anchorprobe report" and not browser.find_elements(By.CSS_SELECTOR, "b, i, #samples img")
-    assert all(text.startswith(MARKUP) for column in (2, 4) for text in texts(browser, f"#rows td:nth-child({column})"))
-    assert texts(browser, "#rows td")[0] == "<i>$one$</i>, mine"
-
-
-def test_filters_search_and_pages(study, browser):
-    run = study.results / "runs/one/mine"
-    layer = pd.read_csv(study.results / "tables/summary.csv").best_layer[0]
-    knockout = pd.read_parquet(run / "mlp.answer_last/knockout.parquet")
-    rows = pd.read_parquet(run / "samples.parquet").merge(
-        knockout.query(f"condition == 'question' and layer == {layer}")
-    )
-    assert texts(browser, "#count") == [f"1–50 of {len(rows)}"]
-    browser.find_element(By.XPATH, "//button[.='Next']").click()
-    assert texts(browser, "#rows td:nth-child(2)") == list(rows.question[50:100])
-
-    Select(browser.find_element(By.NAME, "pathway")).select_by_value("Q")
-    Select(browser.find_element(By.NAME, "label")).select_by_value("wrong")
-    rows = rows[(rows.anchor == "Q") & ~rows.correct]
-    assert texts(browser, "#rows td:nth-child(2)") == list(rows.question)
-
-    sample, search = rows.iloc[-1], browser.find_element(By.NAME, "search")
-    search.send_keys(sample.subject.upper())
-    row = f"#rows tr:nth-child({texts(browser, '#rows td:nth-child(2)').index(sample.question) + 1})"
-    assert len(texts(browser, "#rows tr")) < len(rows)
-    assert texts(browser, f"{row} td")[4:6] == ["wrong", "Q"]
-    assert list(map(float, texts(browser, f"{row} td")[6:])) == pytest.approx(
-        [sample.p_before, sample.p_after], abs=0.006
-    )
-    assert " ".join(texts(browser, f"{row} mark")) == " ".join([*sample.exact_question, sample.exact_answer])
+    choose(page, "#filters", pathway="Q-Anchored", label="wrong")
+    rows = tested[(tested.anchor == "Q") & ~tested.correct]
+    assert page.all("#rows td:first-child") == list(rows.question[:20]) and len(rows)
+    search = page.one("[name=search]")
+    search.send_keys("cumana LODZ")
+    assert page.all("#rows tr:first-child td:first-child .hit") == ["Cumaná", "Łódź"]
     search.send_keys(" (nowhere")
-    assert texts(browser, "#count") == ["No sample matches."]
+    assert page.text("#count") == "No sample matches."
+
+
+def test_a_sample_opens_to_its_curves(study, page, tested):
+    sample = tested.iloc[0]
+    assert numbers(" ".join(page.rows("#samples")[0][6:])) == pytest.approx(
+        [100 * sample.p_before, 100 * sample.p_after], abs=0.51
+    )
+    assert page.text("#rows tr:first-child mark") == " ".join([*sample.exact_question, sample.exact_answer])
+    page.one("#rows button").click()
+    drawn = page.until(lambda: page.all(".detail [aria-label=line] path", "e.getAttribute('d')"))
+    scale = page.all(".detail svg", "e.scale('y').range")[0]
+    shown = [np.interp(numbers(line)[1::2], scale[::-1], [1, 0]) for line in drawn]
+    stored = pd.read_parquet(study.results / KNOCKOUT).query(f"condition == 'question' and id == '{sample.id}'")
+    np.testing.assert_allclose(shown, [stored.p_before, stored.p_after], atol=0.006)
+    assert page.text(".detail mark") == " ".join(sample.exact_question)
+
+
+def test_after_back_the_rows_and_curves_are_those_of_the_filters(page, tested):
+    choose(page, "#filters", label="right")
+    choose(page, "#explorer", site="attn")
+    curves = page.until(lambda: page.all("#explorer [aria-label=line] path", "e.getAttribute('d')"))
+    page.get("about:blank")
+    page.back()
+    page.until(lambda: page.text("#count").endswith(f"of {tested.correct.sum()}"))
+    page.until(lambda: page.all("#explorer [aria-label=line] path", "e.getAttribute('d')") == curves)
+    assert page.all("#filters [name=label]", "e.value") == ["right"]
+
+
+@pytest.mark.parametrize("width", [390, 800, 1024])
+def test_nothing_is_off_screen_and_figures_can_be_enlarged(study, browser, width):
+    browser.open(study.results / "report.html", width, dark=True)
+    browser.all("details", "e.open = true")
+    browser.until(lambda: browser.all(".forest svg"))
+    assert max(browser.all(".verdict, td, svg, main img, select", "e.getBoundingClientRect().right")) <= width
+    assert browser.all("html", "e.scrollWidth <= e.clientWidth") == [True]
+    assert max(numbers(browser.all("body", "getComputedStyle(e).backgroundColor")[0])) < 50
+    browser.one(".enlarge").click()
+    browser.until(lambda: browser.all("dialog[open] img", "e.width > 1000") == [True])
 
 
 def test_the_probes_verdict_is_not_taken_from_a_rounded_probability(study, browser, tmp_path):
     results = shutil.copytree(study.results, tmp_path / "results")
-    path = results / "runs/one/mine/mlp.answer_last/knockout.parquet"
-    knockout = read_table(path)
-    write_table(path, knockout.assign(p_before=np.where(knockout.id == knockout.id[0], 0.5, 0.500001)))
-    graph = Graph(parse_study(study.config))
-    write_report(StudyPaths(results), graph.step(Report.task(graph.root)).contents)
-    browser.get((results / "report.html").as_uri())
-    Select(browser.find_element(By.NAME, "verdict")).select_by_value("right")
-    assert texts(browser, "#count") == ["1–1 of 1"]
-    browser.back()
+    knockout = read_table(results / KNOCKOUT)
+    write_table(results / KNOCKOUT, knockout.assign(p_before=np.where(knockout.id == knockout.id[0], 0.5, 0.500001)))
+    browser.open(rewritten(results, study.config))
+    choose(browser, "#filters", verdict="right")
+    assert browser.text("#count") == "1–1 of 1"
+
+
+def test_a_weak_run_gives_no_finding(study, browser, tmp_path):
+    results = shutil.copytree(study.results, tmp_path / "results")
+    browser.open(rewritten(results, study.config | {"experiments": study.config["experiments"] | {"fewest": 80}}))
+    assert browser.all(".finding a") == ["Every run had too few samples."]
+
+
+def test_a_study_of_many_models_says_what_it_leaves_out(study, browser, tmp_path, monkeypatch, tested):
+    results, models = shutil.copytree(study.results, tmp_path / "results"), ["one", *map(str, range(11, 0, -1))]
+    for model, dataset in list(product(models, ["mine", "yours"]))[1:]:
+        (results / "runs" / model).mkdir(exist_ok=True)
+        (results / "runs" / model / dataset).symlink_to(study.results / "runs/one/mine")
+    for path in (results / "tables").glob("*.csv"):
+        rows = read_csv(path)
+        for key, names in [("model", models), ("dataset", ["mine", "yours"])]:
+            rows = pd.concat(rows.assign(**{key: name}) for name in names) if key in rows else rows
+        if path.stem == "claims":
+            rows.loc[rows.claim == "probe", "verdict"] = ["mixed"] + ["supported"] * 11
+        write_csv(path, rows)
+    config = study.config | {"models": {name: {"id": "a/b", "title": f"Model {name}"} for name in models}}
+    config["datasets"] = dict.fromkeys(["mine", "yours"], study.config["datasets"]["mine"])
+    for module, name, room in [
+        (samples, "SAMPLE_ROOM", 10_000),
+        (embedded, "IMAGE_ROOM", 60_000),
+        (embedded, "TABLE_ROOM", 9000),
+    ]:
+        monkeypatch.setattr(module, name, room)
+    browser.open(rewritten(results, config), 390)
+    assert browser.all("#explorer h4") == [f"Model {name}" for name in models]
+    assert "The datasets disagree for Model one; supported for 11 models." in browser.text(".finding")
+    every, shown, total = numbers(browser.text("#thinned").replace(",", ""))
+    assert every > 1 and total == 24 * len(tested) and browser.text("#count") == f"1–20 of {shown:.0f}"
+    assert "figures/main.companion.png" in browser.text("#left-out") and "(not in this file)" in browser.text("main")
+    assert max(browser.all(".verdict", "e.getBoundingClientRect().right")) <= 390
 
 
 def test_marks_leave_out_a_tokens_leading_space():
-    assert marked("in New York now", [(2, 6), (6, 11)]) == ["in ", "New York", " now"]
-    assert marked("Lima", [(-1, 4)]) == ["", "Lima"]
+    assert samples.marked("in New York now", [(2, 6), (6, 11)]) == ["in ", "New York", " now"]
+    assert samples.marked("Lima", [(-1, 4)]) == ["", "Lima"]
 
 
 def test_snakemakes_own_report(study):

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.study.registry import DETECTION, load_registry
 from anchorprobe.tables import detection
-from anchorprobe.tables.claims import MAIN, judge_claims, main_effects
+from anchorprobe.tables.claims import MAIN, Claim, Criterion, claims_by_dataset, judge_claims, main_effects
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.robustness import holds
 from anchorprobe.tables.rows import study_table
@@ -99,8 +99,10 @@ def test_verdicts_that_any_swap_flips_are_no_evidence_for_patching():
         ([(0.5, 0.9)], "not supported"),
         ([(0.5, 0.4)], "too few samples to tell"),
         ([(0.01, 0.4), (0.5, 0.4), (0.5, 0.4)], "too few samples to tell"),
-        ([(0.01, 1), (0.5, 0.9), (0.5, 0.9), (0.5, 0.1)], "not supported"),
-        ([(0.01, 1), (0.01, 1), (0.5, 0.9)], "supported"),
+        ([(0.01, 1), (0.5, 0.9), (0.5, 0.9), (0.5, 0.1)], "mixed"),
+        ([(0.04, 1), (0.5, 0.9), (0.5, 0.9), (0.5, 0.1)], "not supported"),
+        ([(0.01, 1), (0.01, 1), (0.5, 0.9)], "mixed"),
+        ([(0.01, 1), (0.01, 1), (0.5, 0.4)], "supported"),
     ],
 )
 def test_a_test_without_power_refutes_nothing(tests, verdict):
@@ -108,6 +110,26 @@ def test_a_test_without_power_refutes_nothing(tests, verdict):
     rows = rows.assign(model="m", measure="two_pathways", condition="question", answers="study", subset="all")
     rows = rows.assign(group="all", best=True, too_few=False, n=99, value=50, ci_low=40, ci_high=60)
     assert verdicts("bimodality", rows)["two_groups", "paper"] == verdict
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("found", "verdict"),
+    [
+        ([(-12.1, 20), (43.9, 10)], "mixed"),
+        ([(0.2, 2), (12, 4)], "mixed"),
+        ([(5, 6), (12, 4)], "supported"),
+        ([(4, 2), (40, 4)], "supported"),
+        ([(-5, 2), (1, 4)], "not supported"),
+    ],
+)
+def test_datasets_that_disagree_make_a_verdict_mixed(found, verdict, side):
+    rows = pd.DataFrame(found, columns=["value", "margin"]).rename_axis("dataset").reset_index()
+    rows = rows.assign(model="m", answers="study", subset="all", group="all", best=True, too_few=False, n=99)
+    rows = rows.eval(f"value = {side} * value").eval("ci_low = value - margin").eval("ci_high = value + margin")
+    given = [("t", Claim("c", "It is so", Criterion("it", {}, side=side)))], {"t": rows}, ["m"]
+    assert judge_claims(*given).verdict.item() == verdict
+    assert list(claims_by_dataset(*given).passes) == [value > margin for value, margin in found]
 
 
 def test_samples_that_the_cut_leaves_alike_count_once():

@@ -17,11 +17,8 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
     project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"), warm)
     project.run("--dry-run")  # as it ships, and offline
     assert len(project.config["models"]) == 12
-    assert (
-        re.search(rf"evidence +{len(load_registry().experiments)}\n", project.output)
-        and "dataset=popqa+free" in project.output
-    )
-
+    defaults = sum(one.default and "passages" not in one.needs for one in load_registry().experiments.values())
+    assert re.search(rf"evidence +{defaults}\n", project.output) and "dataset=popqa+free" in project.output
     assert re.search(r"generate +60\n", project.output) and re.search(r"figure +37\n", project.output)
 
     # One model of each family stands for all of its own.

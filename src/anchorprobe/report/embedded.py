@@ -12,7 +12,7 @@ from PIL import Image
 from anchorprobe.runtime.storage import csv_text, read_csv
 
 # Of the page's characters. With the samples and the text, they keep it under 15 MB.
-IMAGE_ROOM, TABLE_ROOM = 6_000_000, 3_500_000
+IMAGE_ROOM, TABLE_ROOM = 5_500_000, 3_500_000
 WIDEST, TALLEST = 1600, 16_000  # pixels; the files in figures/ keep their full size
 DIGITS = 5
 USERS_TEXT = ["id", "question", "response", "gold"]
