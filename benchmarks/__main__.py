@@ -7,6 +7,8 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.printing import print_table
+
 PARTS = ["knockout", "windows", "generation", "probes", "memory", "study"]
 
 
@@ -24,9 +26,7 @@ def main() -> None:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "nnsight", "scikit-learn"))
     print(f"{options.model} on {workload.source}; {os.cpu_count()} {platform.machine()} cores; {libraries}")
     for part in options.only:
-        rows = importlib.import_module(f"benchmarks.{part}").measure(workload)
-        lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-        print(f"\n## {part}\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+        print_table(part, importlib.import_module(f"benchmarks.{part}").measure(workload))
 
 
 main()

@@ -7,7 +7,8 @@ import torch
 from anchorprobe.answers.generate import response_format
 from anchorprobe.config.options import PromptOptions
 from anchorprobe.runtime.shards import SHARD_ROWS
-from benchmarks.workload import Rows, Workload, in_turns, typical
+from benchmarks.printing import Rows
+from benchmarks.workload import Workload, in_turns, typical
 
 
 def measure(workload: Workload) -> Rows:

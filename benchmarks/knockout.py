@@ -12,7 +12,8 @@ from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks.peer import Peer
-from benchmarks.workload import Rows, Workload, in_turns, timed, typical
+from benchmarks.printing import Rows
+from benchmarks.workload import Workload, in_turns, timed, typical
 
 MATRIX_SIZE, PRODUCTS = 2048, 20
 

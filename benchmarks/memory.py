@@ -5,8 +5,9 @@ from pathlib import Path
 import yaml
 
 from anchorprobe.runtime.shards import SHARD_ROWS
+from benchmarks.printing import Rows
 from benchmarks.studies import Release
-from benchmarks.workload import Rows, Workload
+from benchmarks.workload import Workload
 
 RULES = ["generate", "exact_tokens", "activations", "probes", "knockout", "tables"]
 

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 from anchorprobe.config.options import ProbeOptions
 from anchorprobe.engine.trace import Trace
 from anchorprobe.probes.logistic import fit_logistic
-from benchmarks.workload import Rows, Workload, in_turns
+from benchmarks.printing import Rows
+from benchmarks.workload import Workload, in_turns
 
 SAMPLES = 1000  # the default for a study
 

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from anchorprobe.config.files import read_config
+from benchmarks.printing import Rows
 from benchmarks.studies import EARLIER, ROOT, Release
-from benchmarks.workload import Rows, Workload
+from benchmarks.workload import Workload
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600}
 

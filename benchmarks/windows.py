@@ -5,7 +5,8 @@ from functools import partial
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.experiments.windows import WindowOptions, routes, windows
 from benchmarks.peer import Peer
-from benchmarks.workload import Rows, Workload, in_turns
+from benchmarks.printing import Rows
+from benchmarks.workload import Workload, in_turns
 
 SAMPLES = 8
 

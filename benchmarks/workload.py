@@ -23,7 +23,6 @@ from anchorprobe.runtime.shards import Shards
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 
 T = TypeVar("T")
-Rows = list[dict[str, Any]]
 
 
 class Workload:

@@ -1,4 +1,4 @@
-# The study that results/reference holds. Add `--config data_dir=FOLDER` to read local copies of the benchmarks.
+# The study that results/reference/three-datasets holds. Add `--config data_dir=FOLDER` to read local copies of the benchmarks.
 results_dir: results/three-datasets
 
 models:
@@ -12,4 +12,9 @@ datasets:
 
 # What is off or small here would take hours on two cores.
 experiments: {windows: true, heads: true, window_samples: 32, head_samples: 32, knockouts: false, echo: false, saliency: false}
-detectors: {seeds: 1, sampling: true, sampled_answers: 5}
+detectors:
+  seeds: 1
+  pr: false # sizes.yaml has it
+  sampling: true
+  sampled_answers: 5
+  pooled: {no-popqa: [triviaqa, cities], no-triviaqa: [popqa, cities], no-cities: [popqa, triviaqa]}

@@ -15,6 +15,7 @@ datasets:
   cities: {} # built in: cities, countries, popqa, triviaqa, hotpotqa, nq
   # mine: {path: my-questions.xlsx} # or .csv, .tsv, .json, .jsonl, .parquet, with the columns question and answer
   # other: {path: quiz.csv, columns: {question: Frage, answer: Antwort}, separator: ";"}
+  # sums: {path: sums.jsonl.gz, kind: number} # a column `context` gives passages, and `choices` options
   # web: {hub: {id: stanfordnlp/web_questions, split: test}}
 
 ## Short answers work best: a sentence repeats the question's key words, and so carries them past the cut.
@@ -26,7 +27,11 @@ datasets:
 ## The first site and token are the ones that figures, experiments and detectors use.
 # probe: {sites: [mlp, attn, resid], tokens: [answer_last, answer_before, final]}
 
-## All are on by default. `experiments: false` and `detectors: false` leave only the knockout study.
+## Your own verdicts win over the rules. Start from a copy of tables/doubtful_labels.csv.
+# labels: {}
+
+## All are on by default, but for the maps `windows` and `heads`, and the detectors that need `sampling`.
+## `experiments: false` and `detectors: false` leave only the knockout study.
 # experiments: {saliency: false, free_form: true}
 # detectors: {pr: false}
 

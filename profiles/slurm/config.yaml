@@ -15,5 +15,9 @@ local-cores: 2
 #   intervene: {slurm_partition: GPU_PARTITION}
 #   features: {slurm_partition: GPU_PARTITION}
 #   p_true: {slurm_partition: GPU_PARTITION}
+#   attention_pass: {slurm_partition: GPU_PARTITION}
+#   sampled: {slurm_partition: GPU_PARTITION}
+#   within_question: {slurm_partition: GPU_PARTITION}
+#   variants: {slurm_partition: GPU_PARTITION}
 #   detector: {slurm_partition: GPU_PARTITION}
 #   plugin_method: {slurm_partition: GPU_PARTITION}

@@ -174,7 +174,7 @@ def test_no_score_depends_on_a_test_rows_label(study, tested):
     pool.runs[0].samples["correct"] ^= pool.runs[0].samples.split == "test"
     assert pool.wrong[pool.rows("test")].all() and "gold" not in pool.samples
     pool.wrong[pool.rows("test")] = torch.tensor(tested.correct.tolist())  # as if they were not withheld
-    again = train_methods(Training(pool, pool.inputs(pool.layer), seeds=3), list(built_in_methods().values()))[1]
+    again = train_methods(Training(pool, pool.inputs(pool.layer), seeds=3), graph.study.chosen_methods)[1]
     before = pd.read_parquet(study.results / "runs/one/mine/detection.parquet")
     again = again.reset_index(drop=True)
     np.testing.assert_allclose(again.p_hallucination, before.p_hallucination, atol=1e-6)
@@ -340,7 +340,8 @@ def test_one_knockout_equals_the_stored_one(study, detector, tested):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/detectors.md"])
-def test_the_manuals_examples_run(folder, tmp_path, monkeypatch, page):
+def test_the_manuals_examples_run(study, folder, tmp_path, monkeypatch, page):
+    shutil.copytree(study.config["models"]["one"]["id"], tmp_path / "HuggingFaceTB/SmolLM2-360M")
     shutil.copytree(folder, tmp_path / "results/detectors/smollm2-360m/cities")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(ROOT / page, "python")), names := {})

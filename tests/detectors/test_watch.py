@@ -14,6 +14,7 @@ from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.detectors import score_file
 from anchorprobe.detectors.long_answers import claim_spans
 from anchorprobe.engine.runner import Runner
+from anchorprobe.spans.answer import whole_answer
 
 GREEDY = {"max_new_tokens": 4, "do_sample": False}
 QUESTIONS = [row["question"] + " really?" * (number % 3) for number, row in enumerate(made_up_questions(40, seed=5))]
@@ -23,7 +24,7 @@ QUESTIONS = [row["question"] + " really?" * (number % 3) for number, row in enum
 def study(request, tmp_path_factory, warm):
     folder = tmp_path_factory.mktemp("watch")
     project = Project(folder, tiny_study(folder, samples=200), warm)
-    project.config["models"]["one"]["id"] = save_model(folder / "model", request.param)
+    project.config["models"]["one"]["id"] = save_model(folder / "model", request.param, tie_word_embeddings=False)
     project.config |= {"prompt": {"max_new_tokens": 4}, "spans": {"reader": save_reader(folder / "reader")}}
     project.config |= {"probe": {"sites": ["mlp", "attn", "resid"], "c": [0.1]}}
     project.config["detectors"] = {"seeds": 1, "p_true": False, "attention": False}
@@ -123,9 +124,8 @@ def test_without_the_reader_the_whole_answer_is_scored(detector, model):
     with detector.watch(reader=False) as watched:
         output = model.generate(**detector.inputs(QUESTIONS), **GREEDY)
     found = watched.scores(output).query("note == ''")
-    assert (found.exact_answer == found.response).all() and (
-        detector.score(QUESTIONS).exact_answer != found.response
-    ).any()
+    assert list(found.exact_answer) == [text[slice(*whole_answer(text))] for text in found.response]
+    assert (detector.score(QUESTIONS).exact_answer[found.index] != found.exact_answer).any()
 
 
 def test_a_threshold_rests_on_the_test_rows_and_the_card_says_so(study, detector):

@@ -1,12 +1,15 @@
 import itertools
+import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
 
+from anchorprobe import AnchorprobeError
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.companion import draw_companion
 from anchorprobe.figures.delta_p import draw_delta_p, write_delta_p
@@ -132,6 +135,45 @@ def test_the_files_hold_what_is_shown(tmp_path):
     assert set(pd.read_csv(tmp_path / "main.csv").condition) == {"random"}
     assert (tmp_path / "main.png").read_bytes().startswith(b"\x89PNG")
     assert b"/Type3" not in (tmp_path / "main.pdf").read_bytes()
+
+
+def written(folder, **options):
+    paths = FigureFiles(*(folder / f"main.{kind}" for kind in ("pdf", "png", "csv")))
+    write_delta_p(*study_figure(**options), paths, folder / "main.svg")
+    return paths
+
+
+def test_a_figure_for_a_venue_fills_its_column_in_its_embedded_font(tmp_path):
+    pdf = written(tmp_path, venue="icml2024_half", font="STIXGeneral").pdf.read_bytes()
+    assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(3.25 * 72)
+    assert b"STIXGeneral" in pdf and b"/FontFile2" in pdf and b"/Type3" not in pdf
+    assert ElementTree.parse(tmp_path / "main.svg").getroot().get("width") == "234pt"
+
+
+def test_a_missing_font_is_refused(tmp_path):
+    with pytest.raises(AnchorprobeError, match="'Comic Neue Sans' is not installed"):
+        written(tmp_path, font="Comic Neue Sans")
+
+
+def test_depth_runs_from_0_to_1_in_each_model(tmp_path):
+    curves, options = study_figure(x="depth")
+    paths = FigureFiles(*(tmp_path / f"main.{kind}" for kind in ("pdf", "png", "csv")))
+    write_delta_p(curves.query("model == 'a' or layer < 11"), options, paths)
+    at_ten = pd.read_csv(paths.csv).query("layer == 10").groupby("model").depth.first()
+    assert dict(at_ten) == pytest.approx({"a": 10 / 19, "b": 1})
+
+
+@pytest.mark.parametrize("share_y", [True, False])
+def test_panels_share_their_range_if_asked(share_y):
+    curves, options = study_figure(share_y=share_y)
+    curves.loc[curves.model == "b", ["delta_p", "ci_low", "ci_high"]] /= 2
+    first, second = draw_delta_p(curves.query("condition == 'question'"), options).axes
+    assert (first.get_ylim() == second.get_ylim()) == share_y
+
+
+def test_the_colour_blind_palette_gives_a_dataset_one_colour():
+    lines = drawn(datasets=["popqa", "triviaqa"], palette="colorblind").axes[0].lines[1:]
+    assert [line.get_color() for line in lines] == ["#0072B2", "#0072B2", "#D55E00", "#D55E00"]
 
 
 def test_a_run_that_cannot_be_probed_is_named_in_its_panel():

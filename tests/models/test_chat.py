@@ -176,7 +176,10 @@ def test_request_fields_are_set_and_dropped(server, client, tmp_path):
     given = {"labels": {"judge": judge}, "spans": {"answer": "llm", "extractor": judge}}
     study = parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, **given})
     graph = Graph(study)
-    label, spans = (step(**graph.orders(step.task(graph.root))["settings"]) for step in (Label, ExactTokens))
+    label, spans = (
+        step(**graph.orders(step.task(graph.root, model="m", dataset="cities"))["settings"])
+        for step in (Label, ExactTokens)
+    )
     chat.Chat(label.labels.judge, tmp_path).ask("", ["a"])
     chat.Chat(spans.spans.extractor, tmp_path).ask("", ["b"])
     sent = [{name: value for name, value in body.items() if name != "messages"} for _, _, body in server.seen]

@@ -6,8 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
-from studies import Project, tiny_study
-from tiny import save_model
+from studies import Project, only, tiny_study
+from tiny import made_up_questions, save_model, write_jsonl
 
 # The test cluster has no accounting database, without which sacct hangs.
 QUICK = ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
@@ -24,26 +24,29 @@ def submitted():
 def test_a_study_survives_a_cancelled_job_and_equals_a_local_run(tmp_path, warm):
     config = tiny_study(tmp_path) | {"results_dir": "results", "compute": {"threads": 1}}
     config["models"]["two"] = {"id": save_model(tmp_path / "two", "qwen3"), "gpus": 2}
+    config["datasets"]["more"] = {"path": write_jsonl(tmp_path / "more.jsonl", made_up_questions(80, seed=3))}
+    config |= {"experiments": only("answer_only"), "detectors": {"seeds": 1, "pr": False}}
     cluster = Project(tmp_path, config)
     with ThreadPoolExecutor() as pool:
         run = pool.submit(cluster.run, "--slurm", *QUICK)
-        log = cluster.results / "logs/generate/one/mine.log"
-        while not run.done() and not (log.exists() and "Leased" in log.read_text()):
+        logs = cluster.results / "logs/generate/one"
+        while not run.done() and not any("Leased" in log.read_text() for log in logs.glob("*.log")):
             time.sleep(0.1)
         assert not run.done(), run.result()
-        subprocess.run(["scancel", submitted().query("job.str.contains('generate.*one')").id.item()], check=True)
+        subprocess.run(["scancel", submitted().query("job.str.contains('answers_one')").id.item()], check=True)
         run.result()
 
     jobs = submitted()
     print(jobs.to_string())
-    rules = {re.match(r"rule_(.+?)(_wildcards|$)", job)[1] for job in jobs.job}
-    assert rules == {"generate", "exact_tokens", "activations", "probes", "knockout", "tables", "claims", "report"}
-    first, retry = jobs[jobs.job.str.contains("generate.*one")].itertuples()
-    assert (first.state, first.mem, first.time) == ("CANCELLED", "9000M", "16:00")
-    assert (retry.state, retry.mem, retry.time) == ("COMPLETED", "18000M", "32:00")
-    assert list(jobs[jobs.job.str.contains("activations")].sort_values("job").gpus.str[-1]) == ["1", "2"]
-    assert set(jobs[jobs.job.str.contains("probes")].gpus) == {"N/A"}
-    assert re.search(r"Leased GPUs: \d,\d\n", (cluster.results / "logs/activations/two/mine.log").read_text())
+    on_gpus = jobs[jobs.gpus != "N/A"]
+    phases = on_gpus.job.str.extract(r"((?:answers|passes|interventions)_(?:one|two))")[0]
+    assert len(on_gpus) == 7 and phases.nunique() == 6  # three for each model, and the retry
+    assert list(on_gpus.gpus.str[-1]) == ["1" if phase.endswith("one") else "2" for phase in phases]
+    first, retry = on_gpus[phases == "answers_one"].itertuples()
+    assert (first.state, retry.state) == ("CANCELLED", "COMPLETED") and int(retry.mem[:-1]) == 2 * int(first.mem[:-1])
+    logs = [log.read_text() for log in cluster.results.glob("logs/*/two/**/*.log")]
+    assert sum(len(re.findall(r"Loaded \w+ForCausalLM", text)) for text in logs) <= 3
+    assert any(re.search(r"Leased GPUs: \d,\d\n", text) for text in logs)
 
     local = Project(tmp_path, config | {"results_dir": "local"}, warm)
     local.run()

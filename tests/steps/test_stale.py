@@ -85,7 +85,7 @@ def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
         "robustness": True,
     }
     graph = Graph(parse_study(config))
-    assert len({task.step for task in graph.behind_report}) == 29
+    assert len({task.step for task in graph.behind_report}) == 30
     for task in graph.behind_report:
         step = graph.step(task)
         before = step.versions(), step.shards(task.at)

@@ -15,7 +15,7 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.knockout.flips import knockout_table
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.storage import FORMAT, NEWEST_FORMAT, read_csv, read_json, read_table, write_json
+from anchorprobe.runtime.storage import NEWEST_FORMAT, read_csv, read_json, read_table, write_json
 from anchorprobe.tables.aggregate import study_tables
 
 
@@ -34,20 +34,21 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
 
     tables = study_tables([RunPaths(run)], [("mlp", "answer_last")])
     for path in (results / "tables").iterdir():
-        before = read_csv(path)
+        before = read_csv(path).dropna(axis=1, how="all")
         pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False, check_exact=False)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, NEWEST_FORMAT + 1))
 def test_a_stored_detector_gives_the_scores_that_it_gave(version):
     folder = ROOT / "tests" / "stored" / f"detector-{version}"
-    detector, before = Detector.load(folder, model=folder / "model"), pd.read_csv(folder / "scores.csv")
+    detector, before = Detector.load(folder, model=folder / "model"), pd.read_csv(folder / "scores.csv").fillna({"response": ""})
     assert detector.methods == list(before.method.unique())
     for method, rows in before.groupby("method"):
         columns = ["response", "p_hallucination", "p_q_anchored"]
-        found = detector.score(rows.question, method=method)
+        found = detector.score(rows.question, method=method, contexts=rows.get("context"))
         pd.testing.assert_frame_equal(found[columns], rows[columns].reset_index(drop=True), atol=1e-4)
-    assert len(detector.knockout(before.question[0]).table) == 3
+    knockout = detector.knockout(before.question[0], context=before.iloc[0].get("context"))
+    assert len(knockout.table) == read_json(folder / "detector.json")["model"]["layers"]
 
 
 GATHERING = {"tables", "figure", "companion", "evidence", "detection", "claims", "report"}

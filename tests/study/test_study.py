@@ -31,6 +31,7 @@ MINIMAL = {"models": {"smol": {"id": "someone/smol"}}, "datasets": {"cities": No
         ({"datasets": {"popq": {}}}, "datasets.popq: not a built-in dataset. Did you mean 'popqa'"),
         ({"figures": {"f": {"models": ["smoll"]}}}, "figures.f.models: 'smoll' is not in models. Did you mean 'smol'"),
         ({"figures": {"f": {"site": "attn"}}}, "'attn' is not in probe.sites"),
+        ({"figures": {"f": {"venue": "icml2024_hlf"}}}, "unknown venue .* Did you mean 'icml2024_half'"),
         ({"figures": {"f": {"ylim": [5, 5]}}}, "figures.f: ylim"),
         ({"datasets": {"mine": {"path": "gone.csv"}}}, r"no file at .*gone.csv. Correct datasets.mine.path"),
         ({"data_dir": "gone", "datasets": {"nq": {}}}, r"gone/nq.jsonl. Correct data_dir"),
@@ -52,6 +53,20 @@ MINIMAL = {"models": {"smol": {"id": "someone/smol"}}, "datasets": {"cities": No
 )
 def test_a_mistake_is_named_with_its_fix(change, message):
     with pytest.raises(AnchorprobeError, match=message):
+        parse_study(MINIMAL | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        ({"knockout": {"layers": [1]}}, "layers"),
+        ({"figures": {"f": {"colour": "red"}}}, "colour"),
+        ({"labels": {"context": True}}, "context"),
+        ({"datasets": {"cities": {"columns": {"content_type": "x"}}}}, "content_type"),
+    ],
+)
+def test_a_key_that_is_like_no_valid_one_gets_no_suggestion(change, key):
+    with pytest.raises(AnchorprobeError, match=f"unknown key '{key}'. Valid: "):
         parse_study(MINIMAL | change)
 
 

@@ -149,9 +149,9 @@ def test_a_passage_of_4000_tokens_is_excluded_only_by_a_stated_limit(prompt, exc
 @pytest.mark.parametrize(
     ("prompt", "message"),
     [
-        ({"template": "{passage} {question}"}, "nothing fills {passage}"),
+        ({"template": "{0} {question}"}, r"nothing fills \{0\}"),
         ({"template": "{ context } {question}"}, "Did you mean '{context}'"),
-        ({"template": "{} {question}"}, "nothing fills {}"),
+        ({"template": "{passage} {question}"}, "nothing fills {passage}"),
         ({"system": "Read {context}"}, "prompt.system: nothing fills"),
         (
             {"template": "{context} {question}", "examples": [{"question": "a", "answer": "b"}]},

@@ -62,6 +62,7 @@ def share_machine():
         internals.join_groups(workflow, [ANSWERS, PASSES, AFTER_PROBES])
         internals.set_limit(workflow, "model_worker", 1)  # the jobs of a group take turns, and need no more than one
     else:
+        internals.stop_polling(workflow)
         internals.set_limit(workflow, "mem_mb", memory_limit_mb())
         if slots := gpu_slots():
             internals.set_limit(workflow, "gpu", slots)

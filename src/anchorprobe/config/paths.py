@@ -77,8 +77,8 @@ class RunPaths:
     @property
     def passes(self) -> list[Path]:
         """The folders that hold activations. They take nearly all of the disk, and can be computed again."""
-        shelves = [self.stored(kind).folder for kind in ("activations", "training_knockouts", "features")]
-        return [*shelves, self.untouched]
+        kinds = ("activations", "training_knockouts", "features", "attention_pass")
+        return [*(self.stored(kind).folder for kind in kinds), self.untouched]
 
     def stored(self, kind: str) -> "Shelf":
         """Stored forward passes: `activations`, `training_knockouts`, `features`, `p_true` or `attention_pass`."""

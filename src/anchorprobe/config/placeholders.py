@@ -6,7 +6,7 @@ from anchorprobe.config.options import PromptOptions
 from anchorprobe.config.validation import suggest
 
 QUESTION, CONTEXT = "{question}", "{context}"
-_PLACEHOLDER = regex.compile(r"(?<!\\\w+)\{\s*(?:[^\W\d]\w*|\d*)\s*\}")  # but not LaTeX's \boxed{answer}
+_PLACEHOLDER = regex.compile(r"(?<!\\\w+)\{\s*\w+\s*\}")  # but not {}, or LaTeX's \boxed{answer}
 
 
 def require_fillable(prompt: PromptOptions) -> None:

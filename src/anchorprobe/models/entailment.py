@@ -38,7 +38,8 @@ def _loaded(checkpoint: Checkpoint, device: str) -> tuple[Any, Any, int]:
 
     from anchorprobe.engine.loading import load_model
 
-    model = load_model(checkpoint.folder, "float32", "cpu", AutoModelForSequenceClassification, gradients=True)
+    moves = device != "cpu"  # which the CPU's faster layers cannot
+    model = load_model(checkpoint.folder, "float32", "cpu", AutoModelForSequenceClassification, gradients=moves)
     columns = {label.lower(): column for column, label in model.config.id2label.items()}
     if "entailment" not in columns:
         raise AnchorprobeError(f"{checkpoint.id} has no class called entailment. Use a model that was trained on NLI.")

@@ -4,6 +4,7 @@ The factors were fitted to SmolLM2 on a CPU; `make benchmark` compares the estim
 assumed, and has not been measured.
 """
 
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any jo
 # In passes over the questions and answers of the test rows, of the other rows, and of all.
 _TEST_PASSES = {"activations": 1.4, "p_true": 2.5, "saliency": 2.6, "knowledge_boundary": 1.0, "answer_only": 0.15}
 _TEST_PASSES |= {"patching": 0.5, "echo": 0.1, "knockouts": 2.2, "windows": 20, "heads": 20}
+_MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the options that limit them
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES, _SAMPLE_PASSES = 0.5, 2.5, 0.6, 0.8
 # In GFLOP for each million numbers that are read: rows times layers times width.
 _FITTING = {"probes": 8, "shuffled": 25, "self_awareness": 8, "detector": 20, "transfer": 2, "knockout": 1}
@@ -71,21 +73,23 @@ class Costs:
         seconds = JOB_SECONDS + _DRAWING.get(name, 0) * len(study.models) + START_SECONDS * (name == "generate")
         if not (size := self.sizes.get(at.model)):
             return seconds / self.cores
-        numbers = sum(load.rows for load in loads) * size.layers * size.width / 1e6
+        rows = sum(load.rows for load in loads)
+        numbers = rows * size.layers * size.width / 1e6
         probes = len(study.probed) if name in ("probes", "knockout") else 1
         seconds += _FITTING.get(at.experiment or name, 0) * probes * numbers / core_gflops()
         budget = study.prompt_for(at.model, at.dataset).answer_budget
         answer_tokens = 3 + (budget / 4 if budget <= 16 and not at.dataset.endswith(FREE_FORM) else budget / 2)
-        tokens = self._passes(task) * sum(load.rows * (load.question_tokens + answer_tokens) for load in loads)
+        tokens = self._passes(task, rows) * sum(load.rows * (load.question_tokens + answer_tokens) for load in loads)
         rate = GPU_GFLOPS * self.gpus if self.gpus else EFFICIENCY * core_gflops() * self.cores
         return seconds / self.cores + 2 * size.billions * tokens / rate
 
-    def _passes(self, task: Task) -> float:
+    def _passes(self, task: Task, rows: int) -> float:
         """The job's tokens, over those of answering every question."""
         study, name, test = self.study, task.step.name, self.study.splits.test
         if name == "intervene":
             stated = study.registry.experiments[task.at.experiment].stored_passes
-            return test * _TEST_PASSES.get(task.at.experiment, stated or 1)
+            most = getattr(study.experiments, _MOST_ROWS.get(task.at.experiment, ""), math.inf)
+            return min(test, most / max(1, rows)) * _TEST_PASSES.get(task.at.experiment, stated or 1)
         return {
             "generate": 1,
             "attention_pass": 0.9,

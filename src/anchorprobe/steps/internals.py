@@ -70,6 +70,16 @@ def join_groups(workflow: Workflow, groups: Iterable[str]) -> None:
     settings.group_components = dict.fromkeys(groups, 10**6) | dict(settings.group_components)
 
 
+def stop_polling(workflow: Workflow) -> None:
+    """Lift the default limit of 100 jobs a second, which no flag does.
+
+    Under any limit, every job that ends adds a timer that wakes the scheduler each second for the rest of the run.
+    """
+    settings = workflow.scheduling_settings
+    if (rate := settings and settings.max_jobs_per_timespan) and (rate.max_jobs, rate.timespan) == (100, 1):
+        settings.max_jobs_per_timespan = None
+
+
 def running_jobs(dag: Any) -> list[Any]:
     return list(dag.workflow.scheduler.running)
 

@@ -18,6 +18,7 @@ from anchorprobe.study.study import Study
 ASSUMED_GPU_GB = 80.0  # where no GPU can be asked, as on a cluster's submit node
 UNKNOWN_SIZE = Size(billions=1, layers=16, width=2048)  # only until the model's config has been fetched
 TOKENS_PER_SAMPLE = 80  # question, answer and knockouts; the shared prefix is free
+ATTENTION_BYTES = 90  # that the rivals store for each head; a model has about one for every 100 of its width
 SHORT_ANSWER_POSITIONS = 2.5  # of the four POSITIONS, this many differ in an answer of a few words
 
 
@@ -93,7 +94,9 @@ def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Map
     passing = 0 if keep else test * max((one.stored_passes for one in experiments), default=0)
     if study.robustness and model in (study.robustness.models or study.models):
         passing += len(study.probe.sites) * (len(study.probe.tokens) + 1) + 1
-    return (vectors + passing * max(rows.values())) * size.layers * size.width * bytes_each / 1e9
+    attending = sum(rows.values()) * any("attention" in method.needs for method in study.chosen_methods)
+    per_layer = (vectors + passing * max(rows.values())) * size.width * bytes_each
+    return (per_layer + attending * ATTENTION_BYTES * max(4, size.width / 100)) * size.layers / 1e9
 
 
 def disk_limit_gb(study: Study) -> float:
