@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.printing import print_table
 
-PARTS = ["knockout", "windows", "generation", "probes", "memory", "study"]
+PARTS = ["knockout", "windows", "generation", "probes", "memory", "passages", "study"]
 
 
 def main() -> None:
@@ -29,4 +29,5 @@ def main() -> None:
         print_table(part, importlib.import_module(f"benchmarks.{part}").measure(workload))
 
 
-main()
+if __name__ == "__main__":
+    main()

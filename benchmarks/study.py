@@ -7,25 +7,30 @@ from pathlib import Path
 
 from anchorprobe.config.files import read_config
 from benchmarks.printing import Rows
-from benchmarks.studies import EARLIER, ROOT, Release
+from benchmarks.studies import EARLIER, Release
 from benchmarks.workload import Workload
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600}
 
 
 def measure(workload: Workload) -> Rows:
-    demo = read_config(ROOT / "config" / "config.yaml")
-    one_model = {"models": {"model": {"id": workload.checkpoint.id}}, "datasets": demo["datasets"]}
-    releases = {EARLIER: Release.earlier(workload.folder / "earlier"), "now": Release()}
-    rows: dict[str, dict[str, str]] = {}
-    for title, study in [("one model, defaults", one_model), ("demo", demo)]:
-        for name, release in releases.items():
-            for what, value in _figures(release, study, workload.folder / f"{title} {name}").items():
-                rows.setdefault(f"{title}: {what}", dict.fromkeys(releases, ""))[name] = value
-    plan = ["plan", "--cluster", "--configfile", "config/paper.yaml"]
-    rows["the paper's study: planned GB"] = {
-        name: _planned_gb(release.command(release.tree, *plan)) for name, release in releases.items()
+    earlier, now = Release.earlier(workload.folder / "earlier"), Release()
+    demos = {one: read_config(one.tree / "config" / "config.yaml") for one in (earlier, now)}
+    one_model = {"models": {"model": {"id": workload.checkpoint.id}}, "datasets": demos[now]["datasets"]}
+    studies = {
+        f"one model, {EARLIER}": (earlier, one_model),
+        "now, the same methods": (now, one_model | {"detectors": {"attention": False}}),
+        "now, every default": (now, one_model),
+        f"demo, {EARLIER}": (earlier, demos[earlier]),
+        "demo, now": (now, demos[now]),
     }
+    rows: dict[str, dict[str, str]] = {}
+    for title, (release, study) in studies.items():
+        for what, value in _figures(release, study, workload.folder / title).items():
+            rows.setdefault(what, {})[title] = value
+    plan = ["plan", "--cluster", "--configfile", "config/paper.yaml"]
+    paper = {one: _planned_gb(one.command(one.tree, *plan)) for one in (earlier, now)}
+    rows["planned GB of the paper's study"] = {title: paper[release] for title, (release, _) in studies.items()}
     return [{"measure": measure} | values for measure, values in rows.items()]
 
 

@@ -11,10 +11,10 @@ datasets:
   cities: {samples: 800}
   countries: {}
 
-# The slowest parts are off, so that two cores finish in under half an hour. For everything, add
+# The slowest parts are off, so that two cores finish in minutes. For everything, add
 # `--config experiments=true detectors=true`.
 experiments: {knockouts: false, saliency: false, knowledge_boundary: false, echo: false}
-detectors: {pr: false, p_true: false}
+detectors: {pr: false, p_true: false, attention: false}
 
 figures:
   main: {}

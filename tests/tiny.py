@@ -5,7 +5,13 @@ import random
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForQuestionAnswering, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForQuestionAnswering,
+    AutoModelForSequenceClassification,
+    PreTrainedTokenizerFast,
+)
 
 WORDS = [start + end for start in ("ba", "ke", "lo", "mu", "ri", "so") for end in ("dan", "fer", "gol", "pim", "tux")]
 NAMES = [word.title() + "ia" for word in WORDS]
@@ -112,6 +118,20 @@ def save_reader(folder):
     torch.manual_seed(0)
     AutoModelForQuestionAnswering.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def save_entailment(folder, always=False):
+    """It says at random whether one text follows from another, or `always` that it does."""
+    tokenizer, labels = word_tokenizer(), {0: "neutral", 1: "ENTAILMENT"}
+    config = AutoConfig.for_model(
+        "distilbert", vocab_size=len(tokenizer), dim=16, hidden_dim=16, n_layers=1, n_heads=2, id2label=labels
+    )
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_config(config)
+    model.classifier.bias.data[1] = 9 * always
+    for part in (tokenizer, model):
+        part.save_pretrained(folder)
     return str(folder)
 
 

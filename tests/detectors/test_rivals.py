@@ -1,12 +1,11 @@
-"""The rivals' passes against literal ones. `python -m benchmarks.polygraph` has lm-polygraph's scores."""
+"""The rivals' passes against literal ones. `python -m benchmarks.detectors` has lm-polygraph's scores."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from tiny import tiny_model, word_tokenizer
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from tiny import save_entailment, tiny_model
 
 from anchorprobe import Engine
 from anchorprobe.detectors.attention_pass import features
@@ -65,18 +64,12 @@ def test_answers_are_one_meaning_only_if_they_entail_each_other():
 
 
 def test_a_study_compares_them_and_ranks_answers_to_the_same_question(project):
-    tokenizer, labels = word_tokenizer(), {0: "neutral", 1: "ENTAILMENT"}
-    config = AutoConfig.for_model(
-        "distilbert", vocab_size=len(tokenizer), dim=16, hidden_dim=16, n_layers=1, n_heads=2, id2label=labels
-    )
-    for part in (tokenizer, AutoModelForSequenceClassification.from_config(config)):
-        part.save_pretrained(project.folder / "nli")
     project.config["detectors"] = {
         "seeds": 1,
         "pr": False,
         "sampling": True,
         "sampled_answers": 6,
-        "entailment": "./nli",
+        "entailment": save_entailment(project.folder / "nli"),
     }
     project.run("detectors")
     means = pd.read_csv(project.results / "tables/detection_mean.csv").set_index("method")

@@ -117,6 +117,7 @@ def test_aliases(tmp_path, answer):
         ("q.jsonl", b'{"question": "a", "answer": 007}', "line 1, is not valid JSON"),
         ("q.jsonl", rb'{"question": "a\ud83d", "answer": "b"}', "half of a .u surrogate pair"),
         ("q.csv", b"question,answer\na,\n", "No row .* has both"),
+        ("q.csv", b"question;answer;popularity\na;b;1,5\nc;d;12.000\n", "record 2: .*'12.000' can be read in two ways"),
         ("q.csv", b"question,answer,popularity\na,b,high\n", "record 1: the popularity 'high'"),
         ("q.jsonl", b'{"question": "a", "answer": "b"}\n{"question": oops}', "line 2, is not valid JSON"),
         ("q.jsonl", b'{"question": ["a"], "answer": "b"}', "record 1: the question is a list"),

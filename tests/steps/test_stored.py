@@ -41,7 +41,10 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
 @pytest.mark.parametrize("version", range(1, NEWEST_FORMAT + 1))
 def test_a_stored_detector_gives_the_scores_that_it_gave(version):
     folder = ROOT / "tests" / "stored" / f"detector-{version}"
-    detector, before = Detector.load(folder, model=folder / "model"), pd.read_csv(folder / "scores.csv").fillna({"response": ""})
+    detector, before = (
+        Detector.load(folder, model=folder / "model"),
+        pd.read_csv(folder / "scores.csv").fillna({"response": ""}),
+    )
     assert detector.methods == list(before.method.unique())
     for method, rows in before.groupby("method"):
         columns = ["response", "p_hallucination", "p_q_anchored"]

@@ -36,12 +36,12 @@ rule label:
     benchmark:
         benchmark_file(Label)
     priority: figure_first
-    localrule: True
+    localrule: STUDY.labels.judge is not None or not STUDY.labels.entailment
     conda:
-        "../../envs/data.yaml"
+        "../../envs/model.yaml" if STUDY.labels.entailment else "../../envs/data.yaml"
     resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
+        mem_mb=memory(3 if STUDY.labels.entailment else 1),
+        runtime=minutes(60 if STUDY.labels.entailment else 10),
     params:
         **params(Label),
     script:

@@ -186,6 +186,8 @@ class LabelOptions(Options):
     matching: Literal["loose", "strict"] = "loose"
     judge: Endpoint | None = None
     corrections: Text | None = added_later()
+    entailment: Text | None = added_later()
+    entailment_revision: Text | None = added_later()
 
 
 class SpanOptions(Options):

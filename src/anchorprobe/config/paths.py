@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 READER = "_reader"  # the reader's name under models/; no name in a study starts with an underscore
 ENTAILMENT = "_entailment"  # that of the model that groups sampled answers by their meaning
+GRADER = "_grader"  # that of `labels.entailment`
 FREE_FORM = "+free"  # after a dataset's name, the run with free-form answers; no name in a study has a plus
 
 ProbeFile = Literal["probes.safetensors", "probes.csv", "knockout.parquet"]

@@ -1,6 +1,6 @@
 """The pass of the methods that sample further answers, and the scores that they make of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, TypedDict
 
@@ -14,6 +14,7 @@ from anchorprobe.answers.generate import response_format
 from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.trail import Trail
+from anchorprobe.labels.entailed import Entails
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.entailment import entailment
 from anchorprobe.models.session import Session
@@ -24,7 +25,6 @@ from anchorprobe.text import canonical
 
 EIGEN_ALPHA = 1e-3
 TRAIL_BYTES, MOST_QUESTIONS = 2**30, 48  # at once
-Entails = Callable[[list[tuple[str, str]]], list[float]]
 
 
 class Sampled(TypedDict):

@@ -13,11 +13,12 @@ from anchorprobe.runtime.storage import digest
 from anchorprobe.text import canonical
 
 DOUBTFUL = 50  # of each run, at most
+_RETYPED = str.maketrans("‘’“”–—", "''\"\"--")  # as a spreadsheet's autocorrect does
 
 
 def correction_key(question: str, response: str) -> str:
     """Names an answer, whichever model gave it. The apostrophe is the one that guards a CSV cell."""
-    return digest(*(canonical(text).removeprefix("'") for text in (question, response)))[:16]
+    return digest(*(canonical(text).translate(_RETYPED).removeprefix("'") for text in (question, response)))[:16]
 
 
 def read_corrections(file: str | None) -> dict[str, bool]:

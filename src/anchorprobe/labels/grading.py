@@ -28,6 +28,7 @@ RULES = {
     "alias": Rule(True, 1),
     "one_of_several_numbers": Rule(True, 2),
     "part_of_alias": Rule(True, 2),
+    "entailed": Rule(True, 3),  # only from `entailed.with_entailment`
     "denied": Rule(False, 2),
     "longer_name": Rule(False, 2),
     "other_number": Rule(False, 0),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from anchorprobe.config.options import Kind, LabelOptions
 from anchorprobe.labels.corrections import correction_key
+from anchorprobe.labels.entailed import Entails, with_entailment
 from anchorprobe.labels.grading import RULES, grade
 from anchorprobe.labels.judge import judge
 from anchorprobe.labels.matching import is_refusal
@@ -22,6 +23,7 @@ def label_samples(
     replies: Path | None = None,
     kind: Kind | None = None,
     corrections: Mapping[str, bool] | None = None,
+    entails: Entails | None = None,
 ) -> pd.DataFrame:
     """Return the questions joined with their spans, with the columns `correct`, `label_rule`, `refused` and `echo`.
 
@@ -31,6 +33,7 @@ def label_samples(
         with_passages(spans), on="id", validate="one_to_one"
     )
     samples = labelled_by_rule(samples, options.matching == "loose", kind)
+    samples = with_entailment(samples, entails) if entails else samples
     # The user's labels are of the user's responses, which a free-form run does not have.
     own = questions.given_label if spans.attrs.get("own_responses") else pd.Series(pd.NA, samples.index, "boolean")
     keys = map(correction_key, samples.question, samples.response)

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,8 @@ _PART = re.compile(
     r"|(?P<bare>-?\d[\d.e+-]*|True|False)|(?P<none>None|nan)|(?P<mark>[][(){},:]))"
 )
 _MISSING = re.compile(r"(?i)|-|–|na|n/a|null|none|#[\w/!?]+")  # the last are a spreadsheet's errors
+_DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+|\d{1,3}(\.\d{3}){2,}")
+_EITHER = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def unpacked(cell: Any) -> Any:
@@ -43,14 +46,33 @@ def _as_python(cell: str) -> str:
     return "".join(parts)
 
 
+class Popularities:
+    """Reads a column of them. One that has decimal commas cannot also have a cell such as 12.000."""
+
+    def __init__(self) -> None:
+        self._either = self._comma = ""
+
+    def read(self, value: Any) -> float:
+        text = str(value).strip()
+        if _EITHER.fullmatch(text):
+            self._either = text
+        elif _DECIMAL_COMMA.fullmatch(text):
+            self._comma = text
+        if self._either and self._comma:
+            raise ValueError(
+                f"beside the popularity {self._comma!r}, {self._either!r} can be read in two ways. Write like 1234.5"
+            )
+        return popularity(value)
+
+
 def popularity(value: Any) -> float:
     """The number in a cell such as 1,200.5 or 1.200,5, and NaN for an empty one or an error."""
-    text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", str(value).strip())
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", unicodedata.normalize("NFKC", str(value)).strip())
     if _MISSING.fullmatch(text):
         return math.nan
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?", text):
         text = text.replace(",", "")
-    elif re.fullmatch(r"-?\d+(\.\d{3})*,\d+|\d{1,3}(\.\d{3}){2,}", text):
+    elif _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")
     try:
         return float(text)

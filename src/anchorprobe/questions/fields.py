@@ -7,7 +7,7 @@ from typing import Any
 from anchorprobe.config.options import Columns
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.cells import popularity, unpacked
+from anchorprobe.questions.cells import Popularities, unpacked
 from anchorprobe.questions.choices import labelled_options, option_columns
 from anchorprobe.questions.limits import MAX_TEXT_CHARACTERS
 from anchorprobe.questions.messages import CHAT_NAMES, last_turn, role_of
@@ -70,7 +70,7 @@ class Fields:
             if columns.correct:
                 raise AnchorprobeError(f"{source} has labels but no responses for them. Set columns.response.")
             self.routes["correct"] = []
-        self._columns = columns
+        self._columns, self._popularities = columns, Popularities()
         self._unseen = {role for role in roles if getattr(columns, role)}
         self._speakers: dict[str, str] = {}  # whose message a role's position in a chat log has held so far
         unnamed = [name for name in names if [name] not in self.routes.values()]
@@ -110,7 +110,7 @@ class Fields:
             self._require_one_speaker(record)
             row |= {"options": self._options(found, record), "context": self._context(found)}
             gold = self._gold(_aliases(found["answer"], separator), record, separator, bool(row["options"]))
-            return {**row, "gold": gold, "popularity": popularity(found["popularity"])}
+            return {**row, "gold": gold, "popularity": self._popularities.read(found["popularity"])}
         except ValueError as error:
             raise AnchorprobeError(f"{self._source}, record {number}: {error}.") from None
 

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from anchorprobe.text import canonical
+
 CHAT_NAMES = ("messages", "conversation", "conversations")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
 def role_of(message: Any) -> str | None:
     role = message.get("role", message.get("from")) if isinstance(message, dict) else None
-    return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else None
+    return _ROLES.get(canonical(role), canonical(role)) if isinstance(role, str) else None
 
 
 def last_turn(messages: list[Any], role: str) -> Any:

@@ -1,13 +1,14 @@
 """The steps from a dataset's questions to one model's labelled samples."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
 from anchorprobe.config.options import Dtype, Kind, LabelOptions, PromptOptions, SpanOptions
-from anchorprobe.config.paths import FREE_FORM, READER
+from anchorprobe.config.paths import FREE_FORM, GRADER, READER
 from anchorprobe.config.validation import added_later
 from anchorprobe.labels.corrections import read_corrections
 from anchorprobe.labels.gaps import gap_cause
@@ -126,6 +127,7 @@ class ExactTokens(Step):
 
 class Label(Step):
     name, version = "label", 2
+    not_in_shard_names = frozenset(["labels", "kind", "corrections"])
 
     labels: LabelOptions
     kind: Kind | None = added_later()
@@ -140,7 +142,7 @@ class Label(Step):
         )
 
     def needs(self, at: Place) -> list[Task]:
-        return [_questions(at), ExactTokens.task(at)]
+        return [_questions(at), ExactTokens.task(at), *(loadable(at, GRADER) if self.labels.entailment else [])]
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
@@ -156,7 +158,8 @@ class Label(Step):
 
     def changed_outside(self, at: Place) -> bool:
         def is_same() -> bool:
-            return bool(self.labels.judge) or self._samples(at).correct.equals(read_table(at.run.samples).correct)
+            by_model = self.labels.judge or self.labels.entailment
+            return bool(by_model) or self._samples(at).correct.equals(read_table(at.run.samples).correct)
 
         return corrected_since(at.paths, at.run.samples, is_same)
 
@@ -164,7 +167,14 @@ class Label(Step):
         from anchorprobe.labels.samples import label_samples
 
         questions, spans = read_table(*_questions(at).files), read_table(at.run.spans)
-        return label_samples(questions, spans, self.labels, at.paths.replies, self.kind, self.corrections)
+        entails = partial(self._entailment, at) if self.labels.entailment else None
+        return label_samples(questions, spans, self.labels, at.paths.replies, self.kind, self.corrections, entails)
+
+    def _entailment(self, at: Place, pairs: list[tuple[str, str]]) -> list[float]:
+        from anchorprobe.models.entailment import entailment
+
+        grader = Checkpoint.load(at.paths.checkpoint(GRADER))
+        return self.shards(at).map(pairs, partial(entailment, grader), [grader.id, grader.revision])
 
 
 def reader_tasks(at: Place, spans: SpanOptions) -> list[Task]:

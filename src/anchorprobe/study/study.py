@@ -29,7 +29,7 @@ from anchorprobe.config.options import (
     SplitOptions,
     Token,
 )
-from anchorprobe.config.paths import ENTAILMENT, FREE_FORM, READER, StudyPaths
+from anchorprobe.config.paths import ENTAILMENT, FREE_FORM, GRADER, READER, StudyPaths
 from anchorprobe.config.placeholders import require_fillable
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, section_or_switch, suggest
 from anchorprobe.config.venues import venue_size
@@ -114,9 +114,11 @@ class Study(Options):
 
     @property
     def checkpoints(self) -> dict[str, ModelOptions]:
-        """The language models and their two helpers, by their names under models/."""
+        """The language models and their helpers, by their names under models/."""
         spans, detectors = self.spans, self.detectors or DetectorOptions()
+        grader, revision = self.labels.entailment, self.labels.entailment_revision
         return self.models | {
+            **({GRADER: ModelOptions(id=grader, revision=revision)} if grader else {}),
             READER: ModelOptions(id=spans.reader, revision=spans.reader_revision),
             ENTAILMENT: ModelOptions(id=detectors.entailment, revision=detectors.entailment_revision),
         }
