@@ -43,7 +43,7 @@ function deltaChart(rows, domain, width) {
     y: { label: "ΔP, points", labelArrow: false, domain, nice: true, grid: true },
     marks: [
       Plot.ruleY([0], { strokeOpacity: 0.4 }),
-      Plot.areaY(rows, { ...along, y1: "ci_low", y2: "ci_high", fill: line.stroke, fillOpacity: 0.15 }),
+      Plot.areaY(rows, { ...along, y1: "ci_low", y2: "ci_high", fill: line.stroke, fillOpacity: 0.15, clip: true }),
       Plot.line(rows.filter((row) => row.anchor === "Q"), line),
       Plot.line(rows.filter((row) => row.anchor === "A"), { ...line, strokeDasharray: "5 4" }),
       Plot.dot(rows, { x: "layer", y: "delta_p", fill: line.stroke, r: 1.5 }),
@@ -60,7 +60,8 @@ async function explore(figure) {
   follow(figure.querySelector("form"), (chosen) => {
     const wanted = Object.entries(chosen).filter(([, value]) => value);
     const shown = rows.filter((row) => wanted.every(([name, value]) => row[name] === value));
-    const domain = d3.extent([0, ...shown.flatMap((row) => [row.delta_p, row.ci_low, row.ci_high])]);
+    // The interval of a handful of samples would flatten every curve, so it may run off the chart.
+    const domain = d3.extent([0, ...shown.flatMap((row) => (row.n < 5 ? row.delta_p : [row.delta_p, row.ci_low, row.ci_high]))]);
     figure.querySelector(".panels").replaceChildren(...[...models].map(([model, title]) => {
       const own = shown.filter((row) => row.model === model);
       const chart = own.length ? fitted(element("div"), (width) => deltaChart(own, domain, width)) : element("p", {}, "No results.");
