@@ -26,7 +26,8 @@ def test_links_and_study_files(page, monkeypatch):
     monkeypatch.chdir(ROOT / "examples/plugin")
     assert "shared/" not in page.read_text()
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (file := page.parent / (target or page.name)).exists(), target
+        file = page.parent / (target or page.name)
+        assert file.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
