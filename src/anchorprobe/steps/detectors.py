@@ -56,7 +56,7 @@ class Trains(Step):
     sampled: bool = added_later(False)
 
     @classmethod
-    def training(cls, study: Study, at: Place, trained: list[Method], **more: object) -> Self:
+    def training(cls, study: Study, at: Place, trained: list[Method], **more: Any) -> Self:
         passes: dict[str, Any] = {name: any(name in method.needs for method in trained) for name in _PASSES}
         return cls(
             datasets=study.training_sets[at.dataset],
