@@ -149,7 +149,7 @@ def test_a_passage_of_4000_tokens_is_excluded_only_by_a_stated_limit(prompt, exc
 @pytest.mark.parametrize(
     ("prompt", "message"),
     [
-        ({"template": "{0} {question}"}, r"nothing fills \{0\}"),
+        ({"template": "{0} {question}"}, "nothing fills {0}"),
         ({"template": "{ context } {question}"}, "Did you mean '{context}'"),
         ({"template": "{passage} {question}"}, "nothing fills {passage}"),
         ({"system": "Read {context}"}, "prompt.system: nothing fills"),
