@@ -3,13 +3,16 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-oldest lint docs benchmark calibration gpu-check slurm-test install-test
+.PHONY: demo test test-slow test-oldest lint docs benchmark calibration gpu-check slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
 
 test: .venv/with-dev
-	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m 'not slow'
+
+test-slow: .venv/with-dev
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m slow
 
 # The tests that touch transformers, again on the oldest release that pyproject.toml allows.
 test-oldest: .venv/with-dev

@@ -15,6 +15,7 @@ from anchorprobe.study.registry import load_registry
 ROOT = Path(__file__).parents[1]
 SCRIPTS = Path(sys.executable).parent
 ENV = {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+ENV["OMP_WAIT_POLICY"] = "passive"  # an idle thread would spin on the core of another test
 
 
 def tiny_study(folder, samples=80):

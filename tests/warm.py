@@ -113,11 +113,11 @@ def warm_up():
     import anchorprobe
     from anchorprobe.answers.prompts import load_tokenizer
     from anchorprobe.config.options import ComputeOptions
+    from anchorprobe.labels.grading import is_correct
     from anchorprobe.models.checkpoints import resolve
     from anchorprobe.models.session import Session
     from anchorprobe.runtime import storage
     from anchorprobe.study.reading import study_of
-    from anchorprobe.text import zipf
 
     for module in pkgutil.walk_packages(anchorprobe.__path__, "anchorprobe."):
         if module.name != "anchorprobe.questions.hub":
@@ -133,7 +133,8 @@ def warm_up():
     (figure := Figure(layout="constrained")).subplots().set_title("ΔP")
     for kind in ("pdf", "png"):
         figure.savefig(io.BytesIO(), format=kind)
-    zipf("the")
+    for response, gold in [("South Sudan", "Sudan"), ("Vesalius", "Andreas Vesalius")]:  # the lists of places and words
+        is_correct(response, [gold], "")
     study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"nq": {}}})
     with tempfile.TemporaryDirectory() as folder:
         checkpoint = resolve(tiny.save_model(folder), None)

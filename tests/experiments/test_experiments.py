@@ -172,6 +172,7 @@ def test_each_has_a_table_with_counts_and_intervals_and_a_figure_of_it(study, na
     assert load_registry().experiments[name].figure.heading in (study.results / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_target_builds_only_what_it_lacks_and_a_switch_reruns_only_the_report(project):
     jobs = project.run("answer_only")
     assert {job for job in jobs if job.startswith(("intervene", "refit", "evidence", "training"))} == {

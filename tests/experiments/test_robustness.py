@@ -50,6 +50,7 @@ def test_the_report_says_how_far_each_finding_holds(study, table):
 
 @pytest.mark.filterwarnings("ignore:lbfgs failed to converge")
 @pytest.mark.parametrize("setup", STUDIES)
+@pytest.mark.slow
 def test_a_set_up_equals_a_study_of_its_own(study, table, setup):
     experiments = study.config["experiments"] | {"answer_only": False}
     own = Project(study.folder, study.config | STUDIES[setup] | {"experiments": experiments}, study.warm)

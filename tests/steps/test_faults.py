@@ -35,6 +35,7 @@ def start(project, **options):
     )
 
 
+@pytest.mark.slow
 def test_kill_9_costs_at_most_one_shard(tmp_path, undisturbed, warm):
     project = Project(tmp_path, undisturbed.config)
     shards = project.results / RUN / "answers"
@@ -57,6 +58,7 @@ def test_kill_9_costs_at_most_one_shard(tmp_path, undisturbed, warm):
     assert_same_numbers(project, undisturbed)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_nothing_partial_is_kept(tmp_path, undisturbed, warm):
     project = Project(tmp_path, undisturbed.config, warm)
     project.run(f"my results/{RUN}/samples.parquet")

@@ -79,6 +79,7 @@ def test_a_gap_loads_no_model_and_leaves_nothing_that_passes_for_a_result(study)
     assert Detector.load(study.results / "detectors/one/both").score(ROWS[0]["question"]).p_hallucination.notna().all()
 
 
+@pytest.mark.slow
 def test_if_no_run_can_be_probed_the_study_fails_with_every_cause_and_its_old_report_is_retired(done):
     project = done
     project.config["datasets"] = {name: dataset(project.folder, name) for name in WEAK}
@@ -91,6 +92,7 @@ def test_if_no_run_can_be_probed_the_study_fails_with_every_cause_and_its_old_re
 
 
 @pytest.mark.parametrize("split", ["validation", "test"])
+@pytest.mark.slow
 def test_a_split_with_one_kind_of_answer_stops_nothing(project, split):
     project.run("my results/datasets/mine/questions.parquet")
     questions = pd.read_parquet(project.results / "datasets/mine/questions.parquet")

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from studies import rules_of
 from tiny import made_up_questions, save_model, write_jsonl
 
@@ -56,6 +57,7 @@ def test_probe_options_never_regenerate_answers(done):
     assert set(pd.read_csv(done.results / "figures/main.csv").site) == {"resid"}
 
 
+@pytest.mark.slow
 def test_changed_data_prompt_or_model_reruns_all_that_depends_on_it(done):
     def samples():
         return pd.read_parquet(done.results / "runs/one/mine/samples.parquet")

@@ -169,6 +169,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 def test_after_any_edits_the_tables_equal_a_fresh_runs(done):
     """Every edit is made once, in a seeded order. Between two, the study is run whole, in part or not at all."""
     draw, targets = random.Random(0), ["tables", "claims"]

@@ -41,6 +41,7 @@ def sources(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_package_runs_a_study(sources, tmp_path, source, done):
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pytest
 from recompute import assert_knockout_is_literal
 from studies import ROOT, Project
 from tiny import benchmark_rows, save_model, save_reader, write_jsonl
@@ -13,7 +14,7 @@ from anchorprobe.config.files import read_config
 from anchorprobe.study.registry import load_registry
 
 
-def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
+def test_the_papers_study_has_every_job(tmp_path, warm):
     project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"), warm)
     project.run("--dry-run")  # as it ships, and offline
     assert len(project.config["models"]) == 12
@@ -21,7 +22,11 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
     assert re.search(rf"evidence +{defaults}\n", project.output) and "dataset=popqa+free" in project.output
     assert re.search(r"generate +60\n", project.output) and re.search(r"figure +37\n", project.output)
 
-    # One model of each family stands for all of its own.
+
+@pytest.mark.slow
+def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
+    """One model of each family stands for all of its own."""
+    project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"), warm)
     families = {"llama": "llama-3-70b", "mistral": "mistral-7b-instruct-v0.3", "qwen3": "qwen3-8b"}
     project.config["models"] = {name: project.config["models"][name] for name in families.values()}
     for architecture, name in families.items():

@@ -82,6 +82,7 @@ def test_generation_leaves_the_untouched_pass_that_a_second_one_would_give(study
     assert_same_tables(again, study, ["delta_p", "probes", "detection", "transfer"])
 
 
+@pytest.mark.slow
 def test_a_study_that_keeps_no_activations_has_the_same_numbers(study):
     lean = Project(study.folder, study.config | {"results_dir": "lean", "keep_activations": False}, study.warm)
     lean.run()
