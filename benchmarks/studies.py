@@ -50,6 +50,9 @@ class Release:
             subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
             install = ["install", "--quiet", "--no-deps", "--target", folder / "src", "diptest"]
             subprocess.run([sys.executable, "-m", "pip", *install], capture_output=True, check=True)
+            # Or Snakemake would find this checkout's plugins, which need this checkout's package.
+            hidden = f"import sys\nsys.path[:] = [one for one in sys.path if one != {str(ROOT / 'src')!r}]\n"
+            (folder / "src" / "sitecustomize.py").write_text(hidden)
         return cls(folder)
 
     def python(self, folder: Path, *arguments: str) -> str:
