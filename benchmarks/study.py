@@ -19,7 +19,7 @@ def measure(workload: Workload) -> Rows:
     one_model = {"models": {"model": {"id": workload.checkpoint.id}}, "datasets": demos[now]["datasets"]}
     studies = {
         f"one model, {EARLIER}": (earlier, one_model),
-        "now, the same methods": (now, one_model | {"detectors": {"attention": False}}),
+        "now, without the attention rivals": (now, one_model | {"detectors": {"attention": False}}),
         "now, every default": (now, one_model),
         f"demo, {EARLIER}": (earlier, demos[earlier]),
         "demo, now": (now, demos[now]),

@@ -10,8 +10,10 @@ from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.sites import recording
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.progress import aside
 
 
+@aside()
 @torch.no_grad()
 def check_engine(engine: Engine) -> None:
     """Raise an `AnchorprobeError` unless knockouts work on the engine's model.

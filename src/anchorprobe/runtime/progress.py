@@ -42,6 +42,16 @@ def working_on(meter: Meter, rows: int) -> Iterator[None]:
     meter.say()
 
 
+@contextmanager
+def aside() -> Iterator[None]:
+    """Within the block, `advance` does nothing: the work is not that of the job's rows."""
+    token = _meter.set(None)
+    try:
+        yield
+    finally:
+        _meter.reset(token)
+
+
 def advance(share: float) -> None:
     """Say that this share of the current block is done, unless the last line is recent. Outside a job, do nothing."""
     if (meter := _meter.get()) and time.monotonic() - meter._said >= EVERY_SECONDS:
