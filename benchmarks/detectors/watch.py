@@ -1,42 +1,70 @@
-"""What scoring adds to the user's own `generate`, and how far its probabilities are from those of `score`."""
+"""What scoring adds to the user's own `generate`, and how far its probabilities are from those of `score`.
 
+`generate` varies more from call to call than scoring adds, so the hooks and `scores` are also timed within each call.
+"""
+
+from collections.abc import Callable
 from functools import partial
+from statistics import median
+from typing import Any
+from unittest.mock import patch
 
 import pandas as pd
 from transformers import BatchEncoding
 
 from anchorprobe import Detector
+from anchorprobe.engine.watching import Watcher
 from benchmarks.detectors.finished import NEW_TOKENS, Finished
 from benchmarks.printing import Rows
-from benchmarks.workload import in_turns
+from benchmarks.workload import timed
 
 BATCHES = (1, 16)
-ROUNDS = 5
+ROUNDS = 7
+HOOKS = ("_begin", "_keep", "_end")
 
 
 def measure(study: Finished) -> Rows:
     generate = partial(study.model.generate, max_new_tokens=NEW_TOKENS, do_sample=False, pad_token_id=0)
     detector, rows = study.detector(study.datasets[0]), []
-
-    def watched(detector: Detector, inputs: BatchEncoding, reader: bool) -> pd.DataFrame:
-        with detector.watch(reader=reader) as seen:
-            output = generate(**inputs)
-        return seen.scores(output)
-
     for size in BATCHES:
         questions = study.test(study.datasets[0]).question[:size]
         inputs, read_again = detector.inputs(questions), detector.score(questions)
-        works = [partial(generate, **inputs), *(partial(watched, detector, inputs, one) for one in (True, False))]
-        (plain, _), (with_reader, scores), (without, _) = in_turns(works, ROUNDS)
-        if not (gap := (scores.p_hallucination - read_again.p_hallucination).abs().max()) < 0.01:
-            raise SystemExit(f"`watch` and `score` differ by {gap:.2g}.")
-        rows.append(
-            {
-                "batch": size,
-                "generate, ms": f"{1000 * plain:.0f}",
-                "added with the reader": f"{with_reader / plain - 1:.1%}",
-                "added without": f"{without / plain - 1:.1%}",
-                "largest difference from score": f"{gap:.0e}",
-            }
-        )
+        for reader in (True, False):
+            plain, whole, added = [], [], []
+            for _ in range(ROUNDS):
+                plain.append(timed(partial(generate, **inputs))[0])
+                seconds, (ours, scores) = timed(partial(_watched, detector, generate, inputs, reader))
+                whole.append(seconds / plain[-1] - 1)
+                added.append(ours / (seconds - ours))
+            gap = (scores.p_hallucination - read_again.p_hallucination).abs().max()
+            if reader and not gap < 0.01:
+                raise SystemExit(f"`watch` and `score` differ by {gap:.2g}.")
+            rows.append(
+                {
+                    "batch": size,
+                    "reader": reader,
+                    "generate, ms": f"{1000 * median(plain):.0f}",
+                    "hooks and scores add": f"{median(added):.1%}",
+                    "over the call before (range)": f"{median(whole):.0%} ({min(whole):.0%}, {max(whole):.0%})",
+                    "largest difference from score": f"{gap:.0e}",
+                }
+            )
     return rows
+
+
+def _watched(
+    detector: Detector, generate: Callable[..., Any], inputs: BatchEncoding, reader: bool
+) -> tuple[float, pd.DataFrame]:
+    """The seconds spent in anchorprobe, and the scores."""
+    spent = []
+
+    def clocked(hook: Callable[..., None]) -> Callable[..., None]:
+        return lambda *given: spent.append(timed(partial(hook, *given))[0])
+
+    with (
+        patch.multiple(Watcher, **{name: clocked(getattr(Watcher, name)) for name in HOOKS}),
+        detector.watch(reader=reader) as seen,
+    ):
+        output = generate(**inputs)
+    seconds, scores = timed(partial(seen.scores, output))
+    return sum(spent) + seconds, scores
