@@ -28,7 +28,7 @@ from benchmarks.detectors.finished import NEW_TOKENS, Finished
 from benchmarks.printing import Rows
 from benchmarks.workload import in_turns
 
-ROWS = 24
+ROWS, TURNS = 24, 3
 SAVED = ["probe", "mop", "pr", "combined", "combined_knockout"]
 # The works that each of the other methods needs.
 PARTS = {
@@ -44,7 +44,8 @@ def measure(study: Finished) -> Rows:
     seconds = Counter[str]()
     for dataset in study.datasets:
         works = _works(study, dataset)
-        seconds.update({name: spent for name, (spent, _) in zip(works, in_turns(list(works.values()), 1), strict=True)})
+        turns = in_turns(list(works.values()), TURNS)
+        seconds.update({name: spent for name, (spent, _) in zip(works, turns, strict=True)})
     means = read_csv(study.paths.table("detection_mean"))
     parts = PARTS | {name: [name] for name in SAVED}
     means = means[means.method.isin(parts)]
