@@ -1,10 +1,12 @@
-# Two small models on the four benchmarks. Add `--config data_dir=FOLDER` to read local copies instead of the hub.
+# The paper's figure at a size for a laptop: two small models on its four benchmarks, with its probe and cut.
+# Add `--config data_dir=FOLDER` to read local copies instead of the hub. For the two figures alone, ask for the targets
+# results/small/figures/smollm2.png and results/small/figures/smollm2-control.png.
 results_dir: results/small
-samples: 1500
+samples: 800
 
 models:
-  smollm2-135m: {id: HuggingFaceTB/SmolLM2-135M, revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2}
   smollm2-360m: {id: HuggingFaceTB/SmolLM2-360M, revision: f8027fd0eaeea54caa13c31d31b9fdc459c38b49}
+  smollm2-1.7b: {id: HuggingFaceTB/SmolLM2-1.7B, revision: effd688a12921b4cc83e3312b6feb579f70f9c71}
 
 datasets:
   popqa: {}
@@ -12,11 +14,10 @@ datasets:
   hotpotqa: {}
   nq: {}
 
-probe: {sites: [mlp, attn, resid], tokens: [answer_last]}
-
-# Every experiment is on by default. This adds a second run with free-form answers, for the echo control.
-experiments:
-  free_form: {datasets: [popqa]}
+# As in paper.yaml. The figures show the first site.
+knockout: {softmax: after}
+probe: {recipe: plain, sites: [mlp, attn, resid], tokens: [answer_last]}
 
 figures:
   smollm2: {}
+  smollm2-control: {condition: random}
