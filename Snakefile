@@ -31,6 +31,7 @@ rule all:
 
 
 onstart:
+    require_usable_gpus()
     require_enough_gpus()
     require_detectors_models()
     show_jobs()

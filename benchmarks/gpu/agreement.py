@@ -9,7 +9,6 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.selfcheck import check_engine
 from benchmarks.gpu.models import convert_weights
 from benchmarks.gpu.quantities import AFTER, BEFORE, UNTOUCHED, by_engine, generation_shortfall, literally
 from benchmarks.gpu.samples import draw_samples
@@ -54,7 +53,7 @@ def compare(model: PreTrainedModel, dtypes: list[str]) -> Iterator[Comparison]:
             limit = FLOAT32_LIMIT + ROUNDING_FACTOR * relative_error(rounded[quantity], exact[quantity])
             yield Comparison(dtype, quantity, relative_error(found, exact[quantity]), limit)
         yield Comparison(dtype, "generation", generation_shortfall(model, samples), SHORTFALL_LIMITS[dtype])
-        check_engine(Engine(model))  # which every job runs first
+        Engine(model)  # whose check every job runs first
 
 
 def float32_product(device: str) -> Comparison:

@@ -6,11 +6,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 CAUSE_MARK = "\nCause: "
+GO_ON = "What was finished is kept, and the same command goes on from there."
 PLUGIN_FILES: set[str] = set()  # those loaded so far, so that an error in one can name its line
 
 
 class AnchorprobeError(Exception):
     """Something that the user can fix. The message names the cause and the remedy."""
+
+
+class DamagedError(AnchorprobeError):
+    """A stored file cannot be read, or is not as it was written. `result` is the job's output that it is part of."""
+
+    def __init__(self, path: Path, reason: str, result: Path | None = None, remedy: str = "") -> None:
+        self.path, self.reason, self.result = path, reason, result or path
+        remedy = remedy or "Delete it and run again to remake it."
+        super().__init__(f"Cannot read {path}, which is damaged or missing ({reason}). {remedy}")
 
 
 def explain(error: BaseException, logged: bool = True) -> str:

@@ -45,8 +45,10 @@ class LogHandler(LogHandlerBase):
             self._held.append(record)
 
     def close(self) -> None:
-        """Snakemake's errors are shown unless a job has named the cause, which they would bury in a traceback."""
-        display, held, self._held = self._display, self._held, []
+        """Snakemake's errors are shown unless the cause is known, which they would bury in a traceback."""
+        from anchorprobe.runtime.interrupt import interrupted
+
+        display, held, self._held = self._display, [] if interrupted.is_set() else self._held, []
         least = logging.CRITICAL if display.explained else logging.WARNING if display.board else logging.NOTSET
         display.close([self.format(record) for record in held if record.levelno >= least])
         super().close()

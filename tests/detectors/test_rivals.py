@@ -10,7 +10,7 @@ from tiny import save_entailment, tiny_model
 from anchorprobe import Engine
 from anchorprobe.detectors.attention_pass import features
 from anchorprobe.detectors.sampling_pass import eigenscore, meaning_classes, semantic_entropy
-from anchorprobe.engine.attention import using_attention
+from anchorprobe.engine.isolation import using_attention
 from anchorprobe.engine.trail import Trail
 
 

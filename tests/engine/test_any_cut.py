@@ -84,7 +84,7 @@ def tokens_by_layer(work):
 def test_traces_share_the_layers_in_which_they_agree():
     windows = [[1], [2], [3], [1, 2], [1, 2, 3]]
     cuts = [Trace(IDS, [11]), *(Trace(IDS, [11], [5], layers=layers, queries=[9, 10, 11]) for layers in windows)]
-    passes = tokens_by_layer(lambda: Engine(MODEL).read(cuts, ["mlp"]))
+    passes = tokens_by_layer(lambda: Engine.of_checked(MODEL).read(cuts, ["mlp"]))
     assert passes == [[12], [12 + 3], [12 + 9], [12 + 15]]
 
 
@@ -93,7 +93,7 @@ def test_a_long_passage_is_computed_once_and_in_batches():
     passages = [[1, *(draw.randrange(3, 80) for _ in range(200))] for _ in range(2)]
     rows = [[*passage, question, 5, 6] for question in range(10, 40) for passage in passages]
     cuts = [Trace(ids, [203], cut) for ids in rows for cut in ([], [202])]
-    passes = tokens_by_layer(lambda: Engine(MODEL, batch_tokens=16).read(cuts, ["mlp"]))[0]
+    passes = tokens_by_layer(lambda: Engine.of_checked(MODEL, batch_tokens=16).read(cuts, ["mlp"]))[0]
     assert max(passes) <= 32 and sum(passes) <= 401 + 60 * 5
     assert_literal(MODEL, cuts[:3] + cuts[-3:], 16)
 

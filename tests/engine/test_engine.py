@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from anchorprobe.engine import attention
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.cpu import pack_linear_layers
+from anchorprobe.engine.isolation import using_attention
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.sites import decoder_layers
@@ -40,7 +41,7 @@ def study_like_traces(count=5):
 
 def greedy(model, prompt, count):
     ids = list(prompt)
-    with torch.no_grad(), attention.using_attention(model, "eager"):
+    with torch.no_grad(), using_attention(model, "eager"):
         for _ in range(count):
             ids.append(int(model(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax()))
     return ids[len(prompt) :]
@@ -60,7 +61,7 @@ def test_one_pass_equals_a_pass_per_layer(architecture):
             assert_close(fast[site][:, row], expected, **CLOSE)
     # The comparison can fail: a knockout moves every layer by far more than the tolerance.
     assert (fast["resid"][:, 0] - fast["resid"][:, 1]).abs().amax((1, 2)).min() > 0.03
-    check_engine(Engine(model))
+    Engine(model)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -106,7 +107,7 @@ def test_any_batch_gives_what_each_sample_gives_alone(windowed, traces, batch_to
 def test_the_cut_equals_an_ordinary_attention_mask(windowed, implementation):
     ids, cut = list(range(10, 30)), [14, 17]
     mask = torch.tensor([[position not in cut for position in range(20)]])
-    with torch.no_grad(), attention.using_attention(windowed, implementation):
+    with torch.no_grad(), using_attention(windowed, implementation):
         states = windowed(
             torch.tensor([ids]), attention_mask=mask, position_ids=torch.arange(20)[None], output_hidden_states=True
         ).hidden_states
@@ -125,10 +126,11 @@ def test_sites_add_up_to_the_residual_stream():
 
 def test_only_the_necessary_tokens_are_computed():
     model, seen = tiny_model(), []
+    engine = Engine(model, batch_tokens=1)
     model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.extend(inputs[0][0].tolist()))
     model.lm_head.register_forward_hook(lambda *_: pytest.fail("the LM head ran"))
     first, second = [1, 3, 10, 11, 12, 13, 14], [1, 3, 20, 21, 22]
-    Engine(model, batch_tokens=1).read([Trace(first, [5]), Trace(first, [5], [3]), Trace(second, [4])], ["mlp"])
+    engine.read([Trace(first, [5]), Trace(first, [5], [3]), Trace(second, [4])], ["mlp"])
     assert sorted(seen) == [1, 3, 10, 11, 12, 12, 13, 13, 20, 21, 22]
 
 
@@ -211,12 +213,12 @@ def test_a_non_finite_activation_stops_the_job():
 )
 def test_a_model_that_bypasses_attention_is_refused(architecture, options):
     with pytest.raises(AnchorprobeError, match=r"state-space|other means than plain attention"):
-        check_engine(Engine(tiny_model(architecture, **options)))
+        Engine(tiny_model(architecture, **options))
 
 
 def test_the_self_check_notices_a_leak_in_half_precision():
     model = tiny_model().bfloat16()
-    check_engine(Engine(model))
+    Engine(model)
     decoder_layers(model)[0].mlp.register_forward_hook(lambda _, __, output: output + output.roll(1, dims=1))
     with pytest.raises(AnchorprobeError, match="fails the knockout check"):
-        check_engine(Engine(model))
+        Engine(model)

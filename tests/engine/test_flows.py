@@ -104,7 +104,7 @@ def test_a_flow_that_starts_after_the_read_position_changes_nothing():
 
 def test_gradients_survive_running_out_of_memory():
     flows, readout = answer_flows(8), torch.randn(32)
-    tight = Replay(Engine(with_memory_for(10), 4096), flows, "mlp", 2).saliency(readout)
+    tight = Replay(Engine.of_checked(with_memory_for(10), 4096), flows, "mlp", 2).saliency(readout)
     assert_close(tight, Replay(Engine(tiny_model()), flows, "mlp", 2).saliency(readout), **CLOSE)
 
 

@@ -171,4 +171,4 @@ def test_a_kernel_that_has_replaced_a_layer_is_refused():
     model = tiny_model()
     model.model.norm = type("FusedNormLayout", (nn.Module,), {"kernel_layer_name": "FusedNorm"})().eval()
     with pytest.raises(AnchorprobeError, match=r"FusedNorm .* use_kernels=False"):
-        check_engine(Engine(model))
+        Engine(model)

@@ -129,6 +129,12 @@ def test_nothing_is_clipped_and_the_legend_is_clear_of_the_axes(draw, options):
     assert all(axes.get_tightbbox().y0 >= legend.y1 for axes in figure.axes)
 
 
+def test_groups_by_the_cut_of_the_passage_are_not_called_pathways():
+    curves, options = study_figure(datasets=["nq"], condition="context")
+    legend = draw_delta_p(curves[curves.condition == "question"], options).legends[0]
+    assert [text.get_text() for text in legend.get_texts()] == ["Verdict flips (NQ)", "Verdict holds (NQ)"]
+
+
 def test_the_files_hold_what_is_shown(tmp_path):
     curves, options = study_figure(condition="random", title="$5 or $6")
     write_delta_p(curves, options, FigureFiles(*(tmp_path / f"main.{kind}" for kind in ("pdf", "png", "csv"))))

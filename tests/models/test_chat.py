@@ -19,6 +19,7 @@ from anchorprobe.config.options import Endpoint, LabelOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.samples import label_samples
 from anchorprobe.models import chat
+from anchorprobe.models.keys import key_for
 from anchorprobe.runtime import storage
 from anchorprobe.spans.extractor import answer_spans, question_spans
 from anchorprobe.steps.graph import Graph
@@ -67,6 +68,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
         mock.seen, mock.failures, mock.reply = [], [], str.upper
         mock.options = {"url": f"http://127.0.0.1:{mock.server_port}/v1/", "model": "mock"}
+        monkeypatch.setenv("ANCHORPROBE_KEYS", f"OPENAI_API_KEY={mock.options['url']}")
         threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
         yield mock
         mock.shutdown()
@@ -261,6 +263,49 @@ def test_a_key_is_refused_in_the_study_file_without_being_repeated(server, monke
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nmore")
     with pytest.raises(AnchorprobeError, match="characters that no key has"):
         chat.Chat(Endpoint(**server.options), None)
+
+
+@pytest.mark.parametrize("variable", ["OPENAI_API_KEY", "OTHER_SECRET"])
+def test_a_study_alone_gets_no_secret_sent_to_its_server(server, monkeypatch, tmp_path, variable):
+    (tmp_path / "netrc").write_text("default login me password hidden\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("OTHER_SECRET", KEY)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.delenv("ANCHORPROBE_KEYS")
+    endpoint = Endpoint(**server.options, key_variable=variable)
+    assert chat.Chat(endpoint, None).ask("", ["a"]) == ["A"]
+    server.failures = [(401, {}, "")]
+    with pytest.raises(AnchorprobeError, match="wants a key") as error:
+        chat.Chat(endpoint, None).ask("", ["a"])
+    monkeypatch.setenv(*re.search(r"(ANCHORPROBE_KEYS)=(\S+)\.$", str(error.value)).groups())
+    chat.Chat(endpoint, None).ask("", ["a"])
+    assert [key for _, key, _ in server.seen] == [None, None, f"Bearer {KEY}"]
+
+
+@pytest.mark.parametrize(
+    ("url", "variable", "sent"),
+    [
+        ("https://api.openai.com/v1", "OPENAI_API_KEY", True),
+        ("https://api.openai.com/v1", "MINE", False),
+        ("http://api.openai.com/v1", "OPENAI_API_KEY", False),
+        ("https://llm.example/any/path", "MINE", True),
+        ("https://llm.example/v1", "OPENAI_API_KEY", False),
+        ("https://llm.example.other.example/v1", "MINE", False),
+        ("https://llm.example:8443/v1", "MINE", False),
+        ("https://gateway.example/me/", "MINE", True),
+        ("https://gateway.example/me/../them", "MINE", False),
+    ],
+)
+def test_a_key_is_only_for_the_addresses_that_the_user_gave_it(monkeypatch, url, variable, sent):
+    """No request is made."""
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv(variable, KEY)
+    monkeypatch.setenv("ANCHORPROBE_KEYS", "MINE=https://llm.example/, MINE=https://gateway.example/me")
+    assert key_for(Endpoint(url=url, model="m", key_variable=variable)) == KEY * sent
+    monkeypatch.setenv("ANCHORPROBE_KEYS", KEY)
+    with pytest.raises(AnchorprobeError, match="Entry 1") as error:
+        key_for(Endpoint(url=url, model="m"))
+    assert KEY not in str(error.value)
 
 
 def test_the_extractor_may_only_quote(server, client, caplog):

@@ -9,12 +9,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from studies import ROOT
 
-from anchorprobe.activations.store import Activations, save_tensors
+from anchorprobe.activations.store import Activations
 from anchorprobe.config.options import Fitting
 from anchorprobe.probes import train
 from anchorprobe.probes.logistic import fit_logistic
 from anchorprobe.probes.train import score_probes, train_probes
 from anchorprobe.runtime.storage import read_csv, write_json
+from anchorprobe.runtime.tensors import save_tensors
 from anchorprobe.tables.describe import describe
 
 

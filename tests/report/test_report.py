@@ -140,7 +140,8 @@ def test_a_claim_opens_to_the_quantity_that_is_judged(study, page):
 )
 def test_the_main_figure_shows_the_chosen_curves_values_on_hover(study, page, cut, condition, site):
     choose(page, "#explorer", condition=cut, site=site, dataset="mine")
-    rows = table(study, "delta_p").query(f"condition == '{condition}' and site == '{site}'").dropna(subset="delta_p")
+    rows = table(study, "delta_p_control" if condition == "random" else "delta_p")
+    rows = rows.query(f"condition == '{condition}' and site == '{site}'").dropna(subset="delta_p")
     page.until(lambda: len(page.all("#explorer circle")) == len(rows))
     dot = page.find_elements("css selector", "#explorer circle")[-1]
     page.execute_script("arguments[0].scrollIntoView({block: 'center'})", dot)

@@ -35,9 +35,9 @@ def three_installed(tmp_path, monkeypatch):
     tool.write_text("#!/bin/sh\nprintf 'GPU-aaa1, 24576\\nGPU-bbb2, 24576\\nGPU-ccc3, [N/A]\\n'\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    gpus.installed_gpus.cache_clear()
+    gpus.ask_driver.cache_clear()
     yield
-    gpus.installed_gpus.cache_clear()
+    gpus.ask_driver.cache_clear()
 
 
 @pytest.mark.parametrize(

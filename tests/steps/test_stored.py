@@ -112,3 +112,22 @@ def test_a_pass_that_the_first_release_made_in_another_precision_is_not_current(
     write_json(index, read_json(index) | {"dtype": "bfloat16"})
     os.utime(index, (1_700_000_000,) * 2)
     assert planned(released) - GATHERING - CORRECTED == {"features", "all", "total"}
+
+
+def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path, warm):
+    folder = shutil.copytree(ROOT / "tests/stored/study-2", tmp_path / "study")
+    for path in folder.rglob("*"):
+        os.utime(path, (1_700_000_000,) * 2)
+    project = Project(folder, read_config(folder / "study.yaml") | {"results_dir": "results"}, warm)
+    tables, by_own_flips = project.tables(), read_csv(project.results / "figures/control.csv")
+    assert rules_of(project.run()) <= GATHERING and project.run() == set()
+    assert {name: project.tables()[name] for name in tables} == tables
+
+    knockout = pd.read_parquet(project.results / "runs/one/mine/mlp.answer_last/knockout.parquet")
+    drawn = read_csv(project.results / "figures/control.csv")
+    for row in drawn.itertuples():
+        members = knockout.query(f"condition == 'question' and layer == {row.layer} and anchor == '{row.anchor}'").id
+        control = knockout.query(f"condition == 'random' and layer == {row.layer}").set_index("id").delta_p[members]
+        assert (row.n, row.delta_p) == pytest.approx((len(members), control.mean()), nan_ok=True)
+    assert list(drawn.n) != list(by_own_flips.n)
+    pd.testing.assert_frame_equal(drawn, read_csv(project.results / "tables/delta_p_control.csv")[drawn.columns])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from anchorprobe.tables.curves import anchor_curve, excess_over_control
+from anchorprobe.tables.curves import anchor_curve, control_curves, excess_over_control
 
 
 def knockout(*layers):
@@ -21,6 +21,17 @@ def test_intervals_equal_scipys():
     assert (row.ci_low, row.ci_high) == pytest.approx(tuple(stats.ttest_1samp(changes, 0).confidence_interval()))
     wilson = stats.binomtest(12, 40).proportion_ci(method="wilson")
     assert (row.share_low, row.share_high) == pytest.approx((100 * wilson.low, 100 * wilson.high))
+
+
+def test_the_control_is_averaged_over_the_groups_of_the_knockout_at_each_layer():
+    rows = [
+        *(("question", 0, name, anchor, -70.0) for name, anchor in zip("abc", "QQA", strict=True)),
+        *(("question", 1, name, anchor, -70.0) for name, anchor in zip("abc", "AAQ", strict=True)),
+        *(("random", layer, *one) for layer in (0, 1) for one in [("c", "Q", -60.0), ("a", "A", -2), ("b", "A", -4)]),
+    ]
+    curves = control_curves(pd.DataFrame(rows, columns=["condition", "layer", "id", "anchor", "delta_p"]))
+    found = list(curves[["anchor", "layer", "n", "delta_p"]].itertuples(index=False, name=None))
+    assert found == [("Q", 0, 2, -3), ("Q", 1, 1, -60), ("A", 0, 1, -60), ("A", 1, 2, -3)]
 
 
 def test_an_empty_group_is_missing_not_zero():

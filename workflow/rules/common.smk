@@ -6,36 +6,48 @@
 import os
 import re
 import time
+from functools import cache
 from pathlib import Path
 
 import anchorprobe
 from anchorprobe.config.files import read_config
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.steps import internals, messages
+from anchorprobe.runtime.interrupt import note_interrupts
+from anchorprobe.steps import internals
+
+if internals.is_main_process(workflow):
+    note_interrupts()  # before the slow imports
+
+from anchorprobe.steps import messages
 from anchorprobe.steps.detectors import Detector
 from anchorprobe.steps.disk import FreeDisk
 from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.ownership import require_own_results, take_results
 from anchorprobe.steps.samples import reader_tasks
 from anchorprobe.steps.sources import DownloadWeights, missing_folder
 from anchorprobe.study.reading import parse_study
 
 
 def load_study():
-    home = internals.included_folder(workflow).parents[1]
-    # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
-    default_file = home / "config" / "config.yaml"
-    given = internals.study_is_given(workflow, config) or {"models", "datasets"} <= set(config)
     try:
-        if re.search("[{}]", str(home)):
+        if re.search("[{}]", str(HOME)):
             raise AnchorprobeError(
-                f"The workflow lies in {home}, and Snakemake reads the braces there as a pattern. Move or install "
+                f"The workflow lies in {HOME}, and Snakemake reads the braces there as a pattern. Move or install "
                 "anchorprobe elsewhere. The folder that you run it in may have any name."
             )
-        return parse_study(({} if given else read_config(default_file)) | config)
+        study = parse_study(({} if IS_GIVEN else read_config(DEFAULT_FILE)) | config)
+        if internals.is_main_process(workflow):
+            require_own_results(study, STUDY_FILES, IS_DEFAULT)
+        return study
     except AnchorprobeError as error:
         messages.stop(error, config.get("results_dir", "results"))
 
 
+HOME = internals.included_folder(workflow).parents[1]
+# Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
+DEFAULT_FILE, STUDY_FILES = HOME / "config" / "config.yaml", internals.study_files(workflow)
+IS_GIVEN = internals.study_is_given(workflow, config) or {"models", "datasets"} <= set(config)
+IS_DEFAULT = not IS_GIVEN or [file.resolve() for file in STUDY_FILES] == [DEFAULT_FILE.resolve()]
 STUDY = load_study()
 GRAPH = Graph(STUDY)
 STARTED = time.time()
@@ -76,6 +88,13 @@ def any_job_of(step):
     return job_of(step, {name: f"{{{name}}}" for name in step.wildcards})
 
 
+@cache
+def lock_results():
+    """Before any stamp is read. Snakemake's own lock is in the working folder, which two runs need not share."""
+    if internals.runs_jobs(workflow):
+        take_results(STUDY, STUDY_FILES, IS_DEFAULT)
+
+
 def inputs(step):
     """The outputs of the jobs that the step needs. A job whose stamp does not hold is also made to run.
 
@@ -89,6 +108,7 @@ def inputs(step):
         try:
             share_machine()
             if internals.is_main_process(workflow):
+                lock_results()
                 if not GRAPH.is_current(task):
                     internals.force(workflow, task.files)
             needs = GRAPH.step(task).needs(task.at)

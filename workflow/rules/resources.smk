@@ -5,6 +5,7 @@ from functools import cache
 
 import psutil
 
+from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import require_gpus, visible_gpus
 from anchorprobe.steps.admission import DISK, MOST_WORKERS
 from anchorprobe.steps.costs import Costs
@@ -66,6 +67,14 @@ def share_machine():
         internals.set_limit(workflow, "mem_mb", memory_limit_mb())
         if slots := gpu_slots():
             internals.set_limit(workflow, "gpu", slots)
+
+
+def require_usable_gpus():
+    """Stop at once if a job would find a GPU that it cannot use. Under conda, only the job has the torch to ask."""
+    if not on_cluster() and internals.models_on_gpus(workflow):
+        device = STUDY.compute.device
+        if problem := gpu_problem(device, lambda: "") if internals.uses_conda(workflow) else gpu_problem(device):
+            messages.stop(AnchorprobeError(problem), STUDY.results_dir)
 
 
 def require_enough_gpus():

@@ -7,14 +7,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, WITH_PASSAGES, holds
+from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, WITH_PASSAGES
 from anchorprobe.activations.traces import Pass, Row, store_traces, trace_rows
 from anchorprobe.activations.untouched import UntouchedPass, untouched
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.trace import Trace
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.shards import Shards, is_usable
+from anchorprobe.runtime.tensors import tensor_names
 from anchorprobe.spans.positions import POSITIONS, probed_position
 
 Reducers = Mapping[str, Callable[[Tensor], Tensor]]  # by SITE.TOKEN: activations [layers, rows, width] -> logits
@@ -40,7 +41,7 @@ def collect_activations(
         for sample in kept.itertuples()
     ]
     paths = stored.make(rows, partial(_knock_out, stored=stored, reducers=reducers))
-    of_format_1 = all(holds(path, f"{CLEAN}.{stored.sites[0]}.{stored.tokens[0]}") for path in paths)
+    of_format_1 = all(f"{CLEAN}.{stored.sites[0]}.{stored.tokens[0]}" in tensor_names(path) for path in paths)
     stored.write_index(
         paths,
         conditions=[CLEAN, *knockouts, *([REPEAT] if stored.session.dtype != "float32" else [])],
@@ -53,7 +54,7 @@ def collect_features(samples: pd.DataFrame, clean: UntouchedPass, shards: Shards
     """List the untouched pass for the detectors, which read every site at all POSITIONS."""
     kept, stored = usable(samples), Pass(clean.session, clean.sites, POSITIONS, shards)
     of_format_1 = stored.paths(trace_rows(*zip(*map(untouched, kept.itertuples()), strict=True)))
-    if all(path.exists() for path in of_format_1):
+    if all(map(is_usable, of_format_1)):
         return stored.write_index(of_format_1, conditions=[CLEAN], ids=list(kept.id))
     stored.write_index([], conditions=[CLEAN], ids=list(kept.id), untouched=clean.complete(samples))
     return shards.keep_only([], ".safetensors")

@@ -4,18 +4,16 @@ From format 2 on, an index may list the condition `clean` under `untouched`, in 
 Where a knockout was reduced to a probe's logits, its shards have those instead, as [layers, rows].
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypedDict
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from anchorprobe.errors import AnchorprobeError
-from anchorprobe.runtime.storage import FORMAT, StrPath, read_json, refuse_gap, replacing
+from anchorprobe.errors import AnchorprobeError, DamagedError
+from anchorprobe.runtime.storage import StrPath, read_json, refuse_gap
+from anchorprobe.runtime.tensors import read_tensor, tensor_names
 
 CLEAN = "clean"
 # Each knockout, and the column of the samples that holds the positions it cuts. Test rows only.
@@ -35,17 +33,17 @@ class UntouchedShard(TypedDict):
     vectors: dict[str, list[int]]  # for each token, those of the same samples
 
 
-def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
-    with replacing(path) as scratch:
-        # Written by Python, so that a full disk is an OSError and the file gets the usual permissions.
-        scratch.write_bytes(save(tensors, {"format": "pt", "anchorprobe_format": str(FORMAT), **notes}))
-
-
-def holds(path: Path, name: str) -> bool:
-    """Whether the shard can be read, and has a tensor of that name."""
-    with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-        return name in file.keys()  # noqa: SIM118
-    return False
+def listed_tensors(
+    index: Path, shards: Iterable[str], name: str, part: slice = slice(None), optional: bool = False
+) -> Iterator[Tensor]:
+    """The tensor of that name from each of the index's `shards`. If it is `optional`, a shard may lack it."""
+    for path in (index.parent / shard for shard in shards):
+        try:
+            if not optional or name in tensor_names(path):
+                yield read_tensor(path, name, part)
+        except DamagedError as error:
+            remedy = f"Run the study again with `--forcerun {index.parent.name}` to remake it."
+            raise DamagedError(path, error.reason, index, remedy) from error
 
 
 class Activations:
@@ -71,17 +69,21 @@ class Activations:
         """[layers, rows, width] in float32, shard by shard, in the order of the samples."""
         if condition == CLEAN and self._untouched:
             for shard in self._untouched:
-                for block in self._tensors([shard["file"]], self._site, layers):
+                for block in listed_tensors(self.index, [shard["file"]], self._site, layers):
                     yield block.index_select(1, torch.tensor(shard["vectors"][self._token])).to(torch.float32)
         elif self.reduced:
             raise AnchorprobeError(f"The knockouts of {self._name} were not kept. Set keep_activations to true.")
         else:  # a shard may have no test row
-            for block in self._tensors(self._shards, f"{condition}.{self._name}", layers, optional=condition != CLEAN):
+            for block in listed_tensors(
+                self.index, self._shards, f"{condition}.{self._name}", layers, optional=condition != CLEAN
+            ):
                 yield block.to(torch.float32)
 
     def logits(self, condition: str) -> Tensor:
         """[layers, rows]: what the run's probes say under a knockout that is `reduced`."""
-        return torch.cat(list(self._tensors(self._shards, f"{LOGITS}.{condition}.{self._name}", optional=True)), dim=1)
+        return torch.cat(
+            list(listed_tensors(self.index, self._shards, f"{LOGITS}.{condition}.{self._name}", optional=True)), dim=1
+        )
 
     def layer(self, number: int, condition: str = CLEAN) -> Tensor:
         """One layer's activations of all rows, as [rows, width]."""
@@ -89,19 +91,9 @@ class Activations:
 
     def ratings(self) -> list[Tensor]:
         """For each row, its rated tokens as [guesses, 3]: log-probability, entropy and margin."""
-        blocks = [next(self._tensors([one["file"]], RATINGS))[one["rows"]] for one in self._untouched]
-        return [row[~row[:, 0].isnan()] for block in blocks or self._tensors(self._shards, RATINGS) for row in block]
-
-    def _tensors(
-        self, shards: list[str], name: str, part: slice = slice(None), optional: bool = False
-    ) -> Iterator[Tensor]:
-        for shard in shards:
-            path = self.index.parent / shard
-            try:
-                with safe_open(path, "pt") as file:
-                    if not optional or name in file.keys():  # noqa: SIM118
-                        yield file.get_slice(name)[part]
-            except (OSError, SafetensorError) as error:
-                raise AnchorprobeError(
-                    f"Cannot read {path} ({error}). Delete it and {self.index}, and run again."
-                ) from error
+        blocks = [next(listed_tensors(self.index, [one["file"]], RATINGS))[one["rows"]] for one in self._untouched]
+        return [
+            row[~row[:, 0].isnan()]
+            for block in blocks or listed_tensors(self.index, self._shards, RATINGS)
+            for row in block
+        ]

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES, save_tensors
+from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES
 from anchorprobe.config.paths import Shelf
 from anchorprobe.engine.core import Engine, Guess
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
 from anchorprobe.runtime.storage import NEWEST_FORMAT, write_json
+from anchorprobe.runtime.tensors import save_tensors
 from anchorprobe.runtime.timing import arithmetic
 
 Row = dict[str, Any]

@@ -17,12 +17,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from anchorprobe.activations.store import RATINGS, SHARD_BYTES, UntouchedShard, save_tensors
+from anchorprobe.activations.store import RATINGS, SHARD_BYTES, UntouchedShard
 from anchorprobe.answers.prompts import NOT_ASKED
 from anchorprobe.engine.core import Guess
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
+from anchorprobe.runtime.tensors import save_tensors
 from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import POSITIONS, Sample, probed_position
 

@@ -1,13 +1,18 @@
 """Decides where an answer starts and ends among the generated tokens."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from operator import eq
 
 import pandas as pd
+from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from anchorprobe.answers.supplied import THINK_END, THINK_START, split_reasoning
+from anchorprobe.answers.supplied import THINK_END, THINK_START, shown, split_reasoning
+
+_WORD = "Paris"  # stands for any answer
 
 
 @dataclass(frozen=True)
@@ -30,32 +35,60 @@ class ResponseFormat:
     end_ids: frozenset[int]
     chat: bool
     starts_in_thought: bool = False  # the template has already opened a think block
-    starts_line: bool = False  # the prompt ends in a line break
+    prompt_end: str = ""  # the prompt's last character
 
     @classmethod
     def of(cls, prompts: pd.DataFrame, tokenizer: PreTrainedTokenizerBase, end_ids: frozenset[int]) -> "ResponseFormat":
         """The format of answers to `prompts`, a table from `tokenize_prompts`."""
         in_thought = prompts.attrs["prompt"].rstrip().endswith(THINK_START)
-        return cls(
-            tokenizer, end_ids, prompts.attrs["style"] == "chat", in_thought, prompts.attrs["prompt"].endswith("\n")
-        )
+        return cls(tokenizer, end_ids, prompts.attrs["style"] == "chat", in_thought, prompts.attrs["prompt"][-1:])
+
+    @cached_property
+    def spaced(self) -> bool:
+        """Whether the model's answers begin with a space, as they do after "A:" and after Mistral's [/INST]."""
+        if not self.chat:
+            return self.prompt_end != "\n"
+        if self.prompt_end in ("", " "):
+            return False
+        # A SentencePiece model was trained on answers that were encoded alone, which gave each a space.
+        if not self.prompt_end.isspace() and self._encode(_WORD, "")[0] == self._encode(f" {_WORD}", ":")[0]:
+            return True
+        with suppress(TemplateError, ValueError):
+            turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _WORD}]
+            text = self.tokenizer.apply_chat_template(turns, tokenize=False)
+            return self._decode(self._encode(text[: text.rindex(_WORD)] + _WORD, "")[0]).endswith(f" {_WORD}")
+        return False
 
     def given(self, response: str) -> Response:
-        """Tokenize a response that the user supplied, on one line, as the model would most likely have written it."""
-        reasoning, answer = (" ".join(part.split()) for part in split_reasoning(response))
+        """Tokenize a response that the user supplied, as the model would most likely have written it.
+
+        The answer is put on one line. Reasoning keeps its lines, and only a chat model reads it.
+        """
+        reasoning, answer = split_reasoning(response)
         if not answer and response.strip():
             return Response([], response, [], False, "empty_answer" if reasoning else "unfinished_thinking")
-        unspaced = self.chat or self.starts_line
-        lead = f"{THINK_END}\n\n" if self.starts_in_thought else "" if unspaced else " "
-        if self.chat and reasoning.endswith(THINK_END) and reasoning.count(THINK_END) == 1:  # a chat model reads it
-            lead = THINK_START * (not self.starts_in_thought) + reasoning.removeprefix(THINK_START) + " "
-        # Encoded alone, a text gets a leading space from some tokenizers and not from others.
-        context, text = "\n" if unspaced else ":", lead + answer
-        encoded = self.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
-        ids = [token for token, (_, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True) if end > 1]
+        lead = f"{THINK_END}\n\n" if self.starts_in_thought else " " * self.spaced
+        if self.chat and reasoning.endswith(THINK_END) and reasoning.count(THINK_END) == 1:
+            thought, rest = reasoning.lstrip().removeprefix(THINK_START), response[len(reasoning) :]
+            opened = thought.lstrip() if self.starts_in_thought else lead + THINK_START + thought
+            lead = opened + rest[: len(rest) - len(rest.lstrip())]
+        line = " ".join(answer.split())
+        ids, spans = self._encode(lead + line)
         if not self.end_ids.isdisjoint(ids):
             return Response([], response, [], False, "special_token_in_response")
-        return replace(self.parse(ids), truncated=False)
+        if not (line and ids):
+            return Response([], response, [], False, "empty_answer")
+        return Response(ids, line, [[start - len(lead), end - len(lead)] for start, end in spans], False, None)
+
+    def leaves_out(self, response: str) -> bool:
+        """Whether a reader of a supplied response would see more than the answer that `given` takes from it."""
+        return shown(response, self.starts_in_thought).split() != split_reasoning(response)[1].split()
+
+    def goes_on(self, generated: list[int]) -> bool:
+        """Whether the generated tokens have any text after the answer that `parse` takes from them."""
+        ids = list(takewhile(lambda token: token not in self.end_ids, generated))
+        text, later = self._decode(ids), [token for token in generated[len(ids) :] if token not in self.end_ids]
+        return bool((text[self._locate(text)[1] :] + self._decode(later)).strip())
 
     def finished(self, ids: list[int]) -> bool:
         """Whether the tokens generated so far hold a whole answer."""
@@ -92,15 +125,31 @@ class ResponseFormat:
         return start, start + len(line.strip()), bool(line_break)
 
     def _offsets(self, ids: list[int], text: str) -> list[tuple[int, int]]:
-        """Each token's characters in `text`. Prefixes are decoded, since encoding it again may give other tokens."""
+        """Each token's characters in `text`. Tokens are decoded, since encoding it again may give other ones.
+
+        How a token decodes depends on those just before it, so it is decoded together with the last whole characters.
+        """
         offsets, settled = [], 0
+        window, whole, known, before = 0, 0, 0, ""  # ids[:whole] are text[:known], and ids[window:whole] are `before`
         for count in range(1, len(ids) + 1):
-            prefix = self._decode(ids[:count])
-            agreeing = sum(1 for _ in takewhile(bool, map(eq, prefix, text)))
-            start, settled = settled, max(settled, agreeing)
-            # A prefix that stops inside a multi-byte character decodes to a replacement mark.
-            offsets.append((start, settled if text.startswith(prefix) else settled + 1))
+            piece = self._decode(ids[window:count])
+            new = piece[len(before) :] if piece.startswith(before) else "\0"
+            agreeing = sum(1 for _ in takewhile(bool, map(eq, new, text[known : known + len(new)])))
+            start, settled = settled, max(settled, known + agreeing)
+            # A piece that stops inside a multi-byte character decodes to a replacement mark.
+            offsets.append((start, settled if agreeing == len(new) else settled + 1))
+            if agreeing == len(new) and not new.endswith("\ufffd"):
+                window, whole, known = whole, count, known + agreeing
+                before = self._decode(ids[window:whole])
         return offsets
+
+    def _encode(self, text: str, context: str | None = None) -> tuple[list[int], list[tuple[int, int]]]:
+        """The tokens of a text after a `context`, and their characters. Alone, it may gain a leading space."""
+        context = (":" if text.startswith(" ") else "\n") if context is None else context
+        encoded = self.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
+        spans = [(start - len(context), end - len(context)) for start, end in encoded.offset_mapping]
+        first = next((number for number, (_, end) in enumerate(spans) if end > 0), len(spans))
+        return encoded.input_ids[first:], spans[first:]
 
     def _decode(self, ids: list[int]) -> str:
         return self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)

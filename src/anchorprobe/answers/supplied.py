@@ -5,6 +5,7 @@ import re
 THINK_START, THINK_END = "<think>", "</think>"
 _REASONING_ENDS = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]", re.IGNORECASE)
 _REASONING_STARTS = re.compile(r"<(?:think|thinking|reasoning|thought)>|\[THINK\]", re.IGNORECASE)
+_TAGS = re.compile(f"{_REASONING_STARTS.pattern}|{_REASONING_ENDS.pattern}", re.IGNORECASE)
 _NEXT_TURN = re.compile(r"\n\W{0,6}(?:Q|Question|Passage|User|Human|Instruction|问|问题)\**\s?[:：]", re.IGNORECASE)
 
 
@@ -16,3 +17,13 @@ def split_reasoning(response: str) -> tuple[str, str]:
     start = max((end.end() for end in _REASONING_ENDS.finditer(response)), default=0)
     answer = _REASONING_STARTS.split(response[start:])[0].strip()
     return response[:start], _NEXT_TURN.split(answer)[0].strip()
+
+
+def shown(response: str, starts_in_thought: bool = False) -> str:
+    """All that a reader would see of the response, with spaces in the place of an opening think block and of any tags.
+
+    Text before a lone closing tag counts as seen, unless the prompt has opened the block.
+    """
+    opened = starts_in_thought or _REASONING_STARTS.match(response.lstrip())
+    start = end.end() if opened and (end := _REASONING_ENDS.search(response)) else 0
+    return " " * start + _TAGS.sub(lambda tag: " " * len(tag[0]), response[start:])

@@ -17,6 +17,7 @@ from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.report.samples import marked
+from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.study.study import Study
@@ -29,8 +30,8 @@ HUB_ROWS = 1000  # of a dataset that is not built in, which may be of any size
 def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
     """Yield the lines that `check` prints, and an error for each problem that it finds."""
     questions = {}
-    for (kind, name), plugin in study.registry.plugin_of.items():
-        yield f"Plugin {plugin.name}: the {kind.__name__.lower()} {name}."
+    if problem := gpu_problem(study.compute.device):
+        yield AnchorprobeError(problem)
     for name in study.datasets:
         try:
             questions[name] = found = _questions(study, name)

@@ -7,14 +7,16 @@ import os
 import re
 import shlex
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anchorprobe import SNAKEFILE
-from anchorprobe.config.files import read_config
-from anchorprobe.errors import AnchorprobeError, explain
+from anchorprobe.config.files import read_config, refuse_templates
+from anchorprobe.errors import GO_ON, AnchorprobeError, explain
 
 if TYPE_CHECKING:
+    from anchorprobe.study.reading import LeftOut
     from anchorprobe.study.study import Study
 
 WORKFLOW = Path(SNAKEFILE).parent
@@ -34,6 +36,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (AnchorprobeError, OSError) as error:
         sys.exit(f"Error: {explain(error)}")
     except KeyboardInterrupt:
+        print("\nInterrupted." + f" {GO_ON}" * (options.command == "score"), file=sys.stderr)
         sys.exit(130)
 
 
@@ -55,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "run a study to its report", "Other arguments go to snakemake; the default is --cores all.")
     for taker in (check, plan, run):
         taker.add_argument("--configfile", type=Path, action="append", default=[], help="a study file (default: demo)")
+    for taker in (check, plan):
+        taker.add_argument("--run-plugins", action="store_true", help="import the study's plugins, which runs them")
     plan.add_argument("--cluster", action="store_true", help="plan for GPU nodes, not for this machine")
     run.add_argument("--slurm", action="store_true", help="submit the jobs to SLURM")
     run.add_argument("--verbose", action="store_true", help="show Snakemake's own output in the place of the display")
@@ -92,11 +97,12 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _check(options: argparse.Namespace) -> None:
-    study = _study(options)
+    study, left_out = _study(options)
     from anchorprobe.cli.check import check_study
+    from anchorprobe.cli.trust import what_it_trusts
 
     problems = []
-    for found in check_study(study):
+    for found in chain(what_it_trusts(study, left_out), check_study(study)):
         if isinstance(found, str):
             print(re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "�", found))  # a question must not steer the terminal
         else:
@@ -107,15 +113,15 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _plan(options: argparse.Namespace) -> None:
-    study = _study(options)
+    study, left_out = _study(options)
     from anchorprobe.cli.plan import describe_plan
 
     print(describe_plan(study, options.cluster))
+    if left_out.plugins:
+        print("Warning: the plugins' work is left out. --run-plugins counts it, and runs their code to do so.")
 
 
 def _run(options: argparse.Namespace) -> None:
-    for file in options.configfile:
-        read_config(file)
     # Each of Snakemake's list options takes all that follows it, so one that takes a single value comes last.
     command = [sys.executable, "-m", "snakemake"]
     command += ["--configfile", *map(str, options.configfile)] if options.configfile else []
@@ -126,10 +132,14 @@ def _run(options: argparse.Namespace) -> None:
         command += ["--profile", str(WORKFLOW / "profiles" / "slurm")]
     elif not {"--profile", "--executor", "-e"} & flags:
         command += ["--cores", "all"]  # on a cluster, this would cap all jobs together at the submit node's cores
+    # Snakemake would prefer a profile that lies in the working folder, and a profile can run code.
+    command += ["--workflow-profile", str(WORKFLOW / "profiles" / "default")]
     command += ["--snakefile", SNAKEFILE, *options.others]
+    refuse_templates(command)
     # PuLP's solver and the cluster's jobs are looked up on the PATH, which may lack this environment.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    os.execve(sys.executable, command, os.environ | {"PATH": path})
+    # Without PYTHONSAFEPATH, a file such as random.py in the working folder would be imported in the library's place.
+    os.execve(sys.executable, command, os.environ | {"PATH": path, "PYTHONSAFEPATH": "1"})
 
 
 def _score(options: argparse.Namespace) -> None:
@@ -153,12 +163,12 @@ def _score(options: argparse.Namespace) -> None:
     print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
 
 
-def _study(options: argparse.Namespace) -> "Study":
+def _study(options: argparse.Namespace) -> tuple["Study", "LeftOut"]:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from anchorprobe.study.reading import parse_study
+    from anchorprobe.study.reading import LeftOut, parse_study, without_plugins
 
     if len(options.configfile) > 1:
         raise AnchorprobeError(f"{options.command} takes one --configfile.")
-    return parse_study(
-        read_config(options.configfile[0] if options.configfile else WORKFLOW / "config" / "config.yaml")
-    )
+    config = read_config(options.configfile[0] if options.configfile else WORKFLOW / "config" / "config.yaml")
+    config, left_out = (config, LeftOut()) if options.run_plugins else without_plugins(config)
+    return parse_study(config), left_out

@@ -11,6 +11,7 @@ from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.questions.prepare import prepare_questions
+from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import visible_gpus
 from anchorprobe.steps.admission import MOST_WORKERS
 from anchorprobe.steps.costs import GPU_GFLOPS, Costs, usable_cores
@@ -53,6 +54,7 @@ def describe_plan(study: Study, cluster: bool) -> str:
     if not cluster:
         gpus, memory_gb = len(visible_gpus()), psutil.virtual_memory().total / 1e9
         lines.append(f"This machine: {gpus} GPU(s) and {memory_gb:.0f} GB of memory.")
+        notes += filter(None, [gpu_problem(study.compute.device)])
         seconds = _seconds(study, sizes, workloads, gpus * on_gpu)
         assumed = f" That assumes {GPU_GFLOPS // 1000} TFLOP/s of each GPU." if on_gpu else ""
         lines.append(f"Time: {about(seconds)} for the whole study, without downloads.{assumed}")

@@ -1,5 +1,7 @@
 """Reads a study file as it stands. This imports little, so that the command starts quickly."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -14,4 +16,26 @@ def read_config(path: Path) -> dict[str, object]:
         raise AnchorprobeError(f"Cannot read the study file {path}: {error}") from None
     if not isinstance(config, dict):
         raise AnchorprobeError(f"{path} is not a study file. It needs at least `models:` and `datasets:`.")
+    if "__use_yte__" in config:
+        raise AnchorprobeError(
+            f"{path} has the key __use_yte__, with which Snakemake would run the Python code in it. A study file holds "
+            "only values: remove that key, and write out what its expressions stand for."
+        )
     return config
+
+
+def refuse_templates(arguments: Sequence[str]) -> None:
+    """Exit if Snakemake, given these arguments, would take a study file for a template, and so run code from it.
+
+    The default profile calls this too, since a plain `snakemake` reads its study files before the Snakefile.
+    """
+    listing = False
+    for argument in arguments:
+        if argument.startswith("-"):
+            flag, _, argument = argument.partition("=")
+            listing = flag.startswith("--configf")  # --configfile, --configfiles, or an abbreviation
+        if listing and argument:
+            try:
+                read_config(Path(argument))
+            except AnchorprobeError as error:
+                sys.exit(f"Error: {error}")

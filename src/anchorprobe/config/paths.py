@@ -215,6 +215,18 @@ class StudyPaths:
     def stamp(self, job: str) -> Path:
         return self.stamps / f"{job}.json"
 
+    def cached_hash(self, name: str) -> Path:
+        return self.stamps / "_hashes" / f"{name}.json"
+
+    @property
+    def owner(self) -> Path:
+        """Says which study file these are the results of."""
+        return self.root / "owner.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / ".lock"
+
     def hidden_stamp(self, name: str) -> Path:
         """Where the first release kept its stamps."""
         return self.root / ".stamps" / f"{name}.json"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
+from anchorprobe.activations.store import listed_tensors
 from anchorprobe.activations.traces import Pass, Row
 from anchorprobe.activations.untouched import RATED_TOKENS
 from anchorprobe.config.paths import Shelf
@@ -78,4 +78,4 @@ def store_attention(samples: pd.DataFrame, session: Session, shards: Shards) -> 
 
 
 def stored_attention(shelf: Shelf, name: str) -> Tensor:
-    return torch.cat([load_file(shelf.folder / shard)[name] for shard in read_json(shelf.index)["shards"]])
+    return torch.cat(list(listed_tensors(shelf.index, read_json(shelf.index)["shards"], name)))

@@ -65,6 +65,7 @@ def build_detector(
         trained_on={
             "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
             **{"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "dtype": session.dtype},
+            **_describe_answers(pool, train),
             "overlap": int(pool.rows("overlap").sum()),
         },
         **pool.main.model_dump(exclude={"probe"}),
@@ -106,6 +107,13 @@ def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], adde
                     keys = {"trained_on": name, "dataset": rows.dataset, "method": method.name}
                     tables.append(rows[["id", "correct"]].assign(**keys, p_hallucination=p[test].numpy()))
     return pd.concat(tables, ignore_index=True)
+
+
+def _describe_answers(pool: Pool, train: pd.DataFrame) -> dict[str, int]:
+    """For the card: how long the training answers are, and how many of the datasets brought their own."""
+    tokens = train.input_ids.map(len) - train.prompt_length
+    supplied = sum(bool(run.samples.attrs.get("own_responses")) for run in pool.runs)
+    return {"median_tokens": round(tokens.median()), "most_tokens": int(tokens.max()), "supplied_datasets": supplied}
 
 
 def _located(checkpoint: Checkpoint) -> Checkpoint:

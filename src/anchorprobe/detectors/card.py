@@ -1,6 +1,7 @@
 """The card of a saved detector: what it was trained on, how good it is, and where it should not be trusted."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def card(about: Description, weights: Weights) -> str:
         f"- **Model:** revision {_code(model.revision[:12])}{adapter}, trained on in {trained['dtype']}.",
         f"- **Data:** {', '.join(f'{_code(name)} ({_code(str(source))})' for name, source in sources.items())}, "
         f"{'with' if about.passages else 'without'} passages. It was fitted on {trained['right']} right and "
-        f"{trained['wrong']} wrong answers of at most {about.prompt.answer_budget} tokens.",
+        f"{trained['wrong']} wrong answers{_answers(trained, len(sources))}.",
         f"- **Held out:** {len(p)} of {held}, of which {wrong.sum()} are wrong. The figures below are of these.\n",
         f"| method | AUROC (95% interval) | calibration error | lowest risk at {CONFIDENCE:.0%} confidence |",
         "|---|---|---|---|",
@@ -36,10 +37,19 @@ def card(about: Description, weights: Weights) -> str:
         "## Limits\n",
         "- It works only with this model and the study's prompt.",
         "- Its probabilities and thresholds hold for questions like the held-out ones. For others, use `calibrate`.",
-        "- It learnt from labels that have errors of their own, and from short answers. Scores of sampled answers",
-        "  and of the claims in a long one are not calibrated.",
+        "- It learnt from labels that have errors of their own. Scores are not calibrated for answers that are longer",
+        "  than those it was fitted on, or written in another way, nor for the single claims in an answer.",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _answers(trained: Mapping[str, object], datasets: int) -> str:
+    """Who wrote them and how long they are, if the detector has recorded that."""
+    if "most_tokens" not in trained:
+        return ""
+    writers: dict[object, str] = {0: "that the model wrote", datasets: "that came with the data"}
+    who = writers.get(trained["supplied_datasets"], "that the model wrote or that came with the data")
+    return f" {who}, of {trained['median_tokens']} tokens in the median and {trained['most_tokens']} at most"
 
 
 def _row(name: str, weights: Weights) -> str:

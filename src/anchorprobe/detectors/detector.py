@@ -1,12 +1,15 @@
 """A saved detector, applied to new questions. It needs no workflow and no gold answers."""
 
+import copy
 import logging
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,7 +24,7 @@ from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
 from anchorprobe.detectors.held_out import calibration_of, fitted_rows, threshold_of
 from anchorprobe.detectors.inputs import scores_of
-from anchorprobe.detectors.long_answers import Claims, as_given, claim_samples
+from anchorprobe.detectors.long_answers import Claims, as_given, claim_samples, on_one_line
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
 from anchorprobe.detectors.one_knockout import Knockout
 from anchorprobe.detectors.saved import (
@@ -32,21 +35,34 @@ from anchorprobe.detectors.saved import (
     save_addition,
     save_detector,
 )
-from anchorprobe.detectors.scorer import RESULTS, Answers, Scorer
+from anchorprobe.detectors.scorer import RESULTS, Answers, Scorer, notes_of
 from anchorprobe.detectors.watch import Asked, Watched
 from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
+from anchorprobe.engine.isolation import uncompiled
 from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
-from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.matching import is_refusal
 from anchorprobe.models.checkpoints import fetch, resolve
+from anchorprobe.models.keys import describe_key
 from anchorprobe.probes.probes import Probes
 from anchorprobe.runtime.plugins import defined_in, load_plugin
 from anchorprobe.runtime.storage import StrPath, replacing
 
 log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_turn(method: Callable[Concatenate["Detector", P], T]) -> Callable[Concatenate["Detector", P], T]:
+    """One thread at a time, since calls share a tokenizer and remembered prompts, and `calibrate` changes weights."""
+
+    @wraps(method)
+    def locked(detector: "Detector", /, *arguments: P.args, **named: P.kwargs) -> T:
+        with detector._lock:
+            return method(detector, *arguments, **named)
+
+    return locked
 
 
 class _Offered(NamedTuple):
@@ -56,12 +72,16 @@ class _Offered(NamedTuple):
 
 
 class Detector:
-    """Estimates the probability that one language model's answers are wrong. Get one from `Detector.load`."""
+    """Estimates the probability that one language model's answers are wrong. Get one from `Detector.load`.
+
+    Threads may share it, and may use its model themselves meanwhile. Their calls to it take turns.
+    """
 
     def __init__(
         self, description: Description, weights: Weights, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase
     ) -> None:
-        require_same_model(model, description, weights)
+        require_same_model(uncompiled(model), description, weights)
+        tokenizer = copy.deepcopy(tokenizer)  # each call changes a tokenizer's padding and truncation for all threads
         if empty_prompt_ids(tokenizer, description.prompt) != description.empty_prompt_ids:
             raise AnchorprobeError(
                 f"The tokenizer or its chat template gives other tokens than those of {description.model.id}, "
@@ -70,8 +90,7 @@ class Detector:
         self._about, self._weights, self._engine = description, weights, Engine(model)
         self._scorer, known = Scorer(description, weights, self._engine, tokenizer), built_in_methods()
         self._methods = {name: _Offered(known[name], weights) for name in description.methods if name in known}
-        self._asked = Asked(self._scorer)
-        check_engine(self._engine)
+        self._asked, self._lock = Asked(self._scorer), threading.RLock()
 
     @classmethod
     def load(
@@ -87,14 +106,14 @@ class Detector:
         """Open a saved detector, with the model that it was trained on.
 
         `model` is that model already loaded, or the folder or hub id where it is now. A detector whose spans come
-        from an LLM sends text and a key to that server, and so needs `allow_extractor`. `plugins` are the
+        from an LLM sends text to that server, and so needs `allow_extractor`. `plugins` are the
         files or modules whose methods it should offer too; no other is ever imported.
         """
         paths = DetectorPaths(Path(folder).expanduser())
         about, weights = load_detector(paths)
         if (server := about.spans.extractor) and not allow_extractor:
             raise AnchorprobeError(
-                f"This detector would send your questions, and the key in {server.key_variable}, to {server.url}. "
+                f"This detector would send your questions, and {describe_key(server)}, to {server.url}. "
                 "If you trust that server, pass allow_extractor=True or --allow-extractor."
             )
         added = _added_methods(paths, about, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
@@ -120,6 +139,7 @@ class Detector:
         """Whether it was trained on questions with passages, and so needs `contexts`."""
         return self._about.passages
 
+    @_in_turn
     def score(
         self,
         questions: Iterable[str] | str,
@@ -142,6 +162,7 @@ class Detector:
         rows = question_rows(self.reads_passages, questions, responses, subjects, properties, contexts)
         return self._tabulate(rows, lambda key_words: self._scorer.blocks(rows, key_words), method, risk, confidence)
 
+    @_in_turn
     def inputs(
         self,
         questions: Iterable[str] | str,
@@ -151,7 +172,8 @@ class Detector:
         contexts: Passages = None,
     ) -> BatchEncoding:
         """The questions in the study's prompt, tokenized, padded on the left and on the model's device."""
-        return self._asked.encode(question_rows(self.reads_passages, questions, None, subjects, properties, contexts))
+        rows = question_rows(self.reads_passages, questions, None, subjects, properties, contexts)
+        return self._asked.encode(rows)
 
     @contextmanager
     def watch(self, *, reader: bool = True) -> Iterator[Watched]:
@@ -161,8 +183,9 @@ class Detector:
         """
         watcher = Watcher(self._engine.model, self._scorer.sites)
         with watcher.watching():
-            yield Watched(self._asked, watcher, reader, self._tabulate)
+            yield Watched(self._asked, watcher, reader, self._tabulate, self._lock)
 
+    @_in_turn
     def threshold(self, risk: float = 0.1, confidence: float = 0.9, *, method: str = DEFAULT_METHOD) -> Threshold:
         """The cut-off up to which, with that `confidence`, at most the share `risk` of answers is wrong.
 
@@ -170,6 +193,7 @@ class Detector:
         """
         return threshold_of(method, self._offered(method).weights, risk, confidence)
 
+    @_in_turn
     def calibrate(
         self,
         questions: Iterable[str],
@@ -189,7 +213,7 @@ class Detector:
         kept, scores = [], {name: list[torch.Tensor]() for name in self._methods}
         for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], needs_key_words=False):
             samples = answers.samples
-            samples.loc[samples.response.map(is_refusal), "excluded"] = "refusal"
+            samples["excluded"] = notes_of(samples).replace("", None)  # a row with a note is never accepted
             if len(usable := samples[samples.excluded.isna()]):
                 inputs = self._scorer.inputs(
                     answers, any("knockout" in one.method.needs for one in self._methods.values())
@@ -205,6 +229,7 @@ class Detector:
         self._about.trained_on["calibrated_on"] = len(kept)
         return self
 
+    @_in_turn
     def save(self, folder: StrPath) -> None:
         """Write it to a new folder, as after `calibrate`. Of plugins' methods, those that were loaded go with it."""
         paths = DetectorPaths(Path(folder).expanduser())
@@ -218,17 +243,21 @@ class Detector:
             with replacing(paths.card) as scratch:
                 scratch.write_text(card(self._about, self._weights), encoding="utf-8")
 
+    @_in_turn
     def claims(
         self, question: str, response: str, *, context: str | None = None, method: str = DEFAULT_METHOD
     ) -> Claims:
         """Score each name and number in a response of several sentences, as if it were a short answer."""
         chosen, weights, _ = self._offered(method)
-        sample = self._sample(question, response, None, None, context, bool(chosen.needs), "scored")
+        sample = self._sample(question, on_one_line(response), None, None, context, bool(chosen.needs), "scored")
         parts = claim_samples(sample)
-        p = self._scorer.results(Answers(parts), chosen, weights).p_hallucination if len(parts) else []
-        given = response or sample.response
-        return Claims(given, as_given(parts, sample.response, given).assign(p_hallucination=np.array(p, dtype=float)))
+        p = self._scorer.results(Answers(parts, nested=True), chosen, weights).p_hallucination if len(parts) else []
+        given, spans = response or sample.response, list(zip(parts.start, parts.end, strict=True))
+        rows = [(*span, given[slice(*span)]) for span in (as_given(spans, response) if response else spans)]
+        table = pd.DataFrame(rows, columns=["start", "end", "text"])
+        return Claims(given, table.assign(p_hallucination=np.array(p, dtype=float)))
 
+    @_in_turn
     def knockout(
         self,
         question: str,

@@ -1,16 +1,18 @@
 """Finds the claims in a response of several sentences, and shows them shaded by their risk."""
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from html import escape
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import regex
 
-from anchorprobe.answers.supplied import split_reasoning
-from anchorprobe.spans.exact_tokens import overlapping
+from anchorprobe.answers.supplied import shown
 from anchorprobe.text import FUNCTION_WORDS, Span, Word, words, zipf
 
 COMMON_ZIPF = 5.0  # a capital word that opens a sentence is a name only if it is rarer than this
@@ -38,10 +40,10 @@ class Claims:
 
 def claim_spans(question: str, response: str) -> Iterator[Span]:
     """Each name and number that the question does not have. A sentence without any is a claim as a whole."""
-    asked, start = {word.plain for word in words(question)}, 0
-    everything = words(response)
-    for end in [*(found.end() for found in _SENTENCE_END.finditer(response)), len(response)]:
-        sentence, start = [word for word in everything if start <= word.start < end], end
+    asked = {word.plain for word in words(question)}
+    ends = [found.end() for found in _SENTENCE_END.finditer(response)]
+    for _, group in groupby(words(response), lambda word: bisect_right(ends, word.start)):
+        sentence = list(group)
         names: list[list[Word]] = []
         for word in (word for word in sentence if _is_name(word, word is sentence[0])):
             if names and _INSIDE_A_NAME.fullmatch(response[names[-1][-1].end : word.start]):
@@ -55,22 +57,27 @@ def claim_spans(question: str, response: str) -> Iterator[Span]:
 def claim_samples(sample: Any) -> pd.DataFrame:
     """A sample for each claim, which ends with it. All that comes before the claim counts as its prompt."""
     rows: list[dict[str, Any]] = []
+    ids = np.asarray(sample.input_ids)  # whose slices are no copies
+    starts, ends = np.reshape(sample.answer_offsets, (-1, 2)).T.copy()
     for start, end in claim_spans(sample.question, sample.response):
-        if tokens := overlapping(map(tuple, sample.answer_offsets), [(start, end)], sample.prompt_length):
-            own = {"input_ids": sample.input_ids[: tokens[-1] + 1], "prompt_length": tokens[0], "answer_tokens": tokens}
-            rows.append({**sample, **own, "id": len(rows), "start": start, "end": end})
+        first, stop = sample.prompt_length + np.array([ends.searchsorted(start, "right"), starts.searchsorted(end)])
+        if first < stop:
+            own = {"input_ids": ids[:stop], "prompt_length": first, "answer_tokens": list(range(first, stop))}
+            own |= {"response": sample.response[start:end], "start": start, "end": end}
+            rows.append({**sample, **own, "id": len(rows)})
     return pd.DataFrame(rows, columns=[*sample.index, "start", "end"])
 
 
-def as_given(spans: pd.DataFrame, read: str, given: str) -> pd.DataFrame:
-    """`start` and `end` in the response as the model `read` it, on one line, moved to the text as it was `given`."""
-    first = len(split_reasoning(given)[0])
-    moved: list[Span] = []  # what each character of `read` stands for; a tokenizer may have changed some
-    for change, start, end, low, high in SequenceMatcher(None, read, given[first:], autojunk=False).get_opcodes():
-        whole = [(first + low, first + high)] * (end - start)
-        moved += [(at, at + 1) for at in range(first + low, first + high)] if change == "equal" else whole
-    pairs = [(moved[start][0], moved[end - 1][1]) for start, end in zip(spans.start, spans.end, strict=True)]
-    return pd.DataFrame([(*pair, given[slice(*pair)]) for pair in pairs], columns=["start", "end", "text"])
+def on_one_line(response: str) -> str:
+    """The response in a form of which no part is left out: its think block, and then all the rest on one line."""
+    visible = shown(response or "")
+    return (response or "")[: len(visible) - len(visible.lstrip())] + " ".join(visible.split())
+
+
+def as_given(spans: list[Span], response: str) -> list[Span]:
+    """Move spans from the line that `on_one_line` makes to the response as it was given."""
+    moved = [at for word in re.finditer(r"\S+", shown(response)) for at in range(word.start(), word.end() + 1)]
+    return [(moved[start], moved[end - 1] + 1) for start, end in spans]
 
 
 def _is_name(word: Word, opens: bool) -> bool:

@@ -10,7 +10,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from anchorprobe.activations.store import save_tensors
 from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.validation import added_later
@@ -18,6 +17,7 @@ from anchorprobe.detectors.method import Weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.storage import NEWEST_FORMAT, check_format, file_digest, refuse_gap, write_json
+from anchorprobe.runtime.tensors import save_tensors
 
 SAMPLED_VALUES = 64  # of each of the model's parameters
 
@@ -110,7 +110,9 @@ def _load(paths: DetectorPaths, method: str, kind: type[Saved]) -> tuple[Saved, 
 def signature(model: nn.Module) -> Weights:
     """A few values of every parameter. Unlike a name, they tell a model from its fine-tuned relatives."""
     return {
-        f"model.{name}": _sample(parameter) for name, parameter in model.named_parameters() if not parameter.is_meta
+        f"model.{name.replace('_orig_mod.', '')}": _sample(parameter)  # torch.compile adds that to the names
+        for name, parameter in model.named_parameters()
+        if not parameter.is_meta
     }
 
 

@@ -19,8 +19,8 @@ from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.fields import Fields, is_question_column
 from anchorprobe.questions.files import Record, decompressed, stream_records
-from anchorprobe.runtime.shards import Shards
-from anchorprobe.runtime.storage import as_cell, read_json, replacing, write_json
+from anchorprobe.runtime.shards import Shards, is_usable, write_rows
+from anchorprobe.runtime.storage import as_cell, read_json, replacing
 from anchorprobe.text import with_options
 
 if TYPE_CHECKING:
@@ -84,14 +84,14 @@ def score_file(
     def scored(rows: pd.DataFrame) -> list[Record]:
         asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
         given = [asked, *(list(rows[name]) for name in ("given", "subject", "property", "context"))]
-        if not (shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")).exists():
+        if not is_usable(shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")):
             passages = fields.routes["context"] and (load().reads_passages or columns.context)
             known = {
                 "subjects": rows.subject,
                 "properties": rows.property,
                 "contexts": rows.context if passages else None,
             }
-            write_json(shard, {"rows": load().score(asked, rows.given, **known, **scoring).to_dict("records")})
+            write_rows(shard, load().score(asked, rows.given, **known, **scoring).to_dict("records"))
         return read_json(shard)["rows"]
 
     notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)

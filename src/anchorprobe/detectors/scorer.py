@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,7 @@ from anchorprobe.spans.positions import Sample, probed_position
 BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
 TRAIL_BYTES, FEWEST_ROWS = 2**31, 16  # an answer that may be too long for this is read a second time
 RESULTS = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
+PARTLY_SCORED = "partly_scored"  # the note of a row whose reader would see more text than was scored
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Answers:
     samples: pd.DataFrame
     trail: Trail | None = None
     trail_rows: dict[int, int] = field(default_factory=dict)  # by the sample's label in `samples`
+    nested: bool = False  # whether each sample's tokens are a beginning of the last one's
 
 
 @dataclass
@@ -91,21 +94,22 @@ class Scorer:
         needs_key_words: bool,
         reader: bool = True,
     ) -> pd.DataFrame:
-        """The prompts with their answers and exact tokens, as the study would have made them."""
+        """The prompts with their answers and exact tokens, as the study would have made them.
+
+        The column `partial` says whether the answer is only a part of a supplied response.
+        """
         answers, spans = with_answers(prompts, form, generate), self.about.spans
         if not reader and spans.answer == "llm":
             spans = spans.model_copy(update={"answer": "whole"})
         samples = find_exact_tokens(answers, spans, self._reader if reader else None, self.about.seed, None)
         samples = samples.assign(question=prompts.question, answer_offsets=answers.answer_offsets)
+        samples["partial"] = prompts.given.map(form.leaves_out).astype(bool)
         return samples if needs_key_words else samples.assign(excluded=answers.excluded)
 
     def results(self, answers: Answers, method: Method, weights: Weights) -> pd.DataFrame:
         """The columns RESULTS, by the samples' `id`."""
         samples = answers.samples
-        notes = samples.excluded.astype("str").fillna(
-            samples.response.map(is_refusal).map({True: "refusal", False: ""})
-        )
-        samples = samples.assign(note=notes, p_hallucination=np.nan, p_q_anchored=np.nan)
+        samples = samples.assign(note=notes_of(samples), p_hallucination=np.nan, p_q_anchored=np.nan)
         if (kept := samples.excluded.isna()).any():
             with full_float32():
                 inputs = self.inputs(answers, "knockout" in method.needs)
@@ -117,9 +121,13 @@ class Scorer:
     def inputs(self, answers: Answers, knockout: bool) -> Inputs:
         """What a method reads of the samples that are not excluded, with E_Q cut as well if `knockout`."""
         about, samples = self.about, answers.samples[answers.samples.excluded.isna()]
-        hidden, ratings = self._untouched(answers, samples)
+        hidden, ratings = self._nested(samples) if answers.nested else self._untouched(answers, samples)
         views = {f"{site}.{name}": hidden[site][:, :, slot] for site in hidden for slot, name in enumerate(POSITIONS)}
-        if knockout:
+        if knockout and answers.nested:
+            last, read = samples.iloc[-1], [probed_position(row, about.token) for row in samples.itertuples()]
+            whole = Trace(last.input_ids, read, last.question_tokens, about.renormalise)
+            views[KNOCKOUT] = self.engine.read([whole], [about.site])[about.site][:, 0]
+        elif knockout:
             views[KNOCKOUT] = self.read_cut([(row, row.question_tokens) for row in samples.itertuples()])
         return Inputs(
             samples=samples[COLUMNS].reset_index(drop=True),
@@ -141,6 +149,14 @@ class Scorer:
             Trace(row.input_ids, [probed_position(row, about.token)], cut, about.renormalise) for row, cut in cuts
         ]
         return self.engine.read(traces, [about.site])[about.site][:, :, 0]
+
+    def _nested(self, samples: pd.DataFrame) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """What `_untouched` gives, from one pass over the last sample."""
+        traces, guesses = zip(*map(untouched, samples.itertuples()), strict=True)
+        whole = Trace(traces[-1].ids, [position for trace in traces for position in trace.read])
+        hidden, (ratings,) = self.engine.read_and_rate([whole], self.sites, [list(chain(*guesses))])
+        by_sample = {site: values[:, 0].unflatten(1, (len(traces), -1)) for site, values in hidden.items()}
+        return by_sample, list(ratings.split(list(map(len, guesses))))
 
     def _untouched(self, answers: Answers, samples: pd.DataFrame) -> tuple[dict[str, Tensor], list[Tensor]]:
         """As `Engine.read_and_rate` gives them. Only the samples that the trail lacks go through the model."""
@@ -173,3 +189,11 @@ class Scorer:
     @cached_property
     def _reader(self) -> Reader | None:
         return Reader(fetch(self.about.reader)) if self.about.reader else None
+
+
+def notes_of(samples: pd.DataFrame) -> pd.Series:
+    """Why each sample has no score, or one that cannot be relied on. It is empty for the others."""
+    caveats = np.select(
+        [samples.partial, samples.response.map(is_refusal).astype(bool)], [PARTLY_SCORED, "refusal"], ""
+    )
+    return samples.excluded.astype("str").fillna(pd.Series(caveats, samples.index, "str"))

@@ -1,7 +1,9 @@
 """Scores the answers of the user's own `generate`, from what it computed anyway."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import dropwhile
 from typing import Any
 
@@ -26,6 +28,7 @@ class Asked:
 
     scorer: Scorer
     _rows: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _lengths: set[int] = field(default_factory=set)  # of the padded batches
 
     @property
     def pad(self) -> int:
@@ -44,11 +47,19 @@ class Asked:
         while len(self._rows) > max(REMEMBERED, len(rows)):
             del self._rows[next(iter(self._rows))]
         longest, device = prompts.prompt_ids.map(len).max(), input_device(self.scorer.engine.model)
+        self._lengths.add(int(longest))
         padded = {
             "input_ids": [[self.pad] * (longest - len(ids)) + ids for ids in prompts.prompt_ids],
             "attention_mask": [[0] * (longest - len(ids)) + [1] * len(ids) for ids in prompts.prompt_ids],
         }
         return BatchEncoding({name: torch.tensor(values, device=device) for name, values in padded.items()})
+
+    def prompt_length(self, output: Tensor) -> int:
+        """How many of the output's tokens are the padded prompts. If none are, `rows_of` refuses it."""
+        first = output[0].tolist()
+        return max(
+            (one for one in self._lengths if one < len(first) and self._key(first[:one]) in self._rows), default=0
+        )
 
     def rows_of(self, padded: Tensor) -> pd.DataFrame:
         found = [self._rows.get(self._key(ids)) for ids in padded.tolist()]
@@ -64,11 +75,15 @@ class Asked:
         return digest(list(dropwhile(lambda token: token == pad, ids)))
 
 
+@dataclass(repr=False)
 class Watched:
     """What `Detector.watch` has seen. It holds every step's activations, so use a new one for each batch."""
 
-    def __init__(self, asked: Asked, watcher: Watcher, reader: bool, tabulate: Callable[..., pd.DataFrame]) -> None:
-        self._asked, self._watcher, self._reader, self._tabulate = asked, watcher, reader, tabulate
+    _asked: Asked
+    _watcher: Watcher
+    _reader: bool
+    _tabulate: Callable[..., pd.DataFrame]
+    _lock: AbstractContextManager[object]  # the detector's
 
     def scores(
         self, output: Any, *, method: str = DEFAULT_METHOD, risk: float | None = None, confidence: float = 0.9
@@ -78,17 +93,29 @@ class Watched:
         if not (isinstance(tokens, Tensor) and tokens.ndim == 2):
             raise AnchorprobeError("Give what `generate` returned, whole: a tensor [rows, tokens] with the prompts.")
         generation = self._watcher.generation_of(tokens)
-        rows = self._asked.rows_of(tokens[:, : generation.length])
-        return self._tabulate(
-            rows, lambda key_words: [self._answers(rows, generation, tokens, key_words)], method, risk, confidence
-        )
+        with self._lock:
+            length = generation.length if generation else self._asked.prompt_length(tokens)
+            rows = self._asked.rows_of(tokens[:, :length])
+            answers = partial(self._answers, rows, generation, tokens, tokens[:, length:].tolist())
+            return self._tabulate(rows, lambda key_words: [answers(key_words)], method, risk, confidence)
 
-    def _answers(self, rows: pd.DataFrame, generation: Generation, tokens: Tensor, key_words: bool) -> Answers:
-        scorer, generated = self._asked.scorer, tokens[:, generation.length :].tolist()
+    def _answers(
+        self,
+        rows: pd.DataFrame,
+        generation: Generation | None,
+        tokens: Tensor,
+        generated: list[list[int]],
+        key_words: bool,
+    ) -> Answers:
+        """Without a `generation`, the answers go through the model a second time."""
+        scorer = self._asked.scorer
         prompts, form = scorer.prompts(rows)
-        # A static cache turns the mask into another form, which is taken on trust.
-        if generation.mask is not None and generation.mask.sum(1).tolist() != list(map(len, prompts.prompt_ids)):
+        mask = generation.mask if generation else None  # a static cache turns it into a form that is taken on trust
+        if mask is not None and mask.sum(1).tolist() != list(map(len, prompts.prompt_ids)):
             raise AnchorprobeError("The model attended to the padding. Call `generate(**inputs)`, with attention_mask.")
-        trail = self._watcher.trail(generation, tokens, lambda row: form.ends_on_last(generated[row]))
         samples = scorer.samples(prompts, form, lambda _: generated, key_words, self._reader)
+        samples["partial"] = list(map(form.goes_on, generated))
+        if not generation:
+            return Answers(samples)
+        trail = self._watcher.trail(generation, tokens, lambda row: form.ends_on_last(generated[row]))
         return Answers(samples, trail, dict(enumerate(range(len(rows)))))

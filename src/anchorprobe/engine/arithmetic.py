@@ -1,7 +1,9 @@
 """Makes a model compute in its own dtype, whatever speed settings the process has, and puts those settings back."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 import torch
 from torch import nn
@@ -13,6 +15,10 @@ from anchorprobe.engine.kernels import without_kernels
 # has one. It is also reported to give wrong results for masked attention on B200 cards, in torch 2.11 and 2.13.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
+_lock = threading.Lock()
+_users: Counter[Hashable] = Counter()
+_undo: dict[Hashable, ExitStack] = {}
+
 
 @contextmanager
 def plain_arithmetic(model: nn.Module) -> Iterator[None]:
@@ -20,19 +26,50 @@ def plain_arithmetic(model: nn.Module) -> Iterator[None]:
 
     torch's flags belong to the whole process, so other threads see them changed until the block ends.
     """
-    with full_float32(), sdpa_kernel(_ATTENTION_KERNELS), without_kernels(model), ExitStack() as autocasts:
+    with (
+        full_float32(),
+        _among_threads("attention", lambda: sdpa_kernel(_ATTENTION_KERNELS)),
+        _among_threads(model, lambda: without_kernels(model)),
+        ExitStack() as autocasts,
+    ):
         for device_type in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(device_type):
                 autocasts.enter_context(torch.autocast(device_type, enabled=False))
         yield
 
 
-@contextmanager
-def full_float32() -> Iterator[None]:
+def full_float32() -> AbstractContextManager[None]:
     """Within the block, float32 matrix products keep all their bits: no TF32 on a GPU, and no bfloat16 on a CPU.
 
     Some GPU images switch TF32 on through the environment, and many training scripts do so in code.
     """
+    return _among_threads("float32", _full_float32)
+
+
+@contextmanager
+def _among_threads(key: Hashable, change: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+    """The first thread to enter makes the change, and the last to leave undoes it.
+
+    If each saved and restored for itself, one would end another's change, and the other would then restore it for good.
+    """
+    with _lock:
+        if not _users[key]:
+            stack = ExitStack()
+            stack.enter_context(change())
+            _undo[key] = stack
+        _users[key] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users[key] -= 1
+            if not _users[key]:
+                del _users[key]
+                _undo.pop(key).close()
+
+
+@contextmanager
+def _full_float32() -> Iterator[None]:
     flags = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     before = [flag.fp32_precision for flag in flags]
     if set(before) <= {"none", "ieee"}:

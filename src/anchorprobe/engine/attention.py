@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import AttentionInterface
 
 from anchorprobe.engine.tree import Tiles, TokenTree
 from anchorprobe.errors import AnchorprobeError
@@ -34,9 +34,9 @@ class KeyValues:
     """
 
     def __init__(self) -> None:
-        self._buffers: dict[tuple[nn.Module, str], Tensor] = {}
+        self._buffers: dict[tuple[int, str], Tensor] = {}
 
-    def write(self, layer: nn.Module, name: str, nodes: NDArray[np.int64], rows: Tensor) -> Tensor:
+    def write(self, layer: int, name: str, nodes: NDArray[np.int64], rows: Tensor) -> Tensor:
         """Store `rows` [nodes, kv_heads, head_dim] as the layer's "keys" or "values" of the `nodes`, which rise.
 
         Returns the whole buffer, in which row n belongs to node n. Rows that were never written hold arbitrary values.
@@ -144,7 +144,7 @@ def tree_attention(
 
     def gather(name: str, new: Tensor) -> Tensor:
         new = new[0].transpose(0, 1)
-        rows = step.memory.write(module, name, step.nodes, new).index_select(0, index)
+        rows = step.memory.write(step.layers_seen - 1, name, step.nodes, new).index_select(0, index)
         if new.requires_grad:  # the memory holds no gradients
             own = index - int(step.nodes[0])
             places = (own >= 0).nonzero()[:, 0]
@@ -192,14 +192,3 @@ def running(step: Step) -> Iterator[None]:
         yield
     finally:
         _step.reset(token)
-
-
-@contextmanager
-def using_attention(model: PreTrainedModel, implementation: str) -> Iterator[None]:
-    """Within the block, `model` uses the attention `implementation`, such as "eager". Then its own is back."""
-    before = model.config._attn_implementation
-    model.set_attn_implementation(implementation)
-    try:
-        yield
-    finally:
-        model.set_attn_implementation(before)

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.ratings import draw, rate
 from anchorprobe.engine.runner import Runner
-from anchorprobe.engine.sites import recording
+from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.trail import Spot, Trail
 from anchorprobe.engine.tree import TokenTree
@@ -30,8 +32,22 @@ class Engine(Runner):
 
     `model` is a transformers model in eval mode, on any devices. It is left as it was after every call, and hub
     kernels, TF32 and autocast are off during one. `batch_tokens` is about the number of tokens in one forward pass.
-    It is halved whenever the GPU runs out of memory.
+    It is halved whenever the GPU runs out of memory. Threads may share an engine.
+
+    A model on which knockouts would be wrong is refused here, after a few short passes.
     """
+
+    def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
+        super().__init__(model)
+        check_engine(self)
+        self.batch_tokens = batch_tokens or self.batch_tokens
+
+    @classmethod
+    def of_checked(cls, model: PreTrainedModel, batch_tokens: int | None = None) -> Self:
+        """An engine for a model that has passed the check before, and has not changed since."""
+        engine = cls.__new__(cls)
+        Runner.__init__(engine, model, batch_tokens)
+        return engine
 
     def read(self, traces: Sequence[Trace], sites: Sequence[str], last_layer: int = -1) -> dict[str, Tensor]:
         """Return, for each site, the activations [layers, traces, read positions, width].
@@ -41,8 +57,8 @@ class Engine(Runner):
 
         Layer k depends on layers 0..k alone, so row k is also the result of cutting in no layer after k.
         """
-        if not -len(self._layers) <= last_layer < len(self._layers):
-            raise ValueError(f"The model's layers are 0..{len(self._layers) - 1}, and last_layer is {last_layer}.")
+        if not -self.layers <= last_layer < self.layers:
+            raise ValueError(f"The model's layers are 0..{self.layers - 1}, and last_layer is {last_layer}.")
         return self._checked_read(traces, sites, [[] for _ in traces], last_layer)[0]
 
     def read_and_rate(
@@ -89,7 +105,7 @@ class Engine(Runner):
         if len({len(trace.read) for trace in traces}) != 1:
             raise ValueError("Give at least one trace, and the same number of read positions in each.")
         for trace in traces:
-            trace.require_within(len(self._layers), self.heads)
+            trace.require_within(self.layers, self.heads)
         wanted = [
             replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
             for trace, own in zip(traces, guesses, strict=True)
@@ -107,7 +123,7 @@ class Engine(Runner):
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
         while waiting:
             start = _keep_beginning(tree, memory, traces[waiting[-1]])
-            twins = Twins(tree, start, len(self._layers), self.heads)
+            twins = Twins(tree, start, self.layers, self.heads)
             batch = self._fill(tree, twins, start, traces, waiting)
             read = [node for nodes in batch.values() for node in nodes[:kept]]
             rated = [node for nodes in batch.values() for node in nodes[kept:]]
@@ -159,7 +175,7 @@ class Engine(Runner):
             kept, guessed = ([i for i, node in enumerate(nodes) if first <= node < stop] for nodes in (read, rated))
             own, device = [read[i] - first for i in kept], input_device(self.model)
             rows = [torch.tensor(layer[own], device=device) for layer in places] if places else None
-            with recording(self.model, sites, rows or torch.tensor(own, dtype=torch.long, device=device)) as recorded:
+            with self.recording(sites, rows or torch.tensor(own, dtype=torch.long, device=device)) as recorded:
                 at = [rated[i] for i in guessed]
                 logits = self.forward(tree, memory, first, stop, logits_at=at, last_layer=last_layer, places=places)
             if logits is not None:
@@ -234,7 +250,7 @@ class Engine(Runner):
             alike = [(node, [spot]) for node, same in alike for spot in same]
         here = [node for node, _ in alike]
         rows = torch.tensor(here, dtype=torch.long, device=input_device(self.model)) - nodes.start
-        with recording(self.model, trail.sites if trail else [], rows) as recorded:
+        with self.recording(trail.sites if trail else [], rows) as recorded:
             logits = self.forward(tree, memory, nodes.start, nodes.stop, decoding, here)
         if logits is None:
             return {}

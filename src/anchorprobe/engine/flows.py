@@ -15,7 +15,6 @@ from torch.nn.functional import pad
 from anchorprobe.engine.attention import Reweight
 from anchorprobe.engine.devices import input_device
 from anchorprobe.engine.runner import Runner
-from anchorprobe.engine.sites import recording
 from anchorprobe.engine.trace import Flow, Trace, shared_prefix
 
 T = TypeVar("T")
@@ -177,7 +176,7 @@ class Replay:
         tree.truncate(self.held)
         nodes = [tree.add_flow(flow)[-1] - self.held for flow in self._flows[rows]]
         read = torch.tensor(nodes, device=input_device(runner.model))
-        with recording(runner.model, [self._site], read) as recorded:
+        with runner.recording([self._site], read) as recorded:
             runner.forward(tree, self._memory, self.held, len(tree), last_layer=self._layer, reweight=reweight)
         hidden = recorded[self._site][self._layer].float().cpu()
         runner.require_finite(hidden.detach(), f"{self._site} activations")

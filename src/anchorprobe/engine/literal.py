@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.arithmetic import plain_arithmetic
-from anchorprobe.engine.attention import using_attention
 from anchorprobe.engine.devices import input_device
+from anchorprobe.engine.isolation import using_attention
 from anchorprobe.engine.sites import recording, site_modules
 from anchorprobe.engine.trace import Trace
 

@@ -13,6 +13,7 @@ from anchorprobe.engine.cpu import lay_out
 from anchorprobe.engine.devices import is_out_of_memory
 from anchorprobe.engine.kernels import NO_KERNELS, refuse_kernel_formats
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.cuda import gpu_problem, torch_failure
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +21,14 @@ log = logging.getLogger(__name__)
 def choose_device(name: str) -> str:
     """Turn `auto` into the first of cuda, mps and cpu that torch can use. Return another name if that device exists.
 
-    `cuda` means all visible GPUs, and `cuda:1` that one alone.
+    `cuda` means all visible GPUs, and `cuda:1` that one alone. A GPU that is there and cannot be used is an error.
     """
+    if (problem := gpu_problem(name, torch_failure)) and torch_failure():  # torch may work where nvidia-smi does not
+        raise AnchorprobeError(problem)
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         if os.environ.get("CUDA_VISIBLE_DEVICES") and not present["cuda"]:
-            log.warning(
-                "This job has a GPU that torch cannot use, and runs without it. Check torch's build and the driver."
-            )
+            log.warning("CUDA_VISIBLE_DEVICES names a GPU that this machine lacks, so this job runs without one.")
         return next(device for device, found in present.items() if found)
     if not (present.get(name) or name in [f"cuda:{index}" for index in range(torch.cuda.device_count())]):
         raise AnchorprobeError(f"compute.device is {name}, but torch finds no such device. Set it to auto.")

@@ -3,7 +3,7 @@
 import gc
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,17 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.arithmetic import plain_arithmetic
-from anchorprobe.engine.attention import (
-    TREE_ATTENTION,
-    KeyValues,
-    Reweight,
-    Step,
-    running,
-    using_attention,
-)
+from anchorprobe.engine.attention import TREE_ATTENTION, KeyValues, Reweight, Step, running
 from anchorprobe.engine.devices import input_device, is_out_of_memory
-from anchorprobe.engine.sites import decoder_layers
+from anchorprobe.engine.isolation import isolated, running_model, uncompiled
+from anchorprobe.engine.sites import decoder_layers, recording
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.engine.twins import joining
@@ -45,14 +38,17 @@ def _leave(*hook_arguments: Any) -> None:
 
 
 class Runner:
-    """Holds a model and a batch size. Call `start` and `forward` only from the work given to `within_memory`."""
+    """Holds a model and a batch size.
+
+    Call `start`, `forward` and `recording` only from the work that is given to `within_memory`.
+    """
 
     def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
         if model.training:
             raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
-        self.model = model
+        self.model = model = uncompiled(model)
         self.batch_tokens = batch_tokens or (2048 if model.device.type == "cpu" else 8192)
-        self._layers = decoder_layers(model)
+        self.layers = len(decoder_layers(model))
         config = model.config.get_text_config()
         self.heads = config.num_attention_heads
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
@@ -66,6 +62,12 @@ class Runner:
             for start in range(0, len(tree), self.batch_tokens):
                 self.forward(tree, memory, start, min(start + self.batch_tokens, len(tree)))
         return tree, memory
+
+    def recording(
+        self, sites: Sequence[str], rows: Tensor | list[Tensor]
+    ) -> AbstractContextManager[dict[str, list[Tensor]]]:
+        """`sites.recording`, for the passes of `forward`."""
+        return recording(running_model.get(), sites, rows)
 
     def forward(
         self,
@@ -93,25 +95,26 @@ class Runner:
         # Long prompts need larger tiles, or their keys are gathered too often.
         tile = DECODE_TILE if decoding else max(PROMPT_TILE, max(tree.positions[start:stop]) // 8)
         step = Step(tree, np.arange(start, stop), tile, memory, self._window, reweight)
-        device = input_device(self.model)
+        model = running_model.get()
+        device, layers = input_device(model), decoder_layers(model)
         inputs = {
             "input_ids": torch.tensor([tree.tokens[start:stop]], device=device),
             "position_ids": torch.tensor([tree.positions[start:stop]], device=device),
             "use_cache": False,
         }
-        depth, logits = last_layer % len(self._layers) + 1, None
+        depth, logits = last_layer % self.layers + 1, None
         with running(step), ExitStack() as hooks, suppress(_DeepEnoughError):
             if places:
-                hooks.enter_context(joining(self._layers, places, step))
+                hooks.enter_context(joining(layers, places, step))
             if logits_at:
                 # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
                 rows = [node - start for node in logits_at]
-                head = self.model.get_output_embeddings()
+                head = model.get_output_embeddings()
                 hooks.enter_context(head.register_forward_pre_hook(lambda _, hidden: (hidden[0][:, rows],)))
-                logits = self.model(**inputs).logits[0]
+                logits = model(**inputs).logits[0]
             else:
-                hooks.enter_context(self._layers[last_layer].register_forward_hook(_leave))
-                self.model.base_model(**inputs)
+                hooks.enter_context(layers[last_layer].register_forward_hook(_leave))
+                model.base_model(**inputs)
         if step.layers_seen != depth:
             raise AnchorprobeError(
                 f"Only {step.layers_seen} of the {depth} layers of {type(self.model).__name__} use "
@@ -128,8 +131,7 @@ class Runner:
         with (
             torch.inference_mode(False),  # in which every gradient would be zero
             torch.no_grad(),
-            plain_arithmetic(self.model),
-            using_attention(self.model, TREE_ATTENTION),
+            isolated(self.model, TREE_ATTENTION),
         ):
             while True:
                 try:

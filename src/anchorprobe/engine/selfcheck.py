@@ -1,21 +1,24 @@
 """A test of the engine on the user's own model, which takes a few passes over 16 tokens."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
-from anchorprobe.engine.arithmetic import plain_arithmetic
-from anchorprobe.engine.attention import using_attention
-from anchorprobe.engine.core import Engine
 from anchorprobe.engine.devices import input_device
+from anchorprobe.engine.isolation import isolated
 from anchorprobe.engine.sites import recording
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.progress import aside
 
+if TYPE_CHECKING:
+    from anchorprobe.engine.core import Engine
+
 
 @aside()
 @torch.no_grad()
-def check_engine(engine: Engine) -> None:
+def check_engine(engine: "Engine") -> None:
     """Raise an `AnchorprobeError` unless knockouts work on the engine's model.
 
     With no cut, the engine must equal the model's eager attention. With one, it must equal an attention mask, and the
@@ -31,12 +34,8 @@ def check_engine(engine: Engine) -> None:
     def native(hidden: list[int]) -> Tensor:
         mask = torch.ones(1, len(ids), dtype=torch.long, device=device)
         mask[0, hidden] = 0
-        with (
-            plain_arithmetic(model),
-            using_attention(model, "eager"),
-            recording(model, ["resid"], torch.tensor(read)) as recorded,
-        ):
-            model.base_model(
+        with isolated(model, "eager") as own, recording(own, ["resid"], torch.tensor(read)) as recorded:
+            own.base_model(
                 input_ids=torch.tensor([ids], device=device),
                 position_ids=torch.arange(len(ids), device=device)[None],
                 attention_mask=mask,

@@ -34,7 +34,7 @@ def site_modules(model: PreTrainedModel, site: str) -> list[nn.Module]:
         raise AnchorprobeError(f"Unknown site {site!r}. Use attn, mlp or resid.")
     modules = []
     for number, layer in enumerate(layers):
-        blocks = dict(layer.named_children())
+        blocks = dict(getattr(layer, "_orig_mod", layer).named_children())  # which torch.compile may have wrapped
         name = next((name for name in _BLOCK_NAMES[site] if name in blocks), None)
         if name is None:
             raise AnchorprobeError(

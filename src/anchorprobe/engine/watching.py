@@ -2,19 +2,21 @@
 
 import copy
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache, PreTrainedModel
 
-from anchorprobe.engine.attention import TREE_ATTENTION
+from anchorprobe.engine.isolation import is_compiled, isolated, running_model, uncompiled
 from anchorprobe.engine.ratings import rate
-from anchorprobe.engine.sites import site_modules
+from anchorprobe.engine.sites import decoder_layers, recording, site_modules
 from anchorprobe.engine.trail import Trail
 from anchorprobe.errors import AnchorprobeError
 
@@ -41,34 +43,56 @@ class Generation:
         return output.shape[1] > self.length and not self.reordered and fed.equal(theirs)
 
 
+@dataclass
+class _Thread:
+    """What one thread has run through the model."""
+
+    generations: list[Generation] = field(default_factory=list)
+    open: dict[str, list[Tensor]] | None = None  # what the running pass has given so far
+    keys: Tensor | None = None
+
+
+_watching: Counter[int] = Counter()  # how many watchers each thread has open
+
+
 class Watcher:
-    """Keeps the last token's activations at `sites` for every pass of the model within `watching`."""
+    """Keeps the last token's activations at `sites` for every pass of the model within `watching`.
+
+    It follows the thread that watches, and any that has no watcher of its own, such as the one that streams an answer.
+    It sees nothing of a part that runs under `torch.compile`.
+    """
 
     def __init__(self, model: PreTrainedModel, sites: Sequence[str]) -> None:
-        self._model, self._sites = model, sites
-        self._generations: list[Generation] = []
-        self._open: dict[str, list[Tensor]] | None = None  # what the running pass has given so far
-        self._keys: Tensor | None = None
+        self._model, self._sites, self._owner = model, sites, get_ident()
+        self._layers = len(decoder_layers(model))
+        self._threads: dict[int, _Thread] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         with ExitStack() as hooks:
+            _watching.update([self._owner])
+            hooks.callback(_watching.subtract, [self._owner])
             hooks.enter_context(self._model.register_forward_pre_hook(self._begin, with_kwargs=True))
             hooks.enter_context(self._model.register_forward_hook(self._end))
             for site in self._sites:
                 for module in site_modules(self._model, site):
-                    hooks.enter_context(module.register_forward_hook(partial(self._keep, site)))
+                    hooks.enter_context(uncompiled(module).register_forward_hook(partial(self._keep, site)))
             yield
 
-    def generation_of(self, output: Tensor) -> Generation:
-        if not self._generations:
+    def generation_of(self, output: Tensor) -> Generation | None:
+        """The call of `generate` that made the output. None if the model is compiled, and that hid the call."""
+        threads = sorted(self._threads.copy().items(), key=lambda pair: pair[0] != self._owner)
+        seen = [generation for _, thread in threads for generation in thread.generations[::-1]]
+        # A call that was under way when the watching began seems to have a longer prompt.
+        if made := [one for one in seen if len(one.hidden) == len(one.fed) and one.made(output)]:
+            return min(made, key=lambda generation: generation.length)
+        if is_compiled(self._model):
+            return None
+        if not seen:
             raise AnchorprobeError(
                 "Nothing was generated within `watch`. Call `generate` inside the block, with input_ids, on the model "
                 "that was given to Detector.load."
             )
-        for generation in reversed(self._generations):
-            if generation.hidden and generation.made(output):
-                return generation
         raise AnchorprobeError(
             "This output was not generated token by token within `watch`. Beam search (num_beams), assisted decoding "
             "and a batch that is changed on the way cannot be watched: use greedy decoding or sampling, or give the "
@@ -96,26 +120,29 @@ class Watcher:
         cache.layers = list(map(copy.copy, cache.layers))
         cache.batch_select_indices(torch.tensor(rows, device="cpu"))
         mask = torch.nn.functional.pad(generation.mask[rows], (0, output.shape[1] - generation.length), value=1)
-        inner, kept = Watcher(self._model, self._sites), (self._generations, self._keys)
-        self._generations = []  # these hooks may still be on
-        try:
-            with torch.no_grad(), inner.watching():
-                positions = mask.sum(1, keepdim=True) - 1
-                name = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
-                self._model(input_ids=tokens, attention_mask=mask, position_ids=positions, **{name: cache})
-        finally:
-            self._generations, self._keys = kept
-        (step,) = inner._generations
-        assert step.logits is not None
-        return step.hidden[0], rate(step.logits, tokens[:, 0].tolist())
+        name = "cache" if "cache" in inspect.signature(type(self._model).forward).parameters else "past_key_values"
+        with (
+            torch.no_grad(),
+            isolated(self._model, self._model.config._attn_implementation) as model,
+            recording(model, self._sites, torch.arange(len(rows), device="cpu")) as recorded,
+        ):
+            positions = mask.sum(1, keepdim=True) - 1
+            logits = model(input_ids=tokens, attention_mask=mask, position_ids=positions, **{name: cache}).logits
+        return {site: _stacked(layers) for site, layers in recorded.items()}, rate(logits[:, -1], tokens[:, 0].tolist())
 
-    def _begin(self, model: PreTrainedModel, arguments: tuple[Any, ...], given: dict[str, Any]) -> None:
+    def _begin(self, model: PreTrainedModel, arguments: tuple[Any, ...], given: dict[str, Any] | None = None) -> None:
+        """torch leaves `given` out in a pass that begins while another thread sets or removes this hook."""
+        if torch.compiler.is_compiling() or (get_ident() != self._owner and _watching[get_ident()]):
+            return
+        thread = self._threads.setdefault(get_ident(), _Thread())
+        thread.open = None
+        if given is None or running_model.get(None) is not None:  # the engine's own pass
+            return
         ids, cache = given.get("input_ids", arguments[0] if arguments else None), _cache_among(given.values())
-        self._open = None
-        if ids is None or model.config._attn_implementation == TREE_ATTENTION:  # the engine's own pass
+        if ids is None:
             return
         past = int(cache.get_seq_length()) if cache is not None else 0
-        last = self._generations[-1] if self._generations else None
+        last = thread.generations[-1] if thread.generations else None
         if (
             last
             and last.logits is not None
@@ -124,28 +151,30 @@ class Watcher:
         ):
             last.ratings.append(rate(last.logits, ids[:, -1].tolist()))
             last.fed.append(ids[:, -1:].clone())
-            last.reordered |= _first_keys(cache) is not self._keys  # beam search puts new tensors in the cache
+            last.reordered |= _first_keys(cache) is not thread.keys  # beam search puts new tensors in the cache
         else:
             if last:
                 last.cache = None
             mask = given.get("attention_mask")
             flat = mask.clone() if isinstance(mask, Tensor) and mask.ndim == 2 else None
             flat = ids.new_ones(len(ids), past + ids.shape[1]) if mask is None else flat
-            self._generations.append(Generation(past + ids.shape[1], flat, [ids.clone()]))
-        self._open = {site: [] for site in self._sites}
+            thread.generations.append(Generation(past + ids.shape[1], flat, [ids.clone()]))
+        thread.open = {site: [] for site in self._sites}
 
     def _keep(self, site: str, module: torch.nn.Module, inputs: Any, output: Any) -> None:
-        if self._open is not None:
-            hidden, rows = output[0] if isinstance(output, tuple) else output, len(self._generations[-1].fed[0])
-            self._open[site].append(hidden.detach().reshape(rows, -1, hidden.shape[-1])[:, -1].clone())
+        if not torch.compiler.is_compiling() and (thread := self._threads.get(get_ident())) and thread.open:
+            hidden, rows = output[0] if isinstance(output, tuple) else output, len(thread.generations[-1].fed[0])
+            thread.open[site].append(hidden.detach().reshape(rows, -1, hidden.shape[-1])[:, -1].clone())
 
     def _end(self, model: PreTrainedModel, arguments: Any, output: Any) -> None:
-        found, self._open = self._open, None
-        if found is not None and hasattr(output, "logits"):
-            generation = self._generations[-1]
+        if torch.compiler.is_compiling() or not (thread := self._threads.get(get_ident())):
+            return
+        found, thread.open = thread.open, None
+        if found and hasattr(output, "logits") and all(len(layers) == self._layers for layers in found.values()):
+            generation = thread.generations[-1]
             generation.hidden.append({site: _stacked(layers) for site, layers in found.items()})
             generation.logits, generation.cache = output.logits[:, -1].detach().clone(), _cache_among(output.values())
-            self._keys = _first_keys(generation.cache)
+            thread.keys = _first_keys(generation.cache)
 
 
 def _cache_among(values: Iterable[Any]) -> Cache | None:

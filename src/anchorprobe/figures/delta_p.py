@@ -20,9 +20,12 @@ from anchorprobe.figures.style import (
     style_of,
 )
 
+_PATHWAYS = {"Q": "Q-Anchored", "A": "A-Anchored"}
+_BY_PASSAGE = {"Q": "Verdict flips", "A": "Verdict holds"}  # the cut of the passage makes groups of its own
+
 
 def write_delta_p(curves: pd.DataFrame, options: Shown, paths: FigureFiles, svg: Path | None = None) -> None:
-    """Draw rows of tables/delta_p.csv, and save the figure with the numbers that it shows."""
+    """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows."""
     shown = curves[curves.condition == options.condition].loc[:, :"ci_high"]
     if options.condition == "context" and len(curves) and shown.empty:
         raise AnchorprobeError("A figure has the condition context, and none of its datasets has passages. Change it.")
@@ -39,7 +42,7 @@ def draw_delta_p(curves: pd.DataFrame, options: Shown) -> Figure:
     figure, grid = panels(
         -(-len(models) // columns), columns, options.width, options.panel_height, sharey=options.share_y
     )
-    entries = {}
+    entries, groups = {}, _BY_PASSAGE if options.condition == "context" else _PATHWAYS
     for axes, (model, title) in zip(grid.flat, models.items(), strict=False):
         axes.axhline(0, color="0.6", linewidth=0.6)
         for dataset, look in looks(list(datasets), options.palette).items():
@@ -47,7 +50,7 @@ def draw_delta_p(curves: pd.DataFrame, options: Shown) -> Figure:
                 rows = curves[(curves.model == model) & (curves.dataset == dataset) & (curves.anchor == anchor)]
                 x = rows[options.x].to_numpy()
                 line = draw_line(axes, rows, ["delta_p", "ci_low", "ci_high"], look, anchor == "A", colour, x)
-                entries[dataset, anchor] = line, f"{anchor}-Anchored ({datasets[dataset]})"
+                entries[dataset, anchor] = line, f"{groups[anchor]} ({datasets[dataset]})"
         set_title(axes, title + {"random": ", random control", "context": ", passage cut"}.get(options.condition, ""))
         if options.x == "depth":
             axes.set(xlabel="Depth", xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])

@@ -1,4 +1,4 @@
-"""Asks a server that speaks OpenAI's chat protocol. Replies are cached, and the key goes nowhere else."""
+"""Asks a server that speaks OpenAI's chat protocol. Replies are cached, and `keys` decides whether it gets a key."""
 
 import json
 import logging
@@ -16,8 +16,9 @@ from urllib3.util import Retry
 
 from anchorprobe.config.options import Endpoint
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.keys import how_to_send_key, key_for
 from anchorprobe.runtime.progress import progress
-from anchorprobe.runtime.storage import FORMAT, digest, read_json, replacing
+from anchorprobe.runtime.storage import FORMAT, digest, read_json, replacing, with_checksum
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,7 @@ class Chat:
     def __init__(self, endpoint: Endpoint, cache: Path | None) -> None:
         self._endpoint, self._cache = endpoint, cache
         self._url = f"{endpoint.url}/chat/completions"
-        self._key = os.environ.get(endpoint.key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise AnchorprobeError(f"{endpoint.key_variable} holds characters that no key has. Set it again.")
+        self._key = key_for(endpoint)
 
     def ask(self, instruction: str, messages: Sequence[str]) -> list[str]:
         """The reply to each message, with `instruction` as the system prompt.
@@ -119,7 +118,7 @@ class Chat:
             return reply
         with suppress(FileExistsError), replacing(path) as scratch:
             with scratch.open("w") as file:
-                json.dump({"format": FORMAT, "reply": reply}, file)
+                json.dump({"format": FORMAT, **with_checksum({"reply": reply})}, file)
                 file.flush()
                 os.fsync(file.fileno())
             try:
@@ -137,9 +136,8 @@ class Chat:
 
     def _post(self, http: requests.Session, body: dict[str, Any]) -> str:
         url = self._url
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         try:
-            response = http.post(url, json=body, headers=headers, timeout=TIMEOUT_SECONDS, allow_redirects=False)
+            response = http.post(url, json=body, auth=self._authorise, timeout=TIMEOUT_SECONDS, allow_redirects=False)
         except requests.RequestException as error:
             raise AnchorprobeError(
                 f"Cannot reach {url} ({type(error).__name__}). Check the address and the server, and run again: "
@@ -148,6 +146,10 @@ class Chat:
         status = response.status_code
         if status == 403 and re.search(r"content.?(filter|policy)|moderation", response.text, re.IGNORECASE):
             raise _NoReply(_FILTERED)
+        if status in (401, 403) and not self._key:
+            raise AnchorprobeError(
+                f"{url} wants a key (HTTP {status}), and got none. {how_to_send_key(self._endpoint)}"
+            )
         if status in (401, 403):  # the body may quote a part of the key
             raise AnchorprobeError(f"{url} refused the key (HTTP {status}). Set {self._endpoint.key_variable}.")
         if status != 200:
@@ -171,6 +173,12 @@ class Chat:
                 "`request: {max_completion_tokens: 2000}`"
             )
         return self._redact(reply)
+
+    def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Without an `auth` of its own, requests would send any server the default password in ~/.netrc."""
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+        return request
 
     def _redact(self, text: str) -> str:
         # A local server's key may be a mere word, such as "no".

@@ -10,7 +10,6 @@ from transformers import PreTrainedModel
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.cpu import lay_out
 from anchorprobe.engine.loading import load_model
-from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.progress import progress
 
@@ -35,8 +34,7 @@ def checked_model(checkpoint: Checkpoint, dtype: str, device: str, decoding: boo
     model = load_model(
         checkpoint.folder, dtype, device, decoding=decoding, gradients=gradients, adapter=checkpoint.adapter_folder
     )
-    check_engine(Engine(model))
-    return model
+    return Engine(model).model
 
 
 def resident_model(

@@ -42,4 +42,5 @@ class Session:
     @cached_property
     def engine(self) -> Engine:
         wanted = self.checkpoint, self.dtype, self.device, self._decoding, self._gradients
-        return Engine(resident_model(*wanted, self._job) if self._job else checked_model(*wanted), self._batch_tokens)
+        model = resident_model(*wanted, self._job) if self._job else checked_model(*wanted)
+        return Engine.of_checked(model, self._batch_tokens)

@@ -1,13 +1,15 @@
 """Fitted probes: a small frozen value that can be saved, loaded and applied."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, Activations, save_tensors
+from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.runtime.storage import StrPath, check_format, reading, refuse_gap
+from anchorprobe.runtime.tensors import require_intact, save_tensors
 
 
 @dataclass(frozen=True)
@@ -41,4 +43,5 @@ class Probes:
             notes = file.metadata() or {}
             check_format({"format": notes["anchorprobe_format"]}, path)
             refuse_gap(notes, path)
+            require_intact(Path(path))
             return cls(file.get_tensor("weight"), file.get_tensor("bias"), float(notes["c"]))

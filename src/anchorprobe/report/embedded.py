@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from anchorprobe.runtime.storage import csv_text, read_csv
+from anchorprobe.runtime.storage import csv_text, read_csv, reading
 
 # Of the page's characters. With the samples and the text, they keep it under 15 MB.
 IMAGE_ROOM, TABLE_ROOM = 5_500_000, 3_500_000
@@ -52,7 +52,7 @@ class Embedded:
     def picture(self, path: Path) -> Picture | None:
         """The PNG as lossless WebP in 128 colours, which look the same at a fraction of the bytes."""
         if self._image_bytes < IMAGE_ROOM:
-            with Image.open(path) as original:
+            with reading(path), Image.open(path) as original:
                 image = original.convert("RGB")
             image.thumbnail((WIDEST, TALLEST))
             few = image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)

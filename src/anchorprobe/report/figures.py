@@ -11,7 +11,14 @@ from anchorprobe.report.tables import Table, agreement_table, heads_table
 from anchorprobe.runtime.storage import read_csv
 
 _SUMMARIES = {"heads": heads_table, "verdicts": agreement_table}
-_CUTS = {"random": "as many random other tokens", "context": "the passage"}
+_CURVES = {
+    "question": "ΔP when attention to the key words is cut, for samples whose verdict flips (solid) and the rest "
+    "(dashed).",
+    "random": "ΔP when attention to as many random other tokens is cut, for the samples that the cut of the key words "
+    "makes Q-Anchored (solid) and A-Anchored (dashed).",
+    "context": "ΔP when attention to the passage is cut, for samples whose verdict flips (solid) and the rest "
+    "(dashed).",
+}
 _ROBUSTNESS = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."
 _COMPANION = (
     "How many verdicts the knockout flips beside its random control, the two ΔP curves, each sample's logit after "
@@ -59,10 +66,6 @@ def embed_figures(paths: StudyPaths, contents: Contents, embedded: Embedded) -> 
     named = []
     for name, options in contents.figures.items():
         where = f"Site {options.site}, token {options.token}."
-        curves = (
-            f"ΔP when attention to {_CUTS.get(options.condition, 'the key words')} is cut, for samples whose verdict "
-            f"flips (solid) and the rest (dashed). {where}"
-        )
-        named.append(figure(name, f"ΔP by layer, as for print: {name}", curves))
+        named.append(figure(name, f"ΔP by layer, as for print: {name}", f"{_CURVES[options.condition]} {where}"))
         named.append(figure(f"{name}.companion", f"What one mechanism predicts: {name}", f"{_COMPANION} {where}"))
     return Figures(experiments, detectors, named)

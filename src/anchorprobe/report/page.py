@@ -32,6 +32,7 @@ SCRIPTS = ["vendor/d3.min.js", "vendor/plot.umd.min.js", "scripts/page.js", "scr
 PACKAGES = ["anchorprobe", "snakemake", "torch", "transformers", "numpy", "pandas", "scipy", "scikit-learn"]
 _CHOICES = ["dataset", "condition", "site", "token"]
 _ALWAYS = ["claims", "claims_by_dataset", "summary", "exclusions", "doubtful_labels", "delta_p", "excess", "probes"]
+_ALWAYS.append("delta_p_control")
 
 
 def write_report(paths: StudyPaths, contents: Contents) -> None:
@@ -57,7 +58,7 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
         gaps=read_csv(paths.table("gaps")).to_dict("records"),
         findings=list(findings(contents, probed, results, claims, means)),
         choices={name: list(curves[name].unique()) for name in _CHOICES},
-        curves=packed(csv_text(_drawn(curves))),
+        curves=packed(csv_text(_drawn(curves, read_csv(paths.table("delta_p_control"))))),
         claims=list(judged(contents, claims, by_dataset)),
         figures=embed_figures(paths, contents, embedded),
         detectors=None if means is None else tables.detectors_table(means, contents),
@@ -95,8 +96,9 @@ def _claims(paths: StudyPaths, contents: Contents) -> pd.DataFrame:
     return claims
 
 
-def _drawn(curves: pd.DataFrame) -> pd.DataFrame:
-    """What the page's main figure needs of delta_p.csv."""
+def _drawn(curves: pd.DataFrame, control: pd.DataFrame) -> pd.DataFrame:
+    """What the page's main figure needs of delta_p.csv, with the control drawn for the knockout's groups."""
+    curves = pd.concat([curves[curves.condition != "random"], control])
     return curves[["model", *_CHOICES, "anchor", "layer", "n", "delta_p", "ci_low", "ci_high"]].round(1)
 
 

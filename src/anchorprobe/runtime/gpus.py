@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -26,12 +27,21 @@ class Gpu:
     memory_gb: float | None = None
 
 
+@dataclass(frozen=True)
+class Driver:
+    """What nvidia-smi says. Where there is no such program, it says nothing."""
+
+    gpus: tuple[Gpu, ...] = ()
+    version: int | None = None  # the major one, such as 580
+    failure: str = ""
+
+
 def visible_gpus() -> list[Gpu]:
     """The GPUs that this process may use. CUDA is not started, since it reads its variable only once."""
     installed = installed_gpus()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
-        return list(installed)
+        return list(installed) or [Gpu(str(index), str(index)) for index in range(len(device_files()))]
     found: dict[str, Gpu] = {}
     for name in map(str.strip, listed.split(",")):
         same = [gpu for index, gpu in enumerate(installed) if name == str(index) or gpu.key.startswith(name)]
@@ -43,15 +53,33 @@ def visible_gpus() -> list[Gpu]:
     return list(found.values())
 
 
-@cache
+def device_files() -> list[Path]:
+    """One for each GPU that the driver offers. They tell of GPUs where nvidia-smi is missing."""
+    return [] if shutil.which("nvidia-smi") else list(Path("/dev").glob("nvidia[0-9]*"))
+
+
 def installed_gpus() -> tuple[Gpu, ...]:
-    query = ["nvidia-smi", "--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits"]
+    return ask_driver().gpus
+
+
+@cache
+def ask_driver() -> Driver:
+    query = ["nvidia-smi", "--query-gpu=uuid,memory.total,driver_version", "--format=csv,noheader,nounits"]
     try:
-        report = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ()
-    rows = re.findall(r"^(GPU-\S+), *(\d*)", report, re.MULTILINE)
-    return tuple(Gpu(uuid, uuid, int(mib) * 2**20 / 1e9 if mib else None) for uuid, mib in rows)
+        done = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=60)
+    except FileNotFoundError:
+        return Driver()
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return Driver(failure=str(error))
+    said = " ".join(f"{done.stdout} {done.stderr}".split())
+    version = re.search(r"(?:, |version: )(\d{3})\.\d+", said)
+    major = int(version[1]) if version else None
+    if done.returncode:
+        failure = "" if "No devices were found" in said else said[:300] or f"exit status {done.returncode}"
+        return Driver((), major, failure)
+    rows = re.findall(r"^(GPU-\S+), *(\d*)", done.stdout, re.MULTILINE)
+    gpus = tuple(Gpu(uuid, uuid, int(mib) * 2**20 / 1e9 if mib else None) for uuid, mib in rows)
+    return Driver(gpus, major)
 
 
 def require_gpus(model: str, needed: int, available: int) -> None:

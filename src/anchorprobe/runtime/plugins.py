@@ -26,24 +26,31 @@ class Plugin:
     digest: str  # of its source, so that an edit reruns what it made
 
 
-def load_plugin(name: str) -> Plugin:
-    """Import a plugin, given as the path of a Python file or the name of an installed module."""
-    if name.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", name):
+def plugin_files(name: str) -> list[Path]:
+    """The source of a plugin, given as the path of a Python file or the name of an installed module. None is run."""
+    if _is_path(name):
         path = Path(name).expanduser().absolute()
         if not path.is_file():
             raise AnchorprobeError(
                 f"There is no plugin at {path}. Give a Python file, or an installed module's name. A relative path "
                 "starts at the folder where you run the command."
             )
-        source = path.read_bytes()
-        return Plugin(name, _from_file(path, source), hashlib.sha256(source).hexdigest())
+        return [path]
     if not (spec := importlib.util.find_spec(name.partition(".")[0])):
         raise AnchorprobeError(
             f"The plugin {name} is no installed module. Install it, or give a path such as {name}.py."
         )
     # Any file of its package may shape the results.
     files = [file for folder in spec.submodule_search_locations or () for file in sorted(Path(folder).rglob("*.py"))]
-    files = files or [file for file in [Path(str(spec.origin))] if file.is_file()]
+    return files or [file for file in [Path(str(spec.origin))] if file.is_file()]
+
+
+def load_plugin(name: str) -> Plugin:
+    """Import a plugin, and so run it."""
+    files = plugin_files(name)
+    if _is_path(name):
+        source = files[0].read_bytes()
+        return Plugin(name, _from_file(files[0], source), hashlib.sha256(source).hexdigest())
     PLUGIN_FILES.update(map(str, files))
     try:
         return Plugin(name, importlib.import_module(name), digest([file_digest(file) for file in files]))
@@ -61,6 +68,10 @@ def defined_under(package: str, kind: type[T]) -> Iterator[T]:
     """The values of that type which the modules of one of our own packages define."""
     for found in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
         yield from defined_in(importlib.import_module(found.name), kind)
+
+
+def _is_path(name: str) -> bool:
+    return name.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", name)
 
 
 @cache

@@ -1,16 +1,20 @@
 """Long jobs in pieces that survive a crash.
 
 A shard's name is a hash of its rows and of everything else that shapes its result. So a shard that was made under
-other settings is never found, and one that is found can be trusted.
+other settings is never found. One that is found is checked for damage, and made again if it has any.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from anchorprobe.errors import DamagedError
 from anchorprobe.runtime.progress import Meter, progress, working_on
-from anchorprobe.runtime.storage import digest, drop_leftovers, read_json, write_json
+from anchorprobe.runtime.storage import digest, drop_leftovers, read_json, read_table, with_checksum, write_json
+
+log = logging.getLogger(__name__)
 
 SHARD_ROWS = 256
 Row = TypeVar("Row")
@@ -40,13 +44,13 @@ class Shards:
         suffix: str,
         size: int = SHARD_ROWS,
     ) -> list[Path]:
-        """Call `write(rows, path)` for each shard that is missing, and return the paths of all.
+        """Call `write(rows, path)` for each shard that is missing or damaged, and return the paths of all.
 
         `given` is what `write` uses beside the rows, such as the model's identity. JSON must be able to hold both.
         """
         blocks = in_blocks(rows, size)
         paths = [self.path(block, given, suffix) for block in blocks]
-        missing = [(block, path) for block, path in zip(blocks, paths, strict=True) if not path.exists()]
+        missing = [(block, path) for block, path in zip(blocks, paths, strict=True) if not is_usable(path)]
         meter = Meter(len(rows), len(rows) - sum(len(block) for block, _ in missing))
         progress.info("%d rows to do, %d already done", len(rows) - meter.done, meter.done)
         drop_leftovers(self.folder, "shard-*")
@@ -69,8 +73,29 @@ class Shards:
         size: int = SHARD_ROWS,
     ) -> list[Any]:
         """Return `compute(rows)`, worked out shard by shard. JSON must be able to hold its results."""
-        paths = self.make(rows, lambda block, path: write_json(path, {"rows": compute(block)}), given, ".json", size)
+        paths = self.make(rows, lambda block, path: write_rows(path, compute(block)), given, ".json", size)
         return [result for path in paths for result in read_json(path)["rows"]]
+
+
+def write_rows(path: Path, rows: list[Any]) -> None:
+    write_json(path, with_checksum({"rows": rows}))
+
+
+def is_usable(path: Path) -> bool:
+    """Whether the shard is there, and as it was written."""
+    if not path.exists():
+        return False
+    try:
+        if path.suffix == ".safetensors":
+            from anchorprobe.runtime.tensors import require_intact  # imports torch
+
+            require_intact(path)
+        else:
+            (read_table if path.suffix == ".parquet" else read_json)(path)
+    except DamagedError as error:
+        log.warning("Warning: %s is damaged (%s), and is computed again.", path, error.reason)
+        return False
+    return True
 
 
 def in_blocks(rows: list[Row], size: int = SHARD_ROWS) -> list[list[Row]]:

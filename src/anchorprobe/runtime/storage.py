@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from anchorprobe.errors import AnchorprobeError
+from anchorprobe.errors import AnchorprobeError, DamagedError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,15 +113,19 @@ def watching_reads(watcher: Callable[[Path], None]) -> Iterator[None]:
         _watcher.reset(token)
 
 
+def announce_read(path: StrPath) -> None:
+    _watcher.get()(Path(path))
+
+
 @contextmanager
 def reading(path: StrPath, *also: type[Exception]) -> Iterator[None]:
     """Turn a failure to read a stored result into a message."""
-    _watcher.get()(Path(path))
+    announce_read(path)
     expected: tuple[type[Exception], ...] = (OSError, ValueError, *also)
     try:
         yield
     except expected as error:
-        raise AnchorprobeError(f"Cannot read {path} ({error}). Delete it and run again to remake it.") from error
+        raise DamagedError(Path(path), str(error)) from error
 
 
 def write_json(path: StrPath, content: dict[str, Any]) -> None:
@@ -129,9 +133,18 @@ def write_json(path: StrPath, content: dict[str, Any]) -> None:
         scratch.write_text(json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
 
 
+def with_checksum(content: dict[str, Any]) -> dict[str, Any]:
+    """For a file that no stamp covers, such as a shard. `read_json` then notices any change to the content."""
+    return content | {"checksum": digest(json.loads(json.dumps(content)))}
+
+
 def read_json(path: StrPath) -> dict[str, Any]:
-    with reading(path):
-        return check_format(json.loads(Path(path).read_bytes()), path)
+    with reading(path, TypeError):
+        stored = check_format(json.loads(Path(path).read_bytes()), path)
+        saved = stored.pop("checksum", None)
+        if saved is not None and saved != digest({key: value for key, value in stored.items() if key != "format"}):
+            raise ValueError("it has changed since it was saved")
+        return stored
 
 
 def write_table(path: StrPath, table: "pd.DataFrame", **notes: object) -> None:
@@ -139,14 +152,14 @@ def write_table(path: StrPath, table: "pd.DataFrame", **notes: object) -> None:
     table = table.copy(deep=False)
     table.attrs = {**table.attrs, **notes, "format": FORMAT}
     with replacing(path) as scratch:
-        table.to_parquet(scratch, index=False)
+        table.to_parquet(scratch, index=False, write_page_checksum=True)
 
 
 def read_table(path: StrPath) -> "pd.DataFrame":
     import pandas as pd  # the Snakefile imports this module, and should start quickly
 
     with reading(path):
-        table = pd.read_parquet(path)
+        table = pd.read_parquet(path, page_checksum_verification=True)
     check_format(table.attrs, path)
     return table
 

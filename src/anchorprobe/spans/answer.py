@@ -1,5 +1,6 @@
 """E_A: the key entity of a response, picked by an extractive reader that sees only question and response."""
 
+import threading
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,7 @@ from anchorprobe.text import Span, words
 
 BATCH_ROWS = 32
 LONGEST_SPAN = 30  # reader tokens
+_one_at_a_time = threading.Lock()  # all detectors in a process share the reader and its tokenizer
 
 
 def whole_answer(response: str) -> Span:
@@ -34,7 +36,9 @@ class Reader:
         open_rows.sort(key=lambda row: len("".join(pairs[row])))
         for first in range(0, len(open_rows), BATCH_ROWS):
             batch = open_rows[first : first + BATCH_ROWS]
-            for row, (start, end) in zip(batch, self._read([pairs[row] for row in batch]), strict=True):
+            with _one_at_a_time:
+                found = self._read([pairs[row] for row in batch])
+            for row, (start, end) in zip(batch, found, strict=True):
                 if touched := [word for word in words(pairs[row][1]) if word.start < end and word.end > start]:
                     spans[row] = touched[0].start, touched[-1].end
         return spans

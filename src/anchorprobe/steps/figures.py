@@ -7,20 +7,20 @@ import pandas as pd
 
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import RunPaths
-from anchorprobe.runtime.storage import read_csv
+from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.steps.gaps import without_gaps
-from anchorprobe.steps.knockout import curve_tasks, finished_runs
+from anchorprobe.steps.knockout import Knockout, curve_tasks, finished_runs
 from anchorprobe.steps.samples import Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
-from anchorprobe.tables.curves import CURVE_COLUMNS
+from anchorprobe.tables.curves import CURVE_COLUMNS, control_curves, labelled
 from anchorprobe.tables.results import Results
 
 _KEYS = ["model", "dataset", "site", "token"]
 
 
 class Figure(Step):
-    name, wildcards = "figure", ("figure",)
+    name, version, wildcards = "figure", 2, ("figure",)
 
     shown: Shown
     whole_study: bool  # a figure may be all gaps, unless the study is
@@ -31,7 +31,8 @@ class Figure(Step):
         return cls(shown=shown, whole_study=len(shown.runs) == len(study.runs))
 
     def needs(self, at: Place) -> list[Task]:
-        return [*Label.tasks(at, self.shown.runs), *curve_tasks(at, self.shown.runs)]
+        runs = self.shown.runs
+        return [*Label.tasks(at, runs), *Knockout.tasks(at, runs), *curve_tasks(at, runs)]
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
@@ -42,10 +43,18 @@ class Figure(Step):
 
         at, shown = job.at, self.shown
         runs = self.drawn(at)
-        curves = [run.curve(shown.site, shown.token, anchor) for anchor in "QA" for run in runs]
-        write_delta_p(
-            _read(curves, [*_KEYS, *CURVE_COLUMNS]), shown, at.paths.figure(at.figure), at.paths.svg(at.figure)
-        )
+        control = shown.condition == "random" and runs
+        curves = pd.concat(map(self._control, runs), ignore_index=True) if control else self.curves(runs)
+        write_delta_p(curves, shown, at.paths.figure(at.figure), at.paths.svg(at.figure))
+
+    def curves(self, runs: list[RunPaths]) -> pd.DataFrame:
+        files = [run.curve(self.shown.site, self.shown.token, anchor) for anchor in "QA" for run in runs]
+        return _read(files, [*_KEYS, *CURVE_COLUMNS])
+
+    def _control(self, run: RunPaths) -> pd.DataFrame:
+        site, token = self.shown.site, self.shown.token
+        curves = control_curves(read_table(run.probed(site, token, "knockout.parquet")))
+        return labelled(curves, model=run.model, dataset=run.dataset, site=site, token=token)
 
     def drawn(self, at: Place) -> list[RunPaths]:
         return [at.paths.run(*run) for run in without_gaps(at, self.shown.runs, required=self.whole_study)]
@@ -66,13 +75,11 @@ class Companion(Figure):
 
         at, shown = job.at, self.shown
         runs = self.drawn(at)
-        files = [run.curve(shown.site, shown.token, anchor) for anchor in "QA" for run in runs]
-        curves = _read(files, [*_KEYS, *CURVE_COLUMNS])
         scores = _read(
             [run.probed(shown.site, shown.token, "probes.csv") for run in runs], [*_KEYS, "layer", "test_auroc"]
         )
         results = [Results(run, shown.site, shown.token) for run in runs]
-        write_companion(curves, scores, results, shown, at.paths.figure(f"{at.figure}.companion"))
+        write_companion(self.curves(runs), scores, results, shown, at.paths.figure(f"{at.figure}.companion"))
 
 
 def _read(paths: list[Path], columns: list[str]) -> pd.DataFrame:

@@ -43,7 +43,7 @@ def write_placeholder(path: Path, cause: str) -> None:
     if path.suffix == ".json":
         write_json(path, {"gap": cause})
     elif path.suffix == ".safetensors":
-        from anchorprobe.activations.store import save_tensors
+        from anchorprobe.runtime.tensors import save_tensors
 
         save_tensors(path, {}, gap=cause)
     elif path.suffix == ".md":

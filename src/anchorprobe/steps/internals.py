@@ -20,6 +20,20 @@ def study_is_given(workflow: Workflow, config: Mapping[str, object]) -> bool:
     return bool(workflow.config_settings.configfiles if workflow.modifier.is_main_snakefile() else config)
 
 
+def study_files(workflow: Workflow) -> list[Path]:
+    """Those given with --configfile."""
+    return list(map(Path, workflow.config_settings.configfiles or ()))
+
+
+def runs_jobs(workflow: Workflow) -> bool:
+    """False in a dry run, and under options such as --summary and --report."""
+    return workflow.executor_plugin is not None and not workflow.dryrun
+
+
+def uses_conda(workflow: Workflow) -> bool:
+    return any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+
+
 def is_main_process(workflow: Workflow) -> bool:
     """False in the Snakemake that a cluster starts for a single job."""
     return workflow.is_main_process

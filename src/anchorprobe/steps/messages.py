@@ -9,6 +9,7 @@ from typing import NoReturn, TextIO
 
 from anchorprobe.config.paths import FREE_FORM, StudyPaths
 from anchorprobe.errors import logged_causes
+from anchorprobe.runtime.interrupt import interrupted
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.costs import Costs
 from anchorprobe.steps.figures import Figure
@@ -51,6 +52,8 @@ def print_results(study: Study) -> None:
 
 def print_causes(paths: StudyPaths, since: float) -> None:
     """Why the jobs that started after the time `since` failed. A display has said so already."""
+    if interrupted.is_set():
+        return
     lines = [] if Display.current else [f"\nError: {cause}" for cause in logged_causes(paths.logs, since)]
     if paths.outdated(paths.report).exists():
         lines.append(f"The earlier report is out of date, and now at {paths.outdated(paths.report)}.")

@@ -1,4 +1,4 @@
-"""Keeps an earlier release's questions and labels current for as long as today's rules give the same.
+"""Keeps an earlier release's questions, supplied answers and labels current for as long as today's rules give the same.
 
 A raised version would rerun every job after them, and so need the language model for a run that nothing has changed.
 """
@@ -11,7 +11,7 @@ from anchorprobe.config.paths import StudyPaths
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import digest, file_digest, read_notes, write_json
 
-RULES_REVISION = 2  # raise it when a file would be read, or an answer graded, in another way
+RULES_REVISION = 3  # raise it when a file would be read, or an answer tokenized or graded, in another way
 
 
 def corrected_since(paths: StudyPaths, table: Path, is_same: Callable[[], bool]) -> bool:

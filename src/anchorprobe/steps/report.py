@@ -18,7 +18,7 @@ from anchorprobe.tables.claims import Claim
 
 
 class Report(Step):
-    name, version, wildcards = "report", 2, ()
+    name, version, wildcards = "report", 3, ()
 
     contents: Contents
 

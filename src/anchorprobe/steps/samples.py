@@ -15,7 +15,7 @@ from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.shards import Shards
-from anchorprobe.runtime.storage import read_table, write_table
+from anchorprobe.runtime.storage import read_notes, read_table, write_table
 from anchorprobe.steps.rechecks import RULES_REVISION, corrected_since
 from anchorprobe.steps.sources import Questions, ResolveModel, loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
@@ -87,7 +87,21 @@ class Generate(Step):
         answering = ahead.answer if ahead.possible and job.answer_spans != "llm" else None
         answers = generate_answers(prompts, session, self.max_new_tokens, job.shards, answering)
         ahead.hand_on_spans(answers, self._span_shards(job))
-        write_table(at.run.answers, answers)
+        write_table(at.run.answers, answers, rules=RULES_REVISION)
+
+    def changed_outside(self, at: Place) -> bool:
+        def is_same() -> bool:
+            notes = read_notes(at.run.answers)
+            if not (notes.get("own_responses") and notes["style"] == "chat"):
+                return True
+            from anchorprobe.answers.generate import response_format
+
+            answers = read_table(at.run.answers)
+            form = response_format(Checkpoint.load(at.paths.checkpoint(at.model)), answers)
+            supplied = answers[answers.excluded.isna() & (answers.given != "")]
+            return all(form.given(row.given).ids == list(row.answer_ids) for row in supplied.itertuples())
+
+        return corrected_since(at.paths, at.run.answers, is_same)
 
     def also_reads(self, job: Job) -> list[Path]:
         return [job.at.paths.checkpoint(READER), self._span_shards(job).folder]

@@ -12,7 +12,7 @@ from anchorprobe.config.catalog import FACT_PACKAGES
 from anchorprobe.config.options import Columns, HubOptions, SplitOptions
 from anchorprobe.models.checkpoints import Checkpoint, download_weights, resolve, stored_parts
 from anchorprobe.models.local import local_revision
-from anchorprobe.runtime.storage import file_digest, read_json, read_table, write_table
+from anchorprobe.runtime.storage import announce_read, file_digest, read_json, read_table, write_table
 from anchorprobe.steps.rechecks import RULES_REVISION, corrected_since
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
@@ -153,6 +153,7 @@ class Questions(Step):
                 paths.download(dataset),
                 "{repository}@{revision}".format(**read_json(paths.download_source(dataset))),
             )
+            announce_read(paths.download(dataset))
         questions = prepare_questions(rows, self.columns, self.separator, self.samples, self.splits, self.seed)
         write_table(paths.questions(dataset), questions, source=source, rules=RULES_REVISION)
 

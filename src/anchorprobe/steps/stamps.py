@@ -15,11 +15,13 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from anchorprobe.config.paths import StudyPaths
+from anchorprobe.errors import DamagedError
 from anchorprobe.runtime.storage import check_format, digest, write_json
 from anchorprobe.steps.sources import DownloadWeights
 from anchorprobe.steps.step import Step, Task
 
-BLOCKS, BLOCK_BYTES = 16, 2**16  # of a larger file, this much is hashed
+SMALL_BYTES = 2**20  # a file up to this size is hashed at every start
+BLOCKS = 16  # a stamp without `whole_files` has a hash of only so many blocks, which add up to SMALL_BYTES
 
 
 def write_stamp(task: Task, step: Step) -> None:
@@ -31,6 +33,7 @@ def write_stamp(task: Task, step: Step) -> None:
             "settings": step.model_dump(mode="json"),
             "inputs": _hashes(paths, _read_by(task, step)),
             "outputs": _hashes(paths, task.files),
+            "whole_files": True,
         },
     )
 
@@ -66,14 +69,26 @@ def stamp_holds(task: Task, step: Step) -> bool:
     return (
         stamp["versions"] == step.versions()
         and settings.model_dump_json() == step.model_dump_json()
-        and _agree(stamp["inputs"], _hashes(paths, _read_by(task, step)))
-        and _agree(stamp["outputs"], _hashes(paths, task.files))
+        and _agree(paths, stamp, "inputs", _read_by(task, step))
+        and _agree(paths, stamp, "outputs", task.files)
     )
 
 
 def inputs_changed(paths: StudyPaths, stamp: dict) -> bool:
     """Whether a file that the stamped job read has other contents now."""
-    return not _agree(stamp["inputs"], _hashes(paths, (paths.root / name for name in stamp["inputs"])))
+    return not _agree(paths, stamp, "inputs", (paths.root / name for name in stamp["inputs"]))
+
+
+def require_as_written(task: Task, path: Path) -> None:
+    """Read all of one of the job's outputs, and raise unless it is what the job wrote.
+
+    This finds damage that leaves a file's dates alone, such as a failing disk's, which a start does not look for.
+    """
+    paths = task.at.paths
+    if (stamp := read_stamp(paths.stamp(task.name))) and path.exists():
+        found = _read_hash(path) if stamp.get("whole_files") else _sampled_hash(path)
+        if stamp["outputs"].get(path.relative_to(paths.root).as_posix(), found) != found:
+            raise DamagedError(path, "it has changed since it was written")
 
 
 def _read_by(task: Task, step: Step) -> list[Path]:
@@ -81,27 +96,49 @@ def _read_by(task: Task, step: Step) -> list[Path]:
     return [path for need in step.needs(task.at) if need.step is not DownloadWeights for path in need.files]
 
 
-def _agree(stamped: dict[str, str], found: dict[str, str]) -> bool:
-    return all(stamped.get(name) == value for name, value in found.items())
+def _agree(paths: StudyPaths, stamp: dict, part: str, files: Iterable[Path]) -> bool:
+    found = _hashes(paths, files, stamp.get("whole_files", False))
+    return all(stamp[part].get(name) == value for name, value in found.items())
 
 
-def _hashes(paths: StudyPaths, files: Iterable[Path]) -> dict[str, str]:
+def _hashes(paths: StudyPaths, files: Iterable[Path], whole: bool = True) -> dict[str, str]:
     """Of those files that exist, by their place in the results, so that a results folder can be moved."""
     found = {}
     for path in files:
         with suppress(FileNotFoundError):
-            status = path.stat()
-            found[path.relative_to(paths.root).as_posix()] = _hash(path, status.st_size, status.st_ctime_ns)
+            status, name = path.stat(), path.relative_to(paths.root).as_posix()
+            found[name] = _hash(paths, name, status.st_size, status.st_ctime_ns, whole)
     return found
 
 
 @cache
-def _hash(path: Path, size: int, changed: int) -> str:
-    """Blocks from all over the file are enough to tell it from another run's, and keep every start quick."""
-    spread = [(size - BLOCK_BYTES) * block // (BLOCKS - 1) for block in range(BLOCKS)]
+def _hash(paths: StudyPaths, name: str, size: int, changed: int, whole: bool) -> str:
+    """A large file's hash is kept on disk until the file is touched, so that a start need not read it."""
+    path, cached = paths.root / name, paths.cached_hash(digest(name)[:24])
+    if size <= SMALL_BYTES:
+        return _read_hash(path)
+    if not whole:
+        return _sampled_hash(path)
+    if (known := read_stamp(cached)) and known.get("state") == [size, changed]:
+        return known["hash"]
+    found = _read_hash(path)
+    with suppress(OSError):  # results may be read-only
+        write_json(cached, {"state": [size, changed], "hash": found})
+    return found
+
+
+def _read_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(str(path.stat().st_size).encode())).hexdigest()[:24]
+
+
+def _sampled_hash(path: Path) -> str:
+    size, block_bytes = path.stat().st_size, SMALL_BYTES // BLOCKS
+    if size <= SMALL_BYTES:
+        return _read_hash(path)
     found = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
-        for start in spread if size > BLOCKS * BLOCK_BYTES else range(0, size, BLOCK_BYTES):
-            file.seek(start)
-            found.update(file.read(BLOCK_BYTES))
+        for block in range(BLOCKS):
+            file.seek((size - block_bytes) * block // (BLOCKS - 1))
+            found.update(file.read(block_bytes))
     return found.hexdigest()[:24]

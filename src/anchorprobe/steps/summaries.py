@@ -27,7 +27,7 @@ from anchorprobe.tables.rows import study_table
 
 
 class Tables(Step):
-    name, wildcards = "tables", ()
+    name, version, wildcards = "tables", 2, ()
 
     runs: list[tuple[str, str]]
     free_form_runs: list[tuple[str, str]]  # those that an experiment uses; they are only checked for gaps
@@ -43,8 +43,8 @@ class Tables(Step):
 
     @classmethod
     def outputs(cls, at: Place) -> Outputs:
-        names = ["delta_p", "delta_p_matched", "anchoring", "excess", "probes", "summary", "exclusions", "gaps"]
-        names.append("doubtful_labels")
+        names = ["delta_p", "delta_p_matched", "delta_p_control", "anchoring", "excess", "probes", "summary"]
+        names += ["exclusions", "gaps", "doubtful_labels"]
         return {name: at.paths.table(name) for name in names}
 
     def run(self, job: Job) -> None:

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from anchorprobe.errors import CAUSE_MARK, explain
+from anchorprobe.errors import CAUSE_MARK, AnchorprobeError, explain
+from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import lease, require_gpus, someone_waits, visible_gpus
 from anchorprobe.runtime.joblog import DISPLAY_VARIABLE, FINISHED, start_log
 from anchorprobe.runtime.memory import keep_freed_memory, release_freed_memory
@@ -83,6 +84,8 @@ class JobWorker:
     @contextmanager
     def _leased_gpus(self, model: str, needed: int, granted: int, jobs_per_gpu: int) -> Iterator[None]:
         """Hold `needed` GPUs, and hide all others. CUDA reads its variable once, so it must not have started."""
+        if needed and not self._gpus and (problem := gpu_problem("cuda", lambda: "")):  # torch is asked later
+            raise AnchorprobeError(problem)
         if needed and not self._gpus and (gpus := visible_gpus()):
             require_gpus(model, needed, min(len(gpus), granted))
             self._gpus = ",".join(gpu.name for gpu in self._leases.enter_context(lease(gpus, needed, jobs_per_gpu)))

@@ -1,8 +1,9 @@
 """Turns a study file's contents into a `Study`, or says in plain words what is wrong with them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, ValidationError, create_model
 
@@ -18,6 +19,26 @@ class _PluginsAlone(Options):
     plugins: Plugins = ()
 
 
+class LeftOut(NamedTuple):
+    plugins: Sequence[str] = ()
+    keys: Sequence[str] = ()  # which only those plugins can know, as in experiments.NAME
+
+
+def without_plugins(config: Mapping[str, object]) -> tuple[dict[str, object], LeftOut]:
+    """The part of a study file's contents that can be checked without running any plugin, and what that leaves out."""
+    if not (plugins := _plugins(config)):
+        return dict(config), LeftOut()
+    registry, rest, keys = load_registry(), {**config, "plugins": []}, []
+    for name, options in [("experiments", registry.experiment_options()), ("detectors", registry.detector_options())]:
+        if isinstance(section := rest.get(name), dict):
+            keys += [f"{name}.{key}" for key in section if key not in options.model_fields]
+            rest[name] = {key: value for key, value in section.items() if key in options.model_fields}
+    if isinstance(section := rest.get("robustness"), dict) and "without" in section:  # it may name their claims
+        keys.append("robustness.without")
+        rest["robustness"] = section | {"without": []}
+    return rest, LeftOut(plugins, keys)
+
+
 def parse_study(config: Mapping[str, object]) -> Study:
     """Check a study file's contents and that the files which it names are there. Nothing is run."""
     study = study_of(config)
@@ -27,8 +48,8 @@ def parse_study(config: Mapping[str, object]) -> Study:
 
 def study_of(config: Mapping[str, object]) -> Study:
     """Check a study file's contents alone. Its plugins are imported, since they add keys."""
-    try:
-        registry = load_registry(_PluginsAlone.model_validate({"plugins": config.get("plugins", ())}).plugins)
+    with _in_plain_words():
+        registry = load_registry(_plugins(config))
         experiments, detectors = registry.experiment_options(), registry.detector_options()
         sections: dict[str, Any] = {
             "experiments": (experiments, experiments()),
@@ -39,9 +60,20 @@ def study_of(config: Mapping[str, object]) -> Study:
         study = kind.model_validate(dict(config))
         for experiment in registry.experiments.values():
             study.options_of(experiment)  # runs the validators of the experiment's own class
+    return study
+
+
+def _plugins(config: Mapping[str, object]) -> Sequence[str]:
+    with _in_plain_words():
+        return _PluginsAlone.model_validate({"plugins": config.get("plugins", ())}).plugins
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
     except ValidationError as error:
         raise AnchorprobeError("The study file needs a change.\n  " + "\n  ".join(_problems(error))) from None
-    return study
 
 
 def _problems(error: ValidationError) -> list[str]:

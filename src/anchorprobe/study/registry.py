@@ -22,7 +22,7 @@ _RESERVED = f"""
     detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
     features p_true detector plugin_method detectors report variants robustness free_disk attention_pass sampled
-    doubtful_labels within_question claims_by_dataset
+    doubtful_labels within_question claims_by_dataset delta_p_control
 """
 
 

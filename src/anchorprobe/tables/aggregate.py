@@ -10,7 +10,7 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.labels.corrections import doubtful_labels
 from anchorprobe.labels.gaps import gap_cause, usable
 from anchorprobe.runtime.storage import read_csv, read_table
-from anchorprobe.tables.curves import anchor_curve, anchoring, excess_over_control, labelled
+from anchorprobe.tables.curves import anchor_curve, anchoring, control_curves, excess_over_control, labelled
 from anchorprobe.tables.rows import Row
 
 _AT_BEST_LAYER = ["c", "best_layer", "test_rows", "test_auroc", "echo_share", "q_share", "control_share"]
@@ -37,6 +37,7 @@ def study_tables(runs: Sequence[RunPaths], probed: Sequence[tuple[str, str]]) ->
                 matched = [anchor_curve(knockout, anchor, knockout.matched) for anchor in "QA"]
                 parts["delta_p"].append(read_csv(*(run.curve(site, token, anchor) for anchor in "QA")))
                 parts["delta_p_matched"] += [labelled(curve, **keys) for curve in matched]
+                parts["delta_p_control"].append(labelled(control_curves(knockout), **keys))
                 parts["anchoring"].append(labelled(anchoring(knockout), **keys))
                 parts["excess"].append(labelled(excess_over_control(knockout), **keys))
                 parts["probes"].append(scores)

@@ -28,6 +28,17 @@ def anchor_curve(knockout: pd.DataFrame, anchor: str, among: pd.Series | None = 
     return pd.DataFrame({**grid, "anchor": anchor, "delta_p": mean, **band, **shares}, columns=CURVE_COLUMNS)
 
 
+def control_curves(knockout: pd.DataFrame) -> pd.DataFrame:
+    """The random control's ΔP, for the samples that the cut of E_Q makes Q-Anchored and A-Anchored at each layer.
+
+    In `knockout`, a control row's `anchor` says whether the control itself flips it. Those groups would give a deep Q
+    line whatever was cut, since a flip is a large ΔP.
+    """
+    pathways = knockout[knockout.condition == "question"].set_index(["layer", "id"]).anchor
+    control = knockout[knockout.condition == "random"].drop(columns="anchor").join(pathways, on=["layer", "id"])
+    return pd.concat([anchor_curve(control, anchor) for anchor in "QA"], ignore_index=True)
+
+
 def anchoring(knockout: pd.DataFrame) -> pd.DataFrame:
     """The Q-Anchored share by layer within subsets that might explain it, such as the right answers."""
     said_wrong = knockout.p_before > 0.5

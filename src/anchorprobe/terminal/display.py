@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from anchorprobe.runtime.interrupt import interrupted
 from anchorprobe.terminal.board import Board
 
 TICK_SECONDS = 0.5
@@ -51,7 +52,8 @@ class Display:
             if not self.board:
                 return
             self.say(*self.board.stop(log, done))
-            if not done and (entry := self.board.entries.get(log)) and entry.logged and not entry.logged.finished:
+            failed = not done and not interrupted.is_set()
+            if failed and (entry := self.board.entries.get(log)) and entry.logged and not entry.logged.finished:
                 self.explained |= bool(entry.logged.cause)
                 cause = entry.logged.cause or "The job ended without a word."
                 self.say(f"Error: {cause}", f"  It stopped {entry.title}, whose log is {log}")

@@ -3,6 +3,7 @@
 const colours = d3.scaleOrdinal([...datasets.keys()], d3.schemeObservable10);
 const [BEFORE, AFTER] = d3.schemeObservable10;
 const PLAIN = { style: { fontSize: "12px" }, marginBottom: 38, marginTop: 26 };
+const MEANINGS = { Q: ": cutting the key words flips the verdict", A: ": it does not" };
 const signed = d3.format(".3~r");
 
 // A chart is drawn once it is visible, and again whenever its width changes.
@@ -29,11 +30,16 @@ function layerAxis(layers) {
   return { label: "Layer", labelArrow: false, ticks: d3.ticks(0, layers, 6).filter(Number.isInteger), tickFormat: "d" };
 }
 
+// The cut of the passage makes groups of its own. The control is drawn for those of the key words.
+function groupName(condition, anchor) {
+  return condition === "context" ? { Q: "Verdict flips", A: "Verdict holds" }[anchor] : `${anchor}-Anchored`;
+}
+
 function deltaChart(rows, domain, width) {
   const along = { x: "layer", z: (row) => row.dataset + row.anchor };
   const line = { ...along, y: "delta_p", stroke: (row) => colours(row.dataset), strokeWidth: 1.8 };
   const title = (row) => [
-    `${row.anchor}-Anchored, ${datasets.get(row.dataset)}`,
+    `${groupName(row.condition, row.anchor)}, ${datasets.get(row.dataset)}`,
     `layer ${row.layer}, ${row.n} samples`,
     `ΔP ${row.delta_p}` + (Number.isNaN(row.ci_low) ? "" : ` (${row.ci_low} to ${row.ci_high})`),
   ].join("\n");
@@ -67,9 +73,10 @@ async function explore(figure) {
       const chart = own.length ? fitted(element("div"), (width) => deltaChart(own, domain, width)) : element("p", {}, "No results.");
       return element("div", {}, element("h4", {}, title), chart);
     }));
+    const [solid, dashed] = [..."QA"].map((anchor) => groupName(chosen.condition, anchor) + (chosen.condition === "context" ? "" : MEANINGS[anchor]));
     figure.querySelector(".legend").replaceChildren(
-      key("Q-Anchored: the verdict flips", "currentColor"),
-      key("A-Anchored: it does not", "currentColor", "dashed"),
+      key(solid, "currentColor"),
+      key(dashed, "currentColor", "dashed"),
       ...[...new Set(shown.map((row) => row.dataset))].map((name) => key(datasets.get(name), colours(name))),
     );
   });

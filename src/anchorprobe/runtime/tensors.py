@@ -1,0 +1,69 @@
+"""Safetensors files with a checksum for each tensor, so that damage anywhere in one is noticed when it is read."""
+
+import json
+import re
+import zlib
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from anchorprobe.errors import DamagedError
+from anchorprobe.runtime.storage import FORMAT, StrPath, replacing
+
+_ACTIVATIONS = re.compile(r"\b(attn|mlp|resid)\b")
+
+
+def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
+    notes["checksums"] = json.dumps({name: _checksum(tensor) for name, tensor in tensors.items()}, sort_keys=True)
+    with replacing(path) as scratch:
+        # Written by Python, so that a full disk is an OSError and the file gets the usual permissions.
+        scratch.write_bytes(save(tensors, {"format": "pt", "anchorprobe_format": str(FORMAT), **notes}))
+
+
+def read_tensor(path: Path, name: str, part: slice = slice(None)) -> Tensor:
+    """A part of the tensor's first axis. The whole tensor is checked, once for each state of the file."""
+    require_intact(path, name)
+    with safe_open(path, "pt") as file:
+        return file.get_slice(name)[part]
+
+
+def tensor_names(path: Path) -> list[str]:
+    require_intact(path, "")
+    with safe_open(path, "pt") as file:
+        return list(file.keys())
+
+
+def require_intact(path: Path, name: str | None = None) -> None:
+    """Raise a `DamagedError` unless that tensor, or else every one, is as it was saved. "" checks only the header."""
+    try:
+        for one in tensor_names(path) if name is None else [name]:
+            _check(path, one, path.stat().st_ctime_ns)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise DamagedError(path, str(error)) from error
+
+
+@lru_cache(maxsize=4096)
+def _check(path: Path, name: str, changed: int) -> None:
+    with safe_open(path, "pt") as file:
+        saved = json.loads((file.metadata() or {}).get("checksums", "null"))
+        if saved is not None and sorted(saved) != sorted(file.keys()):
+            raise ValueError("it has other tensors than were saved")
+        if not name:
+            return
+        tensor = file.get_tensor(name)
+        if saved is not None and saved[name] != _checksum(tensor):
+            raise ValueError(f"the tensor {name} has changed since it was saved")
+        # A file without checksums can still show the commonest damage.
+        if saved is None and _ACTIVATIONS.search(name) and tensor.numel() and not tensor.any():
+            raise ValueError(f"the tensor {name} holds only zeros")
+
+
+def _checksum(tensor: Tensor) -> int:
+    layout = zlib.crc32(f"{tensor.dtype}{list(tensor.shape)}".encode())
+    return (
+        zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data, layout) if tensor.numel() else layout
+    )
