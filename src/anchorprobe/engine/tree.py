@@ -7,6 +7,7 @@ branch that keeps all its tokens and marks the attention weights that are to cha
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -114,20 +115,19 @@ class TokenTree:
         """Split the nodes into tiles of `size`, and find the keys that each tile needs."""
         count = -(-len(nodes) // size)
         queries = np.asarray(nodes)[np.arange(count * size).clip(max=len(nodes) - 1)].reshape(count, size)
-        parents = np.array([*self.parents, ROOT])  # the extra entry makes ROOT its own parent
-        lineage = [queries]
-        while lineage[-1].max() != ROOT:
-            lineage.append(parents[lineage[-1]])
-        paths = np.stack(lineage, axis=-1)  # [tiles, size, depth]
-
-        unions = [np.unique(tile)[1:] for tile in paths]  # every path ends in ROOT, which sorts first
+        branches = [self._branches(tile) for tile in queries.tolist()]
+        unions = [np.sort(list(chain.from_iterable(own for own, _, _ in tile))) for tile in branches]
         width = -(-max(map(len, unions)) // 8) * 8  # fused GPU kernels want aligned masks
         keys = np.zeros((count, width), dtype=np.int64)
         visible = np.zeros((count, size, width), dtype=bool)
         for tile, union in enumerate(unions):
             keys[tile, : len(union)] = union
-            rows, depths = np.nonzero(paths[tile] != ROOT)
-            visible[tile, rows, np.searchsorted(union, paths[tile, rows, depths])] = True
+            sees, column = visible[tile], {node: place for place, node in enumerate(union.tolist())}
+            for row, (own, fork, sibling) in enumerate(branches[tile]):
+                if fork != ROOT:  # a node's ancestors have lower numbers than it
+                    sees[row, : column[fork] + 1] = sees[sibling, : column[fork] + 1]
+                for node in own:
+                    sees[row, column[node]] = True
         positions = np.array(self.positions, dtype=np.int32)
         key_positions, marked = positions[keys], np.zeros_like(visible)
         cuts: dict[Cut, int] = {}
@@ -142,6 +142,20 @@ class TokenTree:
                     cut_of[tile, row] = cuts.setdefault(self._cuts[node], len(cuts))
         distance = positions[queries][:, :, None] - key_positions[:, None, :]
         return Tiles(queries, keys, visible, distance, marked if any_marked else None, list(cuts), cut_of)
+
+    def _branches(self, queries: list[int]) -> list[tuple[list[int], int, int]]:
+        """For each query: the nodes that no earlier one sees, where its path joins an earlier one's, and whose.
+
+        So each node is visited once, however many queries see it.
+        """
+        found, seen_by = [], {ROOT: 0}
+        for row, node in enumerate(queries):
+            own = []
+            while node not in seen_by:
+                own.append(node)
+                seen_by[node], node = row, self.parents[node]
+            found.append((own, node, seen_by[node]))
+        return found
 
     def _append(self, parent: int, token: int, position: int) -> int:
         self.parents.append(parent)
