@@ -79,7 +79,7 @@ def test_text_that_is_left_out_is_noticed(response, partial):
 
 @pytest.mark.parametrize(
     ("generated", "goes_on"),
-    [(" Lima", False), (" Lima\n\n</s></s>", False), (" Lima\nor Quito", True), (" Lima</s> or Quito", True)],
+    [(" Lima", False), (" Lima\n\n</s></s><unk>", False), (" Lima\nor Quito", True), (" Lima</s> or Quito", True)],
 )
 def test_generated_text_after_the_answer_is_noticed(generated, goes_on):
     ids = BYTES(generated, add_special_tokens=False).input_ids

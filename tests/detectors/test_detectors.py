@@ -344,7 +344,8 @@ def test_the_manuals_examples_run(study, folder, tmp_path, monkeypatch, page):
     shutil.copytree(study.config["models"]["one"]["id"], tmp_path / "HuggingFaceTB/SmolLM2-360M")
     shutil.copytree(folder, tmp_path / "results/detectors/smollm2-360m/cities")
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(ROOT / page, "python")), names := {})
+    code = "\n".join(blocks(ROOT / page, "python"))
+    exec(code.replace('stop_strings="\\n"', "stop_strings=None"), names := {})  # this tokenizer has no line break
     assert names["scores"].p_hallucination.between(0, 1).all()
     (tmp_path / "questions.csv").write_text("question\nWhat is the colour of Badania?\n")
     for command in re.findall(r"^anchorprobe (score [^#\n]*)", "".join(blocks(ROOT / page, "sh")), re.MULTILINE):

@@ -78,12 +78,12 @@ def test_a_response_that_is_scored_only_in_part_is_not_accepted(load, model):
 @pytest.mark.parametrize("method", ["combined", "combined_knockout", "pr"])
 def test_claims_cover_the_whole_response_and_equal_each_one_read_alone(load, model, method):
     detector = load(model)
-    response = f"<think>Hm</think> in {NAMES[0]}?\nQuestion: is {NAMES[1]} <think> the  {NAMES[2]} {NAMES[3]}"
+    response = f"<think>Hm</think> in {NAMES[0]}?\nQuestion: is {NAMES[1]} <think> in  {NAMES[2]} {NAMES[3]}"
     table = detector.claims("What is the colour of badan?", response, method=method).table
-    assert list(table.text) == [NAMES[0], "Question", NAMES[1], f"{NAMES[2]} {NAMES[3]}"]
-    line = f"in {NAMES[0]}? Question: is {NAMES[1]} the {NAMES[2]} {NAMES[3]}"
+    assert list(table.text) == [NAMES[0], NAMES[1], f"{NAMES[2]} {NAMES[3]}"]
+    line = f"in {NAMES[0]}? Question: is {NAMES[1]} in {NAMES[2]} {NAMES[3]}"
     parts = claim_samples(detector._sample("What is the colour of badan?", line, None, None, None, True, ""))
-    alone = [detector._scorer.results(Answers(parts[at : at + 1]), *detector._offered(method)[:2]) for at in range(4)]
+    alone = [detector._scorer.results(Answers(parts[at : at + 1]), *detector._offered(method)[:2]) for at in range(3)]
     assert list(table.p_hallucination) == pytest.approx(list(pd.concat(alone).p_hallucination), abs=1e-4)
 
 

@@ -40,7 +40,9 @@ def model(study):
 @pytest.fixture
 def detector(study, model):
     tokenizer = AutoTokenizer.from_pretrained(study.config["models"]["one"]["id"])
-    return Detector.load(study.results / "detectors/one/mine", model=model, tokenizer=tokenizer)
+    detector = Detector.load(study.results / "detectors/one/mine", model=model, tokenizer=tokenizer)
+    model.generation_config.eos_token_id = detector._about.end_ids  # a random model writes on after any of them
+    return detector
 
 
 def hooks(model):
@@ -80,7 +82,6 @@ def test_rows_that_end_early_and_sampled_rows_equal_their_responses_read_again(d
             max_new_tokens=6,
             do_sample=True,
             num_return_sequences=2,
-            eos_token_id=end,
             sequence_bias=[[[end], 3.0]],
         )
         second = model.generate(**detector.inputs(QUESTIONS[:9]), **GREEDY)

@@ -88,7 +88,8 @@ class ResponseFormat:
         """Whether the generated tokens have any text after the answer that `parse` takes from them."""
         ids = list(takewhile(lambda token: token not in self.end_ids, generated))
         text, later = self._decode(ids), [token for token in generated[len(ids) :] if token not in self.end_ids]
-        return bool((text[self._locate(text)[1] :] + self._decode(later)).strip())
+        after = self.tokenizer.backend_tokenizer.decode(later, skip_special_tokens=True)  # such as the padding
+        return bool((text[self._locate(text)[1] :] + after).strip())
 
     def finished(self, ids: list[int]) -> bool:
         """Whether the tokens generated so far hold a whole answer."""
