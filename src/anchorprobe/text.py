@@ -2,13 +2,15 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from string import ascii_uppercase
 from typing import NamedTuple
 
 import regex
 
 Span = tuple[int, int]
+
+_AND, _OR = " ⟦and⟧ ", " ⟦or⟧ "  # readable by a person or a judge, and in no answer of its own
 
 ARTICLES = frozenset(["a", "an", "the"])
 _ASKING = """
@@ -73,6 +75,16 @@ def split_options(question: str) -> tuple[str, dict[str, str]]:
     if len(found) < 2 or not found[0].start() or not ascii_uppercase.startswith("".join(line[1] for line in found)):
         return question, {}
     return question[: found[0].start()].rstrip(), {line[1]: line[2].strip() for line in found}
+
+
+def all_of(parts: Iterable[Iterable[str]]) -> str:
+    """One gold alias that stands for an answer of several parts, each of which has aliases of its own."""
+    return _AND.join(map(_OR.join, parts))
+
+
+def parts_of(alias: str) -> list[list[str]]:
+    """Undo `all_of`. Any other alias is its own single part."""
+    return [part.split(_OR) for part in alias.split(_AND)]
 
 
 def canonical(text: str) -> str:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anchorprobe.labels.grading import is_correct
-from anchorprobe.labels.matching import is_refusal
+from anchorprobe.labels.refusals import is_refusal
 
 
 @pytest.mark.parametrize(

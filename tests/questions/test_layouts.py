@@ -39,7 +39,7 @@ def pairs(source, **columns):
 
 
 def chat(number, row):
-    system = [{"role": "system", "content": "Be brief."}] * (number % 2)
+    system = [{"role": "system", "content": ""}] * (number % 2)
     return [*system, {"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]
 
 

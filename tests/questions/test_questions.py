@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from tiny import benchmark_rows, made_up_questions, write_jsonl
 
 from anchorprobe.config.catalog import BENCHMARKS
-from anchorprobe.config.options import Columns, HubOptions, SplitOptions
+from anchorprobe.config.options import Columns, DatasetOptions, HubOptions, SplitOptions
 from anchorprobe.detectors.score_file import questions_file
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.grading import is_correct
@@ -101,14 +101,8 @@ def test_aliases(tmp_path, answer):
         ("q.csv", b"question,answer\nWho, me?,b\n", "line 2, has 3 cells"),
         ("q.csv", b'question,answer\na,b\n"Who,b\nc,d\n', "line 3, has unbalanced quotes"),
         ("q.csv", b"question,answer,answer\na,b,c\n", "two columns called 'answer'"),
-        ("q.csv", "question,answer\nКто это?,Пушкин\n".encode("cp1251"), "line 2, is not valid UTF-8"),
-        (
-            "q.csv",
-            "question,answer\nWho owns the café?,a\n".encode() + b"Who else?,Zo\xeb",
-            "line 3, is not valid UTF-8",
-        ),
-        ("q.csv", b"question,answer\nWho owns the place?,\x81\n", "line 2, is not valid UTF-8"),
-        ("q.csv", "question,answer\na,b\n".encode("utf-16-le"), "it has zero bytes"),
+        ("q.csv", "question,answer\nWho owns the café?,a\n".encode() + b"Who else?,Zo\xeb", "is not valid utf-8"),
+        ("q.csv", bytes(range(256)) * 9, "does not seem to be text"),
         ("q.csv", "question,answer\na,b".encode("utf-16")[:-1], "Save the file as UTF-8"),
         ("q.json", b" \n", "holds no questions"),
         ("q.json", b'[{"question": "a"},\n{"question": "b"}', "line 2, is not valid JSON"),
@@ -155,12 +149,30 @@ def test_an_encoding_is_found_wherever_its_letters_come(tmp_path, caplog, encodi
     assert caplog.text.count("read as Windows-1252") == (4 if encoding == "cp1252" else 0)
 
 
-@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
-def test_two_encodings_far_apart_are_refused(tmp_path, encodings):
-    first, last = ("Who?,Zoë\n".encode(encoding) for encoding in encodings)
-    (tmp_path / "q.csv").write_bytes(b"question,answer\n" + first + b"Who?,me\n" * 100 + last)
-    with pytest.raises(AnchorprobeError, match=f"line {103 if encodings[0] == 'utf-8' else 2}, is not valid UTF-8"):
-        read_records(tmp_path / "q.csv", bool)
+@pytest.mark.parametrize(
+    ("encoding", "question", "answer"),
+    [
+        ("cp1250", "Która rzeka płynie przez Kraków i Łódź?", "Wisła, największa z polskich rzek"),
+        ("cp1250", "Kdo napsal příběh o dobrém vojáku Švejkovi?", "Český spisovatel Jaroslav Hašek"),
+        ("cp1251", "Кто это?", "Пушкин"),
+        ("shift_jis", "日本の首都はどこですか", "東京"),
+        ("utf-16-le", "Who owns the café?", "Zoë"),
+    ],
+)
+def test_other_encodings_are_read_as_what_they_are(tmp_path, encoding, question, answer):
+    (tmp_path / "q.tsv").write_bytes(f"question\tanswer\n{question}\t{answer}\n".encode(encoding))
+    assert read_records(tmp_path / "q.tsv", bool) == [{"question": question, "answer": answer}]
+
+
+def test_a_stated_encoding_decides(tmp_path, caplog):
+    (tmp_path / "q.csv").write_bytes(b"question,answer\nWho wrote it?,\xc8apek\n")
+    for encoding, answer in [("windows-1250", "Čapek"), ("cp1252", "Èapek")]:
+        assert next(stream_records(tmp_path / "q.csv", bool, encoding))["answer"] == answer and not caplog.text
+    with pytest.raises(AnchorprobeError, match="is not valid utf-8"):
+        list(stream_records(tmp_path / "q.csv", bool, "utf8"))
+    for name in ("klingon", "zip"):
+        with pytest.raises(ValueError, match="is no encoding of text"):
+            DatasetOptions(encoding=name)
 
 
 def test_json_values_stay_as_typed(tmp_path):
@@ -282,7 +294,9 @@ def test_any_hub_dataset(tmp_path, monkeypatch, kind):
     """`datasets` reads a folder here as it would a repository."""
     (tmp_path / "repository").mkdir()
     for split in ("train", "test"):
-        table = pd.DataFrame(ROWS[: 40 if split == "test" else 5], columns=["Frage", "answer"]).assign(notes="long")
+        table = pd.DataFrame(ROWS[: 40 if split == "test" else 5], columns=["Frage", "answer"]).assign(
+            notes="long" * 99, topic="t"
+        )
         getattr(table, f"to_{kind}")(tmp_path / "repository" / f"{split}.{kind}", index=False)
     load, asked = datasets.load_dataset, []
 
@@ -298,6 +312,7 @@ def test_any_hub_dataset(tmp_path, monkeypatch, kind):
     hub.download_any(HubOptions(id="some/quiz", split="test"), "main", *files)
     found = prepare(files[1], question="frage")
     assert dict(zip(found.question, found.gold, strict=True)) == {question: [answer] for question, answer in ROWS}
+    assert set(found.topic) == {"t"}
     assert (
         set(asked) == {("some/quiz", "abc123")}
         and "abc123" in files[2].read_text()
@@ -311,7 +326,11 @@ def test_duplicates_and_incomplete_rows_are_counted(tmp_path):
     extra = [{"question": ROWS[0][0].upper(), "answer": "too"}, {"question": "Why?", "answer": []}, {"answer": "x"}]
     write_jsonl(tmp_path / "q.jsonl", RECORDS + extra)
     found = prepare(tmp_path / "q.jsonl")
-    assert found.attrs == {"available": 40, "dropped": {"duplicate": 1, "no_answer": 1, "no_question": 1}}
+    assert found.attrs["available"] == 40 and found.attrs["dropped"] == {
+        "duplicate": 1,
+        "no_answer": 1,
+        "no_question": 1,
+    }
     assert found.gold[found.question == ROWS[0][0]].item() == ["NA", "too"]
 
 

@@ -19,7 +19,7 @@ def test_auroc_and_kappa_equal_scikit_learns_with_ties(rows):
     labels, scores = np.array([(True, 1), (False, 2), *rows]).T
     assert ranking(labels, scores).value == pytest.approx(100 * roc_auc_score(labels, scores))
     assert kappa(labels, scores > 1).value == pytest.approx(cohen_kappa_score(labels, scores > 1))
-    weights = resamples(len(labels))[1:2] + 1
+    weights = resamples(np.arange(len(labels)))[1:2] + 1
     expected = 100 * roc_auc_score(labels, scores, sample_weight=weights[0])
     assert weighted_auroc(labels.astype(bool), scores, weights)[0] == pytest.approx(expected)
 

@@ -66,6 +66,7 @@ def simulated(table, effect, dataset="d", fragile=False):
     results = detection.Scores(RunPaths(Path("m", dataset)), "mlp", "answer_last", methods=listed)
     vars(results).update(
         layer=0,
+        all_samples=frame(group=IDS),
         knockout=pd.concat([cut("question", q), cut("random", chance(q.mean() * (1 - 0.8 * effect)))]),
         samples=frame(popularity=10 ** (3 + 0.5 * noise() + effect * q), **tokens),
         measured=measured.get(table),
@@ -141,6 +142,7 @@ def test_samples_that_the_cut_leaves_alike_count_once():
     results = Results(RunPaths(Path("m", "d")), "mlp", "answer_last")
     samples = frame(input_ids=[[n, answer] for n, answer in enumerate(answers)], prompt_length=1)
     vars(results).update(layer=0, knockout=knockout, samples=samples.assign(question_tokens=[[0]] * N))
+    vars(results).update(all_samples=frame(group=IDS))
     results.samples["answer_tokens"] = [[1]] * N
     rows = study_table(REGISTRY.experiments["bimodality"].estimates, [results], 20)
     tested = rows.query("measure == 'two_pathways' and subset == 'all'").iloc[0]
@@ -174,10 +176,10 @@ def test_the_mean_over_runs_is_no_surer_for_asking_the_same_questions_again():
         runs = [detection.Scores(RunPaths(Path(str(number), "d")), "mlp", "final") for number in range(len(prefixes))]
         for run, prefix in zip(runs, prefixes, strict=True):
             vars(run).update(layer=0, by_layer={0: frame(correct=~wrong)}, by_method=scores)
-            vars(run).update(samples=frame(question=prefix + IDS))
+            vars(run).update(samples=frame(group=prefix + IDS))
         means = detection.mean_over_runs(runs, compared).set_index("method")
         assert means.gain_token_min.probe == pytest.approx(means.auroc.probe - means.auroc.token_min)
         np.testing.assert_allclose(means.auroc, compared.auroc)
         return means.gain_high.token_min - means.gain_low.token_min
 
-    assert width("a", "a", "A", "a") == pytest.approx(width("a")) == pytest.approx(2 * width(*"abcd"), rel=0.15)
+    assert width(*"aaaa") == pytest.approx(width("a")) == pytest.approx(2 * width(*"abcd"), rel=0.15)

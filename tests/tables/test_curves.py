@@ -11,7 +11,7 @@ from anchorprobe.tables.curves import anchor_curve, control_curves, excess_over_
 def knockout(*layers):
     """Each layer is a list of (anchor, ΔP)."""
     rows = [("question", layer, *row) for layer, samples in enumerate(layers) for row in samples]
-    return pd.DataFrame(rows, columns=["condition", "layer", "anchor", "delta_p"])
+    return pd.DataFrame(rows, columns=["condition", "layer", "anchor", "delta_p"]).assign(group=range(len(rows)))
 
 
 def test_intervals_equal_scipys():
@@ -29,7 +29,9 @@ def test_the_control_is_averaged_over_the_groups_of_the_knockout_at_each_layer()
         *(("question", 1, name, anchor, -70.0) for name, anchor in zip("abc", "AAQ", strict=True)),
         *(("random", layer, *one) for layer in (0, 1) for one in [("c", "Q", -60.0), ("a", "A", -2), ("b", "A", -4)]),
     ]
-    curves = control_curves(pd.DataFrame(rows, columns=["condition", "layer", "id", "anchor", "delta_p"]))
+    curves = control_curves(
+        pd.DataFrame(rows, columns=["condition", "layer", "id", "anchor", "delta_p"]).assign(group=range(12))
+    )
     found = list(curves[["anchor", "layer", "n", "delta_p"]].itertuples(index=False, name=None))
     assert found == [("Q", 0, 2, -3), ("Q", 1, 1, -60), ("A", 0, 1, -60), ("A", 1, 2, -3)]
 
@@ -54,7 +56,7 @@ def paired(question, control, matched=True):
         for condition, flips in [("question", question), ("random", control)]
         for (layer, sample), flip in np.ndenumerate(flips)
     ]
-    return pd.DataFrame(rows, columns=["condition", "layer", "id", "anchor", "matched"])
+    return pd.DataFrame(rows, columns=["condition", "layer", "id", "anchor", "matched"]).eval("group = id")
 
 
 def test_the_excess_interval_covers_the_truth():

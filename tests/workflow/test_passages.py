@@ -169,7 +169,7 @@ def test_a_placeholder_that_nothing_fills_is_an_error(project, prompt, message, 
     assert message in str(stop.value)
 
 
-def test_passages_are_read_in_any_usual_form_and_link_the_rows_that_share_one(tmp_path, caplog):
+def test_passages_are_read_in_any_usual_form_and_link_the_rows_that_share_one(tmp_path):
     def read(rows, name="q.jsonl", **columns):
         table = pd.DataFrame(rows).assign(answer="x")
         table.to_csv(tmp_path / name, index=False) if name == "q.csv" else write_jsonl(
@@ -182,8 +182,7 @@ def test_passages_are_read_in_any_usual_form_and_link_the_rows_that_share_one(tm
     assert read([{"question": "a?", "context": "[1] A note."}]).context[0] == "[1] A note."
     assert "context" not in read([{"question": "a?", "context": "b"}], context=False)
     nested = [{"question": "a?", "context": {"sentences": [["One."], ["Two."]]}}]
-    assert "context" not in read(nested) and "set columns.context: context.FIELD" in caplog.text
-    assert read(nested, context="context.sentences").context[0] == "One.\nTwo."
+    assert read(nested).context[0] == read(nested, context="context.sentences").context[0] == "One.\nTwo."
 
     chains = read(
         [{"question": f"{n}-{q}?", "context": f"{n}-{c}"} for n in range(30) for q, c in ["aa", "ba", "bb", "cb"]]

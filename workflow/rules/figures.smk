@@ -1,3 +1,4 @@
+from anchorprobe.steps.breakdown import BreakdownFigure
 from anchorprobe.steps.figures import Companion, Figure
 
 
@@ -42,5 +43,26 @@ rule companion:
         runtime=minutes(10),
     params:
         **params(Companion),
+    script:
+        "../scripts/job.py"
+
+
+rule breakdown_figure:
+    """A figure again, with a panel for each model and value of the column that `by` names."""
+    input:
+        inputs(BreakdownFigure),
+    output:
+        **outputs(BreakdownFigure),
+    log:
+        log_file(BreakdownFigure),
+    benchmark:
+        benchmark_file(BreakdownFigure)
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(3),
+        runtime=minutes(30),
+    params:
+        **params(BreakdownFigure),
     script:
         "../scripts/job.py"

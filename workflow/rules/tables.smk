@@ -1,3 +1,4 @@
+from anchorprobe.steps.breakdown import Breakdown
 from anchorprobe.steps.knockout import Curves
 from anchorprobe.steps.summaries import Tables
 
@@ -42,5 +43,26 @@ rule tables:
         runtime=minutes(30),
     params:
         **params(Tables),
+    script:
+        "../scripts/job.py"
+
+
+rule breakdown:
+    """The main tables for each value of the column that `by` names."""
+    input:
+        inputs(Breakdown),
+    output:
+        **outputs(Breakdown),
+    log:
+        log_file(Breakdown),
+    benchmark:
+        benchmark_file(Breakdown)
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        mem_mb=memory(3),
+        runtime=minutes(30),
+    params:
+        **params(Breakdown),
     script:
         "../scripts/job.py"

@@ -3,9 +3,13 @@
 import re
 
 THINK_START, THINK_END = "<think>", "</think>"
-_REASONING_ENDS = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]", re.IGNORECASE)
-_REASONING_STARTS = re.compile(r"<(?:think|thinking|reasoning|thought)>|\[THINK\]", re.IGNORECASE)
-_TAGS = re.compile(f"{_REASONING_STARTS.pattern}|{_REASONING_ENDS.pattern}", re.IGNORECASE)
+# gpt-oss writes its reasoning and its answer to channels. Decoding without special tokens leaves only their names.
+_FINAL_CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>final\s*(?:<\|constrain\|>\w+\s*)?<\|message\|>|assistantfinal"
+_OTHER_CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>(?:analysis|commentary)|\A(?-i:analysis(?=[A-Z]))"
+_MESSAGE_END = r"<\|(?:return|end)\|>\s*\Z"
+_REASONING_ENDS = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]|" + _FINAL_CHANNEL, re.IGNORECASE)
+_REASONING_STARTS = re.compile(r"<(?:think|thinking|reasoning|thought)>|\[THINK\]|" + _OTHER_CHANNEL, re.IGNORECASE)
+_TAGS = re.compile(f"{_REASONING_STARTS.pattern}|{_REASONING_ENDS.pattern}|{_MESSAGE_END}", re.IGNORECASE)
 _NEXT_TURN = re.compile(r"\n\W{0,6}(?:Q|Question|Passage|User|Human|Instruction|问|问题)\**\s?[:：]", re.IGNORECASE)
 
 
@@ -16,6 +20,7 @@ def split_reasoning(response: str) -> tuple[str, str]:
     """
     start = max((end.end() for end in _REASONING_ENDS.finditer(response)), default=0)
     answer = _REASONING_STARTS.split(response[start:])[0].strip()
+    answer = re.sub(_MESSAGE_END, "", answer) if start else answer
     return response[:start], _NEXT_TURN.split(answer)[0].strip()
 
 

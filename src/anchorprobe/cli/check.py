@@ -21,6 +21,7 @@ from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.study.study import Study
+from anchorprobe.tables.breakdown import values_by
 from anchorprobe.text import UNSPACED, words, zipf
 
 SHOWN = 3
@@ -43,9 +44,16 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
         part = f" among its first {HUB_ROWS} rows" if study.datasets[name].hub else ""
         drawn = f"{len(found)} of {found.attrs['available']} questions{part}"
         yield f"Dataset {name}: {drawn} ({splits}). Left out: {dropped or 'none'}."
+        yield f"  {found.group.nunique()} groups, each in one split. Other columns: {found.attrs['others'] or 'none'}."
         yield from _answers_and_language(study, name, found)
         if cause := empty_split(found):
             yield AnchorprobeError(f"The dataset {name} cannot be probed. {cause}")
+    if study.by and len(questions) == len(study.datasets):
+        try:
+            levels = values_by(study.by, questions)
+            yield f"By {study.by!r}: {max(one.nunique() for one in levels.values())} values, in {', '.join(levels)}."
+        except AnchorprobeError as error:
+            yield error
     for name in study.models:
         try:
             yield from _model(study, name, questions)
@@ -94,7 +102,7 @@ def _labels(study: Study, questions: dict[str, pd.DataFrame]) -> Iterator[str]:
         if (file := study.paths.run(model, dataset).samples).exists():
             answered[f"{model}/{dataset}"] = read_table(file)
         elif "given" in (own := questions.get(dataset, pd.DataFrame())):
-            unlabelled = own[own.given_label.isna()].assign(response=own.given, excluded=None)
+            unlabelled = own[own.given_label.isna()].rename(columns={"given": "response"}).assign(excluded=None)
             answered[dataset] = labelled_by_rule(
                 unlabelled, study.labels.matching == "loose", study.datasets[dataset].kind
             )
@@ -122,7 +130,13 @@ def _questions(study: Study, name: str) -> pd.DataFrame:
             else:
                 hub.download_benchmark(name, options.revision, source, notes)
         return prepare_questions(
-            source, options.columns, options.separator, study.samples_for(name), study.splits, study.seed
+            source,
+            options.columns,
+            options.separator,
+            study.samples_for(name),
+            study.splits,
+            study.seed,
+            options.encoding,
         )
 
 
@@ -139,7 +153,9 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
     for dataset, rows in questions.items():
         if warning := passage_problem(rows, study.prompt_for(name), dataset):
             yield f"  {warning}"
-        prompts = tokenize_prompts(rows[:100], tokenizer, study.prompt_for(name), model.max_positions)
+        prompts = tokenize_prompts(
+            rows[:100].drop(columns=rows.attrs["others"]), tokenizer, study.prompt_for(name), model.max_positions
+        )
         if prompts.excluded.eq("prompt_too_long").all():
             yield AnchorprobeError(f"The prompts of {dataset} are too long for {name}. {ADVICE['prompt_too_long']}.")
         prompts = prompts[:SHOWN]

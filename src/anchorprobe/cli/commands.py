@@ -81,10 +81,20 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ROLE=NAME",
         help="as in question=text; response=false ignores one",
     )
+    score.add_argument("--encoding", type=_encoding, help="the file's, such as windows-1250 (default: detected)")
     score.add_argument("--model", help="where the detector's model is now: a folder or a hub id")
     score.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
     score.add_argument("--allow-extractor", action="store_true", help="let the detector call its LLM span extractor")
     return parser
+
+
+def _encoding(name: str) -> str:
+    from anchorprobe.config.validation import text_encoding
+
+    try:
+        return text_encoding(name)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _init(options: argparse.Namespace) -> None:
@@ -158,7 +168,7 @@ def _score(options: argparse.Namespace) -> None:
     identity = list(map(file_digest, saved))
     scoring = {"method": options.method, "risk": options.risk, "confidence": options.confidence}
     with questions_file(options.file, columns) as source:
-        notes = score_file(load, source, options.output, columns, identity, **scoring)
+        notes = score_file(load, source, options.output, columns, identity, options.encoding, **scoring)
     noted = ", ".join(f"{count} {note}" for note, count in notes.items() if note)
     print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
 

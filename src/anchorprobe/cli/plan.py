@@ -97,7 +97,13 @@ def _workload(study: Study, name: str) -> Workload:
         dataset, source = study.datasets[name], study.data_file(name) or name
         with suppress(AnchorprobeError, OSError):
             drawn = prepare_questions(
-                source, dataset.columns, dataset.separator, study.samples_for(name), study.splits, study.seed
+                source,
+                dataset.columns,
+                dataset.separator,
+                study.samples_for(name),
+                study.splits,
+                study.seed,
+                dataset.encoding,
             )
             return Workload.of(drawn)
     return usual_workload(study, name)

@@ -17,7 +17,9 @@ from anchorprobe.config.validation import (
     Share,
     Text,
     added_later,
+    as_switch,
     section_or_switch,
+    text_encoding,
 )
 from anchorprobe.config.venues import venue_size
 
@@ -86,7 +88,7 @@ class ModelOptions(Options):
 
 
 def _off_or_name(value: Any) -> Any:
-    if value is True:
+    if (value := as_switch(value)) is True:
         raise ValueError("give a column's name, or false to ignore the column")
     return value
 
@@ -105,6 +107,9 @@ class Columns(Options):
     correct: Column = None
     context: Column = added_later()
     choices: Column = added_later()
+    hallucinated: Column = added_later()
+    group: Column = added_later()
+    split: Column = added_later()
 
 
 class HubOptions(Options):
@@ -122,6 +127,7 @@ class DatasetOptions(Options):
     columns: Columns = Columns()
     separator: Text | None = None
     kind: Kind | None = added_later()
+    encoding: Annotated[str, AfterValidator(text_encoding)] | None = added_later()
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -154,6 +160,12 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _request_fields(given: Any) -> Any:
+    if isinstance(given, dict):
+        return {name: _request_fields(as_switch(value)) if value is not None else None for name, value in given.items()}
+    return {} if given is None else given
+
+
 class Endpoint(Options):
     """A server that speaks OpenAI's chat protocol."""
 
@@ -162,7 +174,7 @@ class Endpoint(Options):
     key_variable: Annotated[str, AfterValidator(_variable_name)] = "OPENAI_API_KEY"
     parallel: Annotated[Count, Field(le=64)] = 4
     # Merged into the body of each request. None drops a field.
-    request: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = {}
+    request: Annotated[dict[str, Any], BeforeValidator(_request_fields)] = {}
 
     @model_validator(mode="after")
     def _request_can_be_sent(self) -> Self:
@@ -247,6 +259,7 @@ class MainProbe(Options):
     renormalise: bool = True  # whether the cut comes before the softmax
     probe: Fitting = Fitting()
     seed: int = 0
+    matching: Literal["loose", "strict"] | None = added_later()  # in the place of the study's labels
 
 
 class KnockoutOptions(Options):

@@ -103,6 +103,11 @@ class VariantPaths(RunPaths):
     """A run under another set-up: its samples and passes are the run's, and what follows from them is in `own`."""
 
     own: Path
+    relabelled: bool = False
+
+    @property
+    def samples(self) -> Path:
+        return RunPaths(self.own if self.relabelled else self.folder).samples
 
     @property
     def detection(self) -> Path:

@@ -1,6 +1,7 @@
 """What all sections of a study file share: checked types, and a base that names the nearest key to a misspelt one."""
 
 import difflib
+import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
@@ -23,8 +24,24 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def as_switch(value: object) -> object:
+    """The texts true and false as booleans, since Snakemake's --config passes them on as texts."""
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def text_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ValueError(
+            f"{name!r} is no encoding of text. Give one such as utf-8, windows-1250 or shift_jis"
+        ) from None
+    return name
+
+
 def section_or_switch(value: object) -> object:
     """Let `true` stand for a section with its defaults, and `false` for none."""
+    value = as_switch(value)
     return ({} if value else None) if isinstance(value, bool) else value
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.fields import clean_text, passage, verdict
+from anchorprobe.questions.values import clean_text, passage, verdict
 
 Texts = Iterable[str | None] | str | None
 Passages = Iterable[str | list[str] | None] | str | None

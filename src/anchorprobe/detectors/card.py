@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from anchorprobe.detectors.decision import risk_bounds
-from anchorprobe.detectors.held_out import held_out_scores
+from anchorprobe.detectors.held_out import held_out_groups, held_out_scores
 from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import Description
 from anchorprobe.stats.estimates import ranking
+from anchorprobe.stats.groups import grouped_by
 from anchorprobe.tables.detection import calibration_error
 
 CONFIDENCE = 0.9
@@ -54,8 +56,10 @@ def _answers(trained: Mapping[str, object], datasets: int) -> str:
 
 def _row(name: str, weights: Weights) -> str:
     p, wrong = held_out_scores(name, weights)
-    auroc, error = ranking(wrong, p), ranking(wrong, p, statistic=calibration_error).value
-    lowest = np.ceil(100 * risk_bounds(weights[f"{name}.cutoffs"].numpy(), p, wrong, CONFIDENCE).min())
+    groups = held_out_groups(name, weights)
+    with grouped_by(None if groups is None else pd.Series(groups)):
+        auroc, error = ranking(pd.Series(wrong), p), ranking(pd.Series(wrong), p, statistic=calibration_error).value
+    lowest = np.ceil(100 * risk_bounds(weights[f"{name}.cutoffs"].numpy(), p, wrong, CONFIDENCE, groups).min())
     return f"| `{name}` | {auroc.value:.1f} ({auroc.ci_low:.1f}, {auroc.ci_high:.1f}) | {error:.1f} | {lowest:.0f}% |"
 
 

@@ -46,6 +46,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.models.keys import describe_key
 from anchorprobe.probes.probes import Probes
+from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.plugins import defined_in, load_plugin
 from anchorprobe.runtime.storage import StrPath, replacing
 
@@ -223,9 +224,10 @@ class Detector:
                     with full_float32():
                         scores[name].append(scores_of(method, weights, inputs))
         wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
-        fitted = fitted_rows(rows.question[kept], wrong)
+        groups = with_groups(rows).group[kept]
+        fitted = fitted_rows(groups, wrong)
         for name, offered in self._methods.items():
-            offered.weights.update(calibration_of(name, torch.cat(scores[name]), wrong, fitted, ~fitted))
+            offered.weights.update(calibration_of(name, torch.cat(scores[name]), wrong, fitted, ~fitted, groups))
         self._about.trained_on["calibrated_on"] = len(kept)
         return self
 

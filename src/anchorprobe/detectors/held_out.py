@@ -10,18 +10,21 @@ from anchorprobe.detectors.decision import Threshold, candidates, find_threshold
 from anchorprobe.detectors.method import Weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import digest
-from anchorprobe.text import canonical
 
 FEWEST_ROWS, FEWEST_PER_CLASS = 50, 5  # of a user's own
 FITTED_SHARE = 1 / 3
 
 
-def calibration_of(name: str, scores: Tensor, wrong: Tensor, fitted: Tensor, held_out: Tensor) -> Weights:
+def calibration_of(
+    name: str, scores: Tensor, wrong: Tensor, fitted: Tensor, held_out: Tensor, groups: pd.Series
+) -> Weights:
     """A method's calibration and candidate cut-offs from the rows `fitted`, and the scores of those `held_out`."""
     calibration = fit_calibration(scores[fitted], wrong[fitted])
     cutoffs = torch.from_numpy(candidates(calibrated(scores[fitted], calibration).numpy()))
     kept = torch.stack([calibrated(scores[held_out], calibration), wrong[held_out].double()])
-    return {f"{name}.calibration": calibration, f"{name}.cutoffs": cutoffs, f"{name}.held_out": kept}
+    numbers = torch.from_numpy(pd.factorize(groups[held_out.numpy()])[0])
+    found = {"calibration": calibration, "cutoffs": cutoffs, "held_out": kept, "held_out_groups": numbers}
+    return {f"{name}.{part}": tensor for part, tensor in found.items()}
 
 
 def held_out_scores(name: str, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
@@ -35,15 +38,22 @@ def held_out_scores(name: str, weights: Weights) -> tuple[np.ndarray, np.ndarray
     return p, wrong > 0
 
 
+def held_out_groups(name: str, weights: Weights) -> np.ndarray | None:
+    """A number for each held-out answer's group, if the detector was saved with them."""
+    return weights[key].numpy() if (key := f"{name}.held_out_groups") in weights else None
+
+
 def threshold_of(name: str, weights: Weights, risk: float, confidence: float) -> Threshold:
     p, wrong = held_out_scores(name, weights)
-    return find_threshold(weights[f"{name}.cutoffs"].numpy(), p, wrong, risk, confidence)
+    return find_threshold(
+        weights[f"{name}.cutoffs"].numpy(), p, wrong, risk, confidence, held_out_groups(name, weights)
+    )
 
 
-def fitted_rows(questions: pd.Series, wrong: Tensor) -> Tensor:
-    """Which of a user's rows fit the calibration. The others are held out. A question's answers stay together."""
+def fitted_rows(groups: pd.Series, wrong: Tensor) -> Tensor:
+    """Which of a user's rows fit the calibration. The others are held out. A group stays together."""
     fitted = torch.tensor(
-        [int(digest("calibrate", canonical(one))[:8], 16) / 16**8 < FITTED_SHARE for one in questions], dtype=torch.bool
+        [int(digest("calibrate", one)[:8], 16) / 16**8 < FITTED_SHARE for one in groups], dtype=torch.bool
     )
     if len(wrong) < FEWEST_ROWS or min(wrong[fitted].sum(), (~wrong[fitted]).sum()) < FEWEST_PER_CLASS:
         raise AnchorprobeError(

@@ -44,7 +44,8 @@ class Pool(Run):
     @cached_property
     def samples(self) -> pd.DataFrame:
         """All rows. So that no method can learn from the test rows, they read as wrong, and none has a gold answer."""
-        samples = self._rows.drop(columns=["dataset", "gold", "matched_alias"], errors="ignore")
+        others = [name for run in self.runs for name in run.samples.attrs.get("others", [])]  # one may be a label
+        samples = self._rows.drop(columns=["dataset", "gold", "matched_alias", *others], errors="ignore")
         samples["correct"] &= samples.split.isin(["train", "validation"])
         samples.attrs = self.runs[0].samples.attrs
         return samples

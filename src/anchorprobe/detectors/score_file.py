@@ -2,9 +2,11 @@
 
 import csv
 import json
+import logging
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,14 +19,17 @@ from tqdm import tqdm
 
 from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.fields import Fields, is_question_column
+from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.files import Record, decompressed, stream_records
+from anchorprobe.questions.roles import examples_of, is_question_column
 from anchorprobe.runtime.shards import Shards, is_usable, write_rows
 from anchorprobe.runtime.storage import as_cell, read_json, replacing
 from anchorprobe.text import with_options
 
 if TYPE_CHECKING:
     from anchorprobe.detectors.detector import Detector
+
+log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 256
 _ROLES = ["question", "response", "subject", "property", "context", "choices"]
@@ -56,7 +61,13 @@ def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
 
 
 def score_file(
-    load: Callable[[], "Detector"], source: Path, output: Path, columns: Columns, identity: object, **scoring: Any
+    load: Callable[[], "Detector"],
+    source: Path,
+    output: Path,
+    columns: Columns,
+    identity: object,
+    encoding: str | None = None,
+    **scoring: Any,
 ) -> pd.Series:
     """Write the rows of `source` to `output` with their scores, and return how often each note occurred.
 
@@ -65,14 +76,17 @@ def score_file(
     """
 
     def records() -> Iterator[Record]:
-        return stream_records(source, lambda name: is_question_column(name, columns))
+        return stream_records(source, lambda name: is_question_column(name, columns), encoding)
 
     if output.suffix.lower() != ".csv" or output.is_dir() or output.resolve() == source.resolve():
         raise AnchorprobeError(f"Cannot write to {output}. Give --output a .csv file other than the input.")
-    names = list(dict.fromkeys(name for record in records() for name in record))
-    fields = Fields(names, columns, str(source), _ROLES)
-    total = sum(1 for number, record in enumerate(records(), 1) if fields.standard(record, number))
+    examples = examples_of(records())
+    names, fields = list(examples), Fields(examples, columns, str(source), _ROLES)
+    counts = Counter(bool(fields.standard(record, number)["context"]) for number, record in enumerate(records(), 1))
+    total, has_passages = counts.total(), counts[True] > 0
     fields.require_named_fields()
+    for warning in fields.warnings:
+        log.warning("Warning: %s", warning)
     # A column of the user's keeps its values: ours then takes another name. Only empty responses are filled in.
     own_response = fields.routes["response"][0] if len(fields.routes["response"]) == 1 else None
     ours = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
@@ -85,7 +99,13 @@ def score_file(
         asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
         given = [asked, *(list(rows[name]) for name in ("given", "subject", "property", "context"))]
         if not is_usable(shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")):
-            passages = fields.routes["context"] and (load().reads_passages or columns.context)
+            passages = bool(fields.routes["context"]) and (load().reads_passages or has_passages)
+            if passages and not load().reads_passages:
+                raise AnchorprobeError(
+                    f"{source} has passages in {fields.routes['context'][0]!r}, and this detector was trained without "
+                    "any, so it would judge answers without what they rest on. Use a detector that was trained with "
+                    "passages or, if the answers do not rest on them, add --column context=false."
+                )
             known = {
                 "subjects": rows.subject,
                 "properties": rows.property,

@@ -23,7 +23,7 @@ from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.trail import Trail
-from anchorprobe.labels.matching import is_refusal
+from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.models.checkpoints import fetch
 from anchorprobe.spans.answer import Reader
 from anchorprobe.spans.exact_tokens import find_exact_tokens

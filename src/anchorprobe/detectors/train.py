@@ -33,7 +33,9 @@ def train_methods(training: Training, methods: Sequence[Method]) -> tuple[Weight
             if method.probability:
                 p = scores[scored].double()
             else:
-                calibration = calibration_of(method.name, scores, wrong, validation, pool.rows("test"))
+                calibration = calibration_of(
+                    method.name, scores, wrong, validation, pool.rows("test"), pool.samples.group
+                )
                 p = calibrated(scores[scored], calibration[f"{method.name}.calibration"])
             if method.score and not number:
                 _add(saved, weights | calibration, method)

@@ -8,7 +8,7 @@ from anchorprobe.detectors.inputs import scores_of
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.scorer import Scorer
 from anchorprobe.labels.grading import is_correct
-from anchorprobe.labels.matching import is_refusal
+from anchorprobe.labels.refusals import is_refusal
 
 COLUMNS = ["id", "response", "correct", "method", "score"]
 TOKEN_SCORES = {"token_mean": 0, "token_min": 1}  # columns of `confidence`

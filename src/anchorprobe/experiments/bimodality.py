@@ -10,6 +10,7 @@ from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
 from anchorprobe.spans.positions import probed_position
 from anchorprobe.stats.estimates import Estimate
+from anchorprobe.stats.groups import one_of_each_group
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.curves import DELTA_P_RANGE
 from anchorprobe.tables.results import Results
@@ -36,11 +37,11 @@ def estimates(results: Results) -> Iterator[Row]:
 
 
 def _distinct(results: Results, rows: pd.DataFrame, condition: str) -> pd.DataFrame:
-    """The first of those rows that the cut leaves with the same tokens.
+    """The first row of each group, and of those the first that the cut leaves with the same tokens.
 
     Such rows have nearly the same logit after it, so one frequent answer to a template would pass for a group.
     """
-    left = []
+    rows, left = rows[one_of_each_group(rows.flipped)], []
     for sample in results.samples.loc[rows.index].itertuples():
         cut = set(getattr(sample, "control_tokens" if condition == "random" else f"{condition}_tokens"))
         seen = range(probed_position(sample, results.token) + 1)

@@ -12,7 +12,8 @@ from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
 from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import probed_position
-from anchorprobe.stats.estimates import Estimate, mean
+from anchorprobe.stats.estimates import Estimate, mean, resamples
+from anchorprobe.stats.groups import group_numbers
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
@@ -114,8 +115,8 @@ def estimates(results: Results) -> Iterator[Row]:
         keys = {"subset": chosen, "head_layer": int(layer), "head": int(head), "name": f"{layer:.0f}/{head:.0f}"}
         yield row("logit_lost", predicted["question", layer, head], condition="attribution", **keys)
         yield row("logit_lost", mean(lost), condition="cut", **keys)
-        real[predicted["question", layer, head].value, layer, head] = lost.to_numpy()
-    yield row("rank_agreement", _agreement(np.array([key[0] for key in real]), np.stack(list(real.values()), axis=1)))
+        real[predicted["question", layer, head].value, layer, head] = lost
+    yield row("rank_agreement", _agreement(np.array([key[0] for key in real]), pd.concat(list(real.values()), axis=1)))
     for chosen, rows in together.groupby("condition", sort=False):
         by_count = rows.pivot(columns="heads", values="lost")
         for count, lost in by_count.items():
@@ -123,18 +124,19 @@ def estimates(results: Results) -> Iterator[Row]:
         yield row("heads_for_half", _heads_for_half(by_count), condition=chosen, heads=int(by_count.columns[-1]))
 
 
-def _resampled_means(lost: np.ndarray) -> np.ndarray:
-    """[1 + RESAMPLES, cuts] from [samples, cuts]: the means of the samples, and of each resample of them."""
-    counts = np.random.default_rng(0).multinomial(len(lost), np.full(len(lost), 1 / len(lost)), RESAMPLES)
-    return np.vstack([lost.mean(0), counts @ lost / len(lost)])
+def _resampled_means(lost: pd.DataFrame) -> tuple[np.ndarray, int]:
+    """[1 + RESAMPLES, cuts] from [samples, cuts]: their means and those of each resample. And the number of groups."""
+    weights = resamples(groups := group_numbers(lost.iloc[:, 0]))
+    return weights @ lost.to_numpy() / weights.sum(1, keepdims=True), int(groups.max()) + 1
 
 
-def _agreement(predicted: np.ndarray, lost: np.ndarray) -> Estimate:
+def _agreement(predicted: np.ndarray, lost: pd.DataFrame) -> Estimate:
     """Spearman's correlation over the confirmed heads. Its interval covers the choice of test samples."""
-    ranks = pd.DataFrame(_resampled_means(lost)).rank(axis=1)
+    means, groups = _resampled_means(lost)
+    ranks = pd.DataFrame(means).rank(axis=1)
     with np.errstate(invalid="ignore", divide="ignore"):
         found = np.corrcoef(pd.Series(predicted).rank(), ranks)[0, 1:] if len(predicted) > 2 else np.full(2, math.nan)
-    return Estimate(len(lost), len(lost), found[0], *np.percentile(found[1:], [2.5, 97.5]))
+    return Estimate(len(lost), groups, found[0], *np.percentile(found[1:], [2.5, 97.5]))
 
 
 def _heads_for_half(by_count: pd.DataFrame) -> Estimate:
@@ -142,9 +144,9 @@ def _heads_for_half(by_count: pd.DataFrame) -> Estimate:
     n = len(by_count)
     if not mean(by_count.iloc[:, -1]).ci_low > 0:
         return Estimate(n, n)
-    means = _resampled_means(by_count.to_numpy())
+    means, groups = _resampled_means(by_count)
     found = by_count.columns.to_numpy()[(means >= means[:, -1:] / 2).argmax(1)]
-    return Estimate(n, n, found[0], *np.percentile(found[1:], [2.5, 97.5], method="nearest"))
+    return Estimate(n, groups, found[0], *np.percentile(found[1:], [2.5, 97.5], method="nearest"))
 
 
 EXPERIMENT = Experiment(

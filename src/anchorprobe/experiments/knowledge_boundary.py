@@ -31,7 +31,7 @@ def measure(run: "Run") -> pd.DataFrame:
     """Ask the test questions again, allowing "I don't know". Returns `response` and `refused` of those answered."""
     from anchorprobe.answers.generate import generate_answers
     from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
-    from anchorprobe.labels.matching import is_refusal
+    from anchorprobe.labels.refusals import is_refusal
 
     session = run.session(decoding=True)
     prompt = allowing_refusal(

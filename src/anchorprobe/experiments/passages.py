@@ -12,6 +12,7 @@ from anchorprobe.spans.positions import probed_position
 from anchorprobe.stats.estimates import mean, paired_shares, ranking, share
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
+from anchorprobe.text import parts_of
 
 if TYPE_CHECKING:
     from anchorprobe.knockout.run import Run
@@ -65,8 +66,9 @@ def wrong_passages(samples: pd.DataFrame, seed: int) -> list[str | None]:
     place, folded = {passage: number for number, passage in enumerate(passages)}, [one.casefold() for one in passages]
     found = []
     for own, gold in zip(samples.context, samples.gold, strict=True):
+        names = [name for alias in gold for part in parts_of(alias) for name in part]
         later = ((place[own] + step) % len(passages) for step in range(1, len(passages)))
-        fitting = (at for at in later if not any(alias.casefold() in folded[at] for alias in gold))
+        fitting = (at for at in later if not any(alias.casefold() in folded[at] for alias in names))
         found.append(next((passages[at] for at in fitting), None))
     return found
 

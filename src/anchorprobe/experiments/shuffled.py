@@ -9,6 +9,7 @@ import pandas as pd
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import FLIPPED, Layout, Panel, conditions
 from anchorprobe.stats.estimates import mean, ranking, share
+from anchorprobe.stats.groups import grouped_by
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
@@ -64,7 +65,8 @@ def estimates(results: Results) -> Iterator[Row]:
             ("delta_p", "Q", "q_delta_p", flips),
             ("delta_p", "A", "a_delta_p", len(true) - flips),
         ]:
-            estimate = mean(shuffles[column])._replace(smallest=smallest)
+            with grouped_by(None):  # these values are shuffles, and not samples
+                estimate = mean(shuffles[column])._replace(smallest=smallest)
             yield row(measure, estimate, condition="shuffled_labels", group=group, layer=layer)
 
 

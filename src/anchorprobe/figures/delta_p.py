@@ -1,5 +1,6 @@
 """The main figure: ΔP by layer, a panel per model, a pair of lines per dataset."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib as mpl
@@ -24,7 +25,9 @@ _PATHWAYS = {"Q": "Q-Anchored", "A": "A-Anchored"}
 _BY_PASSAGE = {"Q": "Verdict flips", "A": "Verdict holds"}  # the cut of the passage makes groups of its own
 
 
-def write_delta_p(curves: pd.DataFrame, options: Shown, paths: FigureFiles, svg: Path | None = None) -> None:
+def write_delta_p(
+    curves: pd.DataFrame, options: Shown, paths: FigureFiles, svg: Path | None = None, values: Sequence[str] = ()
+) -> None:
     """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows."""
     shown = curves[curves.condition == options.condition].loc[:, :"ci_high"]
     if options.condition == "context" and len(curves) and shown.empty:
@@ -32,31 +35,40 @@ def write_delta_p(curves: pd.DataFrame, options: Shown, paths: FigureFiles, svg:
     if options.x == "depth":
         shown = shown.assign(depth=shown.layer / shown.groupby("model").layer.transform("max").clip(lower=1))
     with mpl.rc_context(style_of(options)):
-        save_figure(draw_delta_p(shown, options), shown, paths, options.dpi, svg, bool(options.venue))
+        save_figure(draw_delta_p(shown, options, values), shown, paths, options.dpi, svg, bool(options.venue))
 
 
-def draw_delta_p(curves: pd.DataFrame, options: Shown) -> Figure:
-    """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset."""
-    models, datasets = options.models, options.datasets
-    columns = min(len(models), options.columns or (3 if len(models) == 3 else 2))
+def draw_delta_p(curves: pd.DataFrame, options: Shown, values: Sequence[str] = ()) -> Figure:
+    """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset.
+
+    With `values` of the column `by_value`, each model has a panel for each of them.
+    """
+    datasets, by_model = (
+        options.datasets,
+        [(title, curves[curves.model == name]) for name, title in options.models.items()],
+    )
+    parts = [
+        (f"{title}: {value}", rows[rows.by_value == value]) for value in values for title, rows in by_model
+    ] or by_model
+    columns = min(len(parts), options.columns or (3 if len(by_model) == 3 else 2))
     figure, grid = panels(
-        -(-len(models) // columns), columns, options.width, options.panel_height, sharey=options.share_y
+        -(-len(parts) // columns), columns, options.width, options.panel_height, sharey=options.share_y
     )
     entries, groups = {}, _BY_PASSAGE if options.condition == "context" else _PATHWAYS
-    for axes, (model, title) in zip(grid.flat, models.items(), strict=False):
+    for axes, (title, own) in zip(grid.flat, parts, strict=False):
         axes.axhline(0, color="0.6", linewidth=0.6)
         for dataset, look in looks(list(datasets), options.palette).items():
             for anchor, colour in [("Q", look.solid), ("A", look.dashed)]:
-                rows = curves[(curves.model == model) & (curves.dataset == dataset) & (curves.anchor == anchor)]
+                rows = own[(own.dataset == dataset) & (own.anchor == anchor)]
                 x = rows[options.x].to_numpy()
                 line = draw_line(axes, rows, ["delta_p", "ci_low", "ci_high"], look, anchor == "A", colour, x)
                 entries[dataset, anchor] = line, f"{groups[anchor]} ({datasets[dataset]})"
         set_title(axes, title + {"random": ", random control", "context": ", passage cut"}.get(options.condition, ""))
         if options.x == "depth":
             axes.set(xlabel="Depth", xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
-        note_gaps(axes, curves[curves.model == model], datasets)
+        note_gaps(axes, own, datasets, "No test rows" if values else "Cannot be probed")
         axes.set_ylabel("ΔP")
-    for axes in grid.flat[len(models) :]:
+    for axes in grid.flat[len(parts) :]:
         axes.remove()
     for axes in figure.axes if options.ylim else ():
         axes.set_ylim(options.ylim)

@@ -1,4 +1,4 @@
-"""A finished run as it would have been under another recipe, cut, site or token. It reuses all that is the same."""
+"""A finished run under another recipe, cut, site, token or labels. It reuses all that is the same."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class VariantRun(Run):
         return Recut(clean, cuts)
 
     def training_knockouts(self, ids: list[str]) -> Activations:
-        if self.main.model_copy(update={"probe": self.study.probe}) == self.study:
+        if self.main.model_copy(update={"probe": self.study.probe, "matching": None}) == self.study:
             return super().training_knockouts(ids)
         same_cut = self.main.renormalise == self.study.renormalise
         sites, tokens = (self.sites, self.tokens) if same_cut else ([self.site], [self.token])
@@ -71,7 +71,7 @@ class VariantRun(Run):
 
     def write_knockout(self, studys_probes: Path) -> None:
         """Write what the steps `probes` and `knockout` would. Call this before anything reads the variant's probes."""
-        same = self.main.probe == self.study.probe
+        same = self.main.probe == self.study.probe and not self.main.matching
         probes = Probes.load(studys_probes) if same else train_probes(self.stored, self.samples, self.main.probe)
         place = partial(self.paths.probed, self.site, self.token)
         probes.save(place("probes.safetensors"))

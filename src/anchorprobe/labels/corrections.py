@@ -32,8 +32,8 @@ def read_corrections(file: str | None) -> dict[str, bool]:
 
 @cache
 def _read(path: Path, changed: int) -> dict[str, bool]:
-    roles, found = ["question", "response", "correct"], dict[str, bool]()
-    for row in standard_records(path, Columns(), None, roles):
+    roles, found = ["question", "response", "correct", "hallucinated"], dict[str, bool]()
+    for row in standard_records(path, Columns(), None, roles)[0]:
         if row["given_label"] is None:
             continue
         if found.setdefault(correction_key(row["question"], row["given"]), row["given_label"]) != row["given_label"]:
@@ -51,5 +51,5 @@ def doubtful_labels(samples: pd.DataFrame) -> pd.DataFrame:
         kept = kept.assign(label_rule=rules)
     doubt = kept.label_rule.map({name: rule.doubt for name, rule in RULES.items()}).astype(float)
     rows = kept.loc[doubt[doubt > 1].sort_values(ascending=False, kind="stable").index[:DOUBTFUL]]
-    rows = rows.assign(gold=[" | ".join(gold[:5]) for gold in rows.gold])
+    rows = rows.assign(gold=pd.array([" | ".join(gold[:5]) for gold in rows.gold], dtype="str"))
     return rows[["id", "question", "gold", "response", "correct", "label_rule"]]

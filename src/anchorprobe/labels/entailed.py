@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from anchorprobe.labels.matching import is_refusal
+from anchorprobe.labels.refusals import is_refusal
 
 Entails = Callable[[list[tuple[str, str]]], list[float]]
 UNDECIDED = ["no_match", "near_miss"]

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from anchorprobe.questions.groups import with_groups
 from anchorprobe.spans.positions import with_passages
 
 FEWEST_PER_CLASS = 5
@@ -20,7 +21,7 @@ ADVICE = {
 
 def usable(samples: pd.DataFrame) -> pd.DataFrame:
     """The samples that are not excluded, numbered from 0."""
-    return with_passages(samples[samples.excluded.isna()].reset_index(drop=True))
+    return with_passages(with_groups(samples)[samples.excluded.isna()].reset_index(drop=True))
 
 
 def empty_split(questions: pd.DataFrame) -> str | None:
@@ -29,7 +30,7 @@ def empty_split(questions: pd.DataFrame) -> str | None:
         return None
     return (
         f"Its {len(questions)} questions leave the {empty[0]} split empty. Use a few hundred questions or more, "
-        "about many subjects: rows that share a subject stay in one split."
+        "about many subjects: rows that share a subject, a passage or a `group` stay in one split."
     )
 
 

@@ -8,10 +8,11 @@ import regex
 from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.config.options import Kind
 from anchorprobe.labels.closed import gold_polarity, stated_letters, stated_polarity
+from anchorprobe.labels.hedges import is_hedge
 from anchorprobe.labels.matching import text_rule
 from anchorprobe.labels.quantities import gold_quantity, is_equal, stated_numbers
 from anchorprobe.labels.terms import terms
-from anchorprobe.text import split_options
+from anchorprobe.text import parts_of, split_options
 
 
 class Rule(NamedTuple):
@@ -29,6 +30,8 @@ RULES = {
     "one_of_several_numbers": Rule(True, 2),
     "part_of_alias": Rule(True, 2),
     "entailed": Rule(True, 3),  # only from `entailed.with_entailment`
+    "several_candidates": Rule(False, 2),
+    "part_missing": Rule(False, 2),
     "denied": Rule(False, 2),
     "longer_name": Rule(False, 2),
     "other_number": Rule(False, 0),
@@ -64,8 +67,17 @@ def grade(response: str, gold: Iterable[str], question: str = "", loose: bool = 
     aliases = list(map(_final, aliases))
     if (kind or kind_of(aliases, question)) == "choice":
         return _choice_rule(answer, aliases, stem, options, loose)
-    rules = (_rule(answer, alias, question, loose, kind) for alias in aliases)
-    return min(rules, key=list(RULES).index, default="no_match")
+
+    def best(text: str) -> str:
+        return _first(_rule_for_parts(text, parts_of(alias), question, loose, kind) for alias in aliases)
+
+    rule = best(answer)
+    hedged = (
+        RULES[rule].correct
+        and rule != "exact"
+        and is_hedge(answer, aliases, question, lambda text: RULES[best(text)].correct)
+    )
+    return "several_candidates" if hedged else rule
 
 
 def kind_of(gold: Iterable[str], question: str = "") -> Kind:
@@ -76,6 +88,17 @@ def kind_of(gold: Iterable[str], question: str = "") -> Kind:
     if aliases and all(gold_polarity(alias) is not None for alias in aliases):
         return "boolean"
     return "number" if aliases and all(map(gold_quantity, aliases)) else "text"
+
+
+def _first(rules: Iterable[str]) -> str:
+    return min(rules, key=list(RULES).index, default="no_match")
+
+
+def _rule_for_parts(answer: str, parts: list[list[str]], question: str, loose: bool, kind: Kind | None) -> str:
+    """Every part must be there, by any of its aliases. The least sure of them gives the rule."""
+    rules = [_first(_rule(answer, alias, question, loose, kind) for alias in part) for part in parts]
+    found = [RULES[rule].correct for rule in rules]
+    return "part_missing" if any(found) and not all(found) else max(rules, key=list(RULES).index)
 
 
 def _final(text: str) -> str:
@@ -116,9 +139,7 @@ def _choice_rule(answer: str, aliases: list[str], stem: str, options: dict[str, 
     wanted = {found[1].upper() for alias in aliases if (found := regex.fullmatch(r"\(?([A-Za-z])[.)]?", alias))}
     wanted = wanted or {letter for alias in aliases for letter in stated_letters(alias, options) if options}
     if not wanted:
-        return min(
-            (_rule(answer, alias, stem, loose, None) for alias in aliases), key=list(RULES).index, default="no_match"
-        )
+        return _first(_rule(answer, alias, stem, loose, None) for alias in aliases)
     answer = _after(_INTRODUCED, answer)
     chosen = stated_letters(answer, options) or named(answer, False) or named(answer, loose)
     return "no_single_choice" if len(chosen) != 1 else "same_choice" if chosen <= wanted else "other_choice"

@@ -9,13 +9,7 @@ from anchorprobe.labels.loose import says_enough, says_some
 from anchorprobe.labels.places import without_other_places
 from anchorprobe.labels.spelling import is_form_of
 from anchorprobe.labels.terms import Term, blanked, terms
-from anchorprobe.text import ARTICLES, FUNCTION_WORDS, words
-
-_REFUSAL = re.compile(
-    r"\bi (do not|don t|dont|cannot|can t|can not) (really )?(know|answer|say|tell|help|provide|have)\b"
-    r"|\bi (am|m) (not sure|not certain|unsure|unable|not able|sorry)\b|\bi have no (idea|information)\b"
-    r"|^(unknown|not known|no idea|not sure|don t know)$"
-)
+from anchorprobe.text import ARTICLES, FUNCTION_WORDS
 
 
 def text_rule(response: str, alias: str, question: str, loose: bool) -> str:
@@ -43,11 +37,6 @@ def text_rule(response: str, alias: str, question: str, loose: bool) -> str:
         if (fewer := without(said, whole)) != said and not (rule := match(said := fewer)):
             return reason
     return rule
-
-
-def is_refusal(response: str) -> bool:
-    """Whether the response declines to answer, as "I don't know" does."""
-    return bool(_REFUSAL.search(" ".join(word.plain for word in words(response))))
 
 
 def _readings(alias: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from anchorprobe.labels.corrections import correction_key
 from anchorprobe.labels.entailed import Entails, with_entailment
 from anchorprobe.labels.grading import RULES, grade
 from anchorprobe.labels.judge import judge
-from anchorprobe.labels.matching import is_refusal
+from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.models.chat import Chat
 from anchorprobe.spans.positions import echoes, with_passages
 
@@ -54,7 +54,14 @@ def label_samples(
 def labelled_by_rule(rows: pd.DataFrame, loose: bool, kind: Kind | None) -> pd.DataFrame:
     """The rows with `label_rule` and `correct`, from their `response`, `gold` and `question`."""
     rules = list(map(partial(grade, loose=loose, kind=kind), rows.response, rows.gold, rows.question))
-    return rows.assign(label_rule=rules, correct=[RULES[rule].correct for rule in rules])
+    correct = pd.array([RULES[rule].correct for rule in rules], dtype=bool)
+    return rows.assign(label_rule=pd.array(rules, dtype="str"), correct=correct)
+
+
+def relabelled(samples: pd.DataFrame, loose: bool, kind: Kind | None) -> pd.DataFrame:
+    """The samples as the rules alone would label them. The user's own labels stand, and no row's exclusion changes."""
+    own = samples.get("label_rule", pd.Series("", samples.index)).isin(["given", "correction"])
+    return samples.assign(correct=samples.correct.where(own, labelled_by_rule(samples, loose, kind).correct))
 
 
 def _apply_judge(samples: pd.DataFrame, unlabelled: pd.Series, chat: Chat) -> None:

@@ -28,6 +28,7 @@ _GLUED = regex.compile(
     r"(?<=\b\p{Ll}{2,}|\bThe)(?=\p{Lu}\p{Ll})|(?<=\p{Ll}{2})(?=\d)|(?<=\d)(?=\p{Ll})(?!(?:st|nd|rd|th|s|e[-+]?\d+)\b)"
 )
 _ISO_DATE = regex.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)\b")
+_YEARS = regex.compile(r"(?<![\d./-])([12]\d{3}) ?[-‐‑–—/] ?(\d\d)(?![\w%]|[-/.,:]\d)")
 
 
 class Term(NamedTuple):
@@ -47,6 +48,7 @@ class Term(NamedTuple):
 def terms(text: str) -> list[Term]:
     """The text's words in the form in which they are compared. The list is shared, and must not be changed."""
     text = _ISO_DATE.sub(lambda date: f"{int(date[3])} {MONTHS[int(date[2]) - 1]} {date[1]}", text)
+    text = _YEARS.sub(_in_full, text)
     text = regex.sub(r"(?<=\d):00\b", "", _GLUED.sub(" ", text)).replace("&", " and ")
     text = regex.sub(r"\b([ap])\.m\b", r"\1m", regex.sub(r"(?i)(?<=\p{L})n['’]t\b", " not", plain_numbers(text)))
     found: list[Term] = []
@@ -59,6 +61,12 @@ def terms(text: str) -> list[Term]:
         found.append(Term(plain, word.text, opens, gap == "-"))
         end = word.end
     return _dates(_numbers(found))
+
+
+def _in_full(years: regex.Match[str]) -> str:
+    """1928-32 as 1928-1932, and 1999-00 as 1999-2000. A year and its month, such as 1928-05, stay."""
+    first, ahead = int(years[1]), (int(years[2]) - int(years[1])) % 100
+    return f"{first}-{first + ahead}" if ahead and (first % 100 + ahead < 100 or ahead <= 20) else years[0]
 
 
 def blanked(said: list[Term], start: int, end: int) -> list[Term]:

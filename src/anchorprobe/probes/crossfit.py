@@ -11,15 +11,17 @@ from torch import Tensor
 from anchorprobe.config.options import Fitting
 from anchorprobe.probes.logistic import fit_by_recipe
 from anchorprobe.probes.train import mask
+from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import digest
 
 FOLDS = 5
 
 
 def folds(samples: pd.DataFrame, seed: int) -> Tensor:
-    """[rows]: each training row's fold, and -1 for the others. Rows of one passage, or else subject, share a fold."""
-    groups = samples.subject.where(samples.subject != "", samples.question).str.casefold()
-    groups = samples.context.where(samples.context != "", groups) if "context" in samples else groups
+    """[rows]: each training row's fold, and -1 for the others. The rows of a group share a fold."""
+    names = samples.subject.where(samples.subject != "", samples.question).str.casefold()
+    names = samples.context.where(samples.context != "", names) if "context" in samples else names
+    groups = names.groupby(with_groups(samples).group).transform("first")
     drawn = torch.tensor([int(digest("fold", seed, group)[:8], 16) % FOLDS for group in groups])
     return drawn.where(mask(samples.split == "train"), -1)
 

@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from anchorprobe.questions.limits import MAX_DEPTH, require_size
 
 Record = dict[str, Any]
 
-_READERS = {
+_READERS: dict[str, Callable[..., Iterator[Any]]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], text_files.from_csv),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], text_files.from_json),
     ".parquet": binary_files.from_parquet,
@@ -25,15 +26,19 @@ _READERS = {
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-def stream_records(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Record]:
+def stream_records(
+    path: Path, is_question_column: Callable[[str], bool], encoding: str | None = None
+) -> Iterator[Record]:
     """Yield each record as a dict. The suffix decides the format, and `is_question_column` finds a table's header."""
     if path.suffix.lower() not in _READERS:
         raise AnchorprobeError(f"Cannot tell the format of {path}. Save it as one of {', '.join(_READERS)}.")
     if not path.is_file():
         raise AnchorprobeError(f"There is no file at {path.absolute()}. Correct the path.")
-    number = 0
+    number, read = 0, _READERS[path.suffix.lower()]
+    if read in (text_files.from_csv, text_files.from_json):
+        read = partial(read, encoding=encoding)
     try:
-        for number, record in enumerate(_READERS[path.suffix.lower()](path, is_question_column), 1):
+        for number, record in enumerate(read(path, is_question_column), 1):
             if not isinstance(record, dict):
                 raise AnchorprobeError(f'{path}, record {number}, is no object. Use {{"question": …, "answer": …}}.')
             _limit_depth(record, MAX_DEPTH)

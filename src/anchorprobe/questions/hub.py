@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,10 @@ from anchorprobe.models.checkpoints import hub_errors
 from anchorprobe.questions.binary_files import as_text
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.limits import require_size
+from anchorprobe.questions.roles import EXAMPLES, Examples, examples_of
 from anchorprobe.runtime.storage import StrPath, replacing, write_json
+
+SHORT_CHARACTERS = 100
 
 
 def download_benchmark(name: str, revision: str | None, output: StrPath, source: StrPath) -> None:
@@ -46,16 +49,17 @@ def download_any(
 ) -> None:
     """Write a hub split, or its first `rows`, to `output` as JSON Lines, and its origin and commit to `source`.
 
-    Only the columns that a study reads are kept.
+    Of the columns that have no role, only those of short texts and numbers are kept.
     """
     with hub_errors(f"datasets/{hub.id}"), replacing(output) as scratch:
         try:
             commit = dataset_info(hub.id, revision=revision).sha
             split, records = _open(hub, commit)
             with scratch.open("w") as file:
-                wanted: set[str] = set()
-                for record in islice(records, rows):
-                    wanted = wanted or Fields(list(record), columns, hub.id).used
+                stream = islice(records, rows)
+                first = list(islice(stream, EXAMPLES))
+                wanted = _wanted(examples_of(first), columns, hub.id) if first else set()
+                for record in chain(first, stream):
                     file.write(json.dumps(as_text({name: record.get(name) for name in sorted(wanted)})) + "\n")
                     require_size(hub.id, file.tell())
         except (ValueError, RuntimeError, ConnectionError, FileNotFoundError) as error:
@@ -64,6 +68,15 @@ def download_any(
                 "to a file and give its `path`."
             ) from error
     write_json(source, {"repository": hub.id, "config": hub.config, "split": split, "revision": commit})
+
+
+def _wanted(examples: Examples, columns: Columns, source: str) -> set[str]:
+    def is_short(value: object) -> bool:
+        return isinstance(value, str | int | float) and len(str(value)) <= SHORT_CHARACTERS
+
+    return Fields(examples, columns, source).used | {
+        name for name, some in examples.items() if all(map(is_short, some))
+    }
 
 
 def _open(hub: HubOptions, commit: str | None) -> tuple[str, Any]:

@@ -24,3 +24,10 @@ def last_turn(messages: list[Any], role: str) -> Any:
             part["text"] for part in content if isinstance(part, dict) and isinstance(part.get("text"), str)
         )
     return content
+
+
+def has_more_than_a_turn(messages: Any) -> bool:
+    """Whether the log has any text beside one message of the user's and one reply, such as a system message."""
+    listed = [one for one in messages if isinstance(one, dict)] if isinstance(messages, list | tuple) else []
+    roles = [role_of(one) for one in listed if one.get("content", one.get("value"))]
+    return roles not in ([], ["user"], ["assistant"], ["user", "assistant"])

@@ -9,52 +9,84 @@ import pandas as pd
 
 from anchorprobe.config.options import Columns, SplitOptions
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions.groups import default_groups
 from anchorprobe.questions.records import standard_records
+from anchorprobe.questions.splits import ORDER, drawn_split, official_split, with_official_splits
 from anchorprobe.runtime.storage import digest
 from anchorprobe.text import canonical
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ["id", "split", "question", "gold", "subject", "property", "popularity"]
+COLUMNS = ["id", "split", "question", "gold", "subject", "property", "popularity", "group"]
+# What later steps call their own columns. A user's column of such a name gets `own_` before it.
+_TAKEN = f"""
+    {" ".join(COLUMNS)} context given given_label response responses truncated excluded input_ids prompt_length
+    question_tokens subject_tokens property_tokens control_tokens answer_tokens echo_tokens context_tokens echo
+    exact_question exact_answer span_source label_rule correct refused matched_alias dataset
+"""
 
 
 def prepare_questions(
-    source: Path | str, columns: Columns, separator: str | None, samples: int, splits: SplitOptions, seed: int
+    source: Path | str,
+    columns: Columns,
+    separator: str | None,
+    samples: int,
+    splits: SplitOptions,
+    seed: int,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """`source` is a file, or the name of an embedded set. Rows left out are counted in `attrs["dropped"]`.
 
     A row's rank and split do not depend on `samples`, so raising that only adds rows at the end. Rows that share a
-    passage follow one another, so that it is computed once.
+    passage follow one another, so that it is computed once, and so do those of a group that the user has named.
+    `attrs["columns"]` says what each of the source's columns is called here, and `attrs["others"]` which have no role.
     """
-    rows = standard_records(source, columns, separator)
-    own = any(row["given"] for row in rows)
-    distinct, dropped = _distinct(rows, own)
+    records, fields = standard_records(source, columns, separator, encoding=encoding)
+    for record in records if columns.split else ():
+        record["split"] = official_split(record["split"], columns.split, source)
+    own = any(record["given"] for record in records)
+    distinct, dropped = _distinct(records, own)
     if not distinct:
         raise AnchorprobeError(f"No row of {source} has both a question and an answer. Check the dataset's `columns`.")
 
-    ids = {row["id"] for row in distinct.values()}
-    own_ids = len(ids) == len(distinct) and "" not in ids
-    passages, groups = any(row["context"] for row in distinct.values()), _groups(distinct)
+    passages = any(row["context"] for row in distinct.values())
+    kept = COLUMNS + ["context"] * passages + ["given", "given_label"] * own
+    rows = pd.DataFrame(distinct.values(), list(distinct), kept)
+    if not rows.id.is_unique or rows.id.eq("").any():
+        rows["id"] = [digest(key)[:16] for key in distinct]
+    named = rows.group != ""
+    rows["group"] = rows.group.where(named, default_groups(rows))
+    if columns.split:
+        rows = with_official_splits(rows, named, splits, seed, f"The column {columns.split!r} of {source}")
 
-    def rank(key: str) -> tuple[str, str]:
-        return digest("rank", seed, distinct[key]["context"] or key), digest("rank", seed, key)
+    def rank(key: str) -> tuple[str, ...]:
+        row = distinct[key]
+        return tuple(digest("rank", seed, one) for one in (row["group"], row["context"], key) if one)
 
-    rows = [
-        {
-            **distinct[key],
-            "id": distinct[key]["id"] if own_ids else digest(key)[:16],
-            "split": _split(groups[key], splits, seed),
-        }
-        for key in sorted(distinct, key=rank)[:samples]
-    ]
-    questions = pd.DataFrame(rows, columns=COLUMNS + ["context"] * passages + ["given", "given_label"] * own)
-    questions.attrs = {"available": len(distinct), "dropped": dropped}
+    keys = sorted(distinct, key=rank)[:samples]
+    questions = rows.loc[keys].reset_index(drop=True)
+    if not columns.split:
+        questions["split"] = [drawn_split(group, splits, seed) for group in questions.group]
+    names = {name: _free_name(name, fields.others) for name in fields.others}
+    others = pd.DataFrame([distinct[key]["others"] for key in keys], columns=fields.others, dtype="str")
+    questions = questions.join(others.rename(columns=names))
+    roles = {".".join(fields.routes[role]): role for role in ("subject", "property", "group", "split")}
+    questions.attrs = {"available": len(distinct), "dropped": dropped, "others": list(names.values())}
+    questions.attrs["columns"] = {name: ours for name, ours in (roles | names).items() if name}
     if own:
         questions["given_label"] = questions.given_label.astype("boolean")
         log.warning(
-            "%s has responses, so none is generated. To have the model answer, set columns.response: false.", source
+            "%s has responses in %r, so none is generated. To have the model answer, set columns.response: false.",
+            *(source, ".".join(fields.routes["response"])),
         )
     return questions
+
+
+def _free_name(name: str, others: list[str]) -> str:
+    free = name
+    while free in _TAKEN.split() or (free != name and free in others):
+        free = f"own_{free}"
+    return free
 
 
 def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str, dict[str, Any]], dict[str, int]]:
@@ -70,39 +102,16 @@ def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str
         elif own_responses and not row["given"]:
             dropped["no_response"] += 1
         elif not row["gold"] and (row["given_label"] is None or not own_responses):
-            dropped["no_answer"] += 1
+            dropped["unanswerable" if row["unanswerable"] else "no_answer"] += 1
         elif first := distinct.get(key):  # the model cannot tell the two apart, so either answer is right
             dropped["duplicate"] += 1
             first["gold"] = list(dict.fromkeys(first["gold"] + row["gold"]))
             labels = {first["given_label"], row["given_label"]} - {None}
             disputed |= {key} if own_responses and len(labels) > 1 else set()
             first["given_label"] = next(iter(labels), None)
+            if row["split"] and ORDER.index(row["split"]) > ORDER.index(first["split"]):  # so it is not trained on
+                first |= {"split": row["split"], "group": row["group"]}
         else:
             distinct[key] = row
     dropped.update("conflicting_labels" for _ in disputed)
     return {key: row for key, row in distinct.items() if key not in disputed}, dict(dropped)
-
-
-def _groups(distinct: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """For each row, a name for all that must share its split: by their subject or question, and by their passage."""
-    own = {key: canonical(row["subject"]) or key.partition("\n")[0] for key, row in distinct.items()}
-    if not any(row["context"] for row in distinct.values()):
-        return own
-    from scipy.cluster.hierarchy import DisjointSet
-
-    joined = DisjointSet(own.values())
-    first: dict[tuple[str, str], str] = {}
-    for key, row in distinct.items():
-        for shared in [
-            ("question", key.partition("\n")[0]),
-            ("passage", row["context"] and digest(canonical(row["context"]))),
-        ]:
-            if shared[1]:
-                joined.merge(first.setdefault(shared, own[key]), own[key])
-    names = {name: least for subset in joined.subsets() for least in [min(subset)] for name in subset}
-    return {key: names[name] for key, name in own.items()}
-
-
-def _split(group: str, splits: SplitOptions, seed: int) -> str:
-    draw = int(digest("split", seed, group)[:12], 16) / 16**12
-    return "test" if draw < splits.test else "validation" if draw < splits.test + splits.validation else "train"

@@ -1,9 +1,9 @@
 """Reads CSV, TSV and JSON files record by record."""
 
+import codecs
 import csv
 import json
 import logging
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
+import chardet
 import ijson
 
 from anchorprobe.errors import AnchorprobeError
@@ -24,17 +24,16 @@ from anchorprobe.questions.rows import HEADER_SEARCH_ROWS, under_header
 log = logging.getLogger(__name__)
 
 CHUNK = 2**20
-# In order of preference. Excel's plain "CSV" is Windows-1252 in the West; a guess among more would garble questions.
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
+_ENCODING_ADVICE = "Save the file as UTF-8, or state the dataset's `encoding` (for `score`, --encoding)."
 _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 # A cell that goes on after its closing quote, as in: "Hey Jude" is by whom?
 _QUOTED_START = re.compile(r'(?<![^\t])"[^"\t\r\n]+"(?!")[^\t\r\n]+')
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 
 
-def from_csv(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[dict[str, str]]:
+def from_csv(path: Path, is_question_column: Callable[[str], bool], encoding: str | None) -> Iterator[dict[str, str]]:
     """Yield each row under the header as {column name: cell}. The delimiter is the one that the header uses."""
-    with _open(path) as file:
+    with _open(path, encoding) as file:
         top = [file.readline(CHUNK) for _ in range(HEADER_SEARCH_ROWS)]
         delimiter, skipped = _find_header(top, is_question_column, "," if path.suffix.lower() == ".csv" else "\t")
         file.seek(0)
@@ -74,12 +73,12 @@ def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
         csv.field_size_limit(before)
 
 
-def from_json(path: Path, is_question_column: Callable[[str], bool]) -> Iterator[Any]:
+def from_json(path: Path, is_question_column: Callable[[str], bool], encoding: str | None) -> Iterator[Any]:
     """Yield the records of an array, of objects one after another, or of any layout that `layouts` knows.
 
     Numbers become the text that was typed, and NaN and Infinity become None.
     """
-    with _open(path) as file:
+    with _open(path, encoding) as file:
         is_array = file.read(CHUNK).lstrip().startswith("[")
         file.seek(0)
         too_large = is_array and path.stat().st_size > limits.MAX_BYTES
@@ -137,30 +136,26 @@ def _find_header(top: list[str], is_question_column: Callable[[str], bool], usua
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[TextIO]:
-    """Open the file as text. Bytes that its encoding does not allow are refused, with their line."""
-    status = path.stat()
+def _open(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Open the file as text, without any byte-order mark. Bytes that its encoding does not allow are refused."""
+    name = codecs.lookup(encoding or _detected(path, path.stat().st_ctime_ns)).name
     try:
-        with path.open(encoding=_encoding(path, status.st_size, status.st_ctime_ns), newline="") as file:
+        with path.open(encoding="utf-8-sig" if name in ("ascii", "utf-8") else name, newline="") as file:
             yield file
-    except UnicodeError:
-        with path.open(encoding="utf-8", errors="replace") as lines:
-            line = next((number for number, text in enumerate(lines, 1) if "\ufffd" in text), 1)
-        raise AnchorprobeError(f"{path}, line {line}, is not valid UTF-8. Save the file as UTF-8.") from None
+    except UnicodeError as error:
+        raise AnchorprobeError(
+            f"{path} is not valid {name} ({getattr(error, 'reason', error)}). {_ENCODING_ADVICE}"
+        ) from None
 
 
 @cache
-def _encoding(path: Path, size: int, changed: int) -> str:
-    """`changed` tells the cache one version of the file from another. A file too large for memory must be UTF-8."""
-    data = path.read_bytes() if size <= limits.MAX_BYTES else b""
-    # The library's measure of mess is turned off: it refuses right text with many symbols.
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    found = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
-    if found in ("utf_8", "cp1252") and b"\0" in data:
-        raise AnchorprobeError(f"{path} is not UTF-8 text: it has zero bytes. Save the file as UTF-8.")
-    if found == "cp1252":
-        # Nearly any bytes pass as Windows-1252. Text that really is has no UTF-8 in it, and is mostly ASCII.
-        if len(data.decode("utf-8", "ignore").encode("ascii")) < size * 7 / 8:
-            raise UnicodeError
-        log.warning("%s is not UTF-8, and is read as Windows-1252.", path)
-    return found.replace("utf_8", "utf_8_sig")
+def _detected(path: Path, changed: int) -> str:
+    """`changed` tells the cache one version of the file from another."""
+    with path.open("rb") as file:
+        data = file.read(-1 if path.stat().st_size <= limits.MAX_BYTES else CHUNK)
+    name = chardet.detect(data, max_bytes=max(1, len(data)), prefer_superset=not data.isascii())["encoding"]
+    if not name:
+        raise AnchorprobeError(f"{path} does not seem to be text. {_ENCODING_ADVICE}")
+    if not name.lower().startswith(("utf", "ascii")):
+        log.warning("Warning: %s is not UTF-8, and is read as %s. If that is wrong, state its `encoding`.", path, name)
+    return name

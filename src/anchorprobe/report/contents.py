@@ -21,5 +21,6 @@ class Contents(Options):
     claims: list[Stated]
     fewest: int
     robustness: bool
+    by: str | None
     reader: bool  # whether that model found the exact answers
     study: dict[str, JsonValue]  # only to be displayed

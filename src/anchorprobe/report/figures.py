@@ -67,5 +67,8 @@ def embed_figures(paths: StudyPaths, contents: Contents, embedded: Embedded) -> 
     for name, options in contents.figures.items():
         where = f"Site {options.site}, token {options.token}."
         named.append(figure(name, f"ΔP by layer, as for print: {name}", f"{_CURVES[options.condition]} {where}"))
+        if contents.by:
+            caption = f"{_CURVES[options.condition]} A panel for each of the most frequent values. {where}"
+            named.append(figure(f"by/{name}", f"ΔP by layer and by {contents.by}: {name}", caption))
         named.append(figure(f"{name}.companion", f"What one mechanism predicts: {name}", f"{_COMPANION} {where}"))
     return Figures(experiments, detectors, named)

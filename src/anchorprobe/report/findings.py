@@ -9,6 +9,7 @@ from anchorprobe.detectors.method import DEFAULT_METHOD
 from anchorprobe.report.contents import Contents
 from anchorprobe.report.wording import estimate, listed, models_by_verdict, number, spread
 from anchorprobe.stats.estimates import kappa
+from anchorprobe.stats.groups import grouped_by
 from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
 from anchorprobe.tables.results import Results
 
@@ -95,7 +96,10 @@ def findings(
 
 
 def _agreement(results: Sequence[Results], contents: Contents) -> Iterator[Finding]:
-    found = [kappa(run.best.flipped, run.best.said_right) for run in results]
+    found = []
+    for run in results:
+        with grouped_by(run.groups):
+            found.append(kappa(run.best.flipped, run.best.said_right))
     if values := [one.value for one in found if one.smallest >= contents.fewest]:
         how = "nearly" if min(values) >= NEARLY else "little like" if max(values) < LITTLE else "partly"
         yield Finding(

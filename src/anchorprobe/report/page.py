@@ -47,6 +47,9 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
     means = read_csv(paths.table("detection_mean")) if contents.methods else None
     for name in _ALWAYS + ["detection_mean", "detection", "detection_pathways"] * bool(contents.methods):
         embedded.table(paths.table(name))
+    breakdown = read_csv(paths.table("by/summary")) if contents.by else None
+    if contents.by:
+        embedded.table(paths.table("by/summary"))
     doubtful = read_csv(paths.table("doubtful_labels"), text=USERS_TEXT)
     scripts = [(HERE / name).read_text(encoding="utf-8") for name in SCRIPTS]
     loader = FileSystemLoader(HERE / "templates")
@@ -64,6 +67,8 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
         detectors=None if means is None else tables.detectors_table(means, contents),
         methods=tables.methods_table(contents),
         runs=tables.runs_table(runs, by_dataset, shown),
+        by=contents.by,
+        breakdown=None if breakdown is None else tables.breakdown_table(breakdown, shown),
         cautions=cautions(summary, exclusions, probes),
         resting=tables.resting_table(results, shown),
         exclusions=tables.exclusions_table(exclusions, shown),

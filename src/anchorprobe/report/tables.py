@@ -41,6 +41,23 @@ def runs_table(runs: pd.DataFrame, by_dataset: pd.DataFrame, shown: Shown) -> Ta
     )
 
 
+def breakdown_table(summary: pd.DataFrame, shown: Shown) -> Table:
+    """From by/summary.csv."""
+    headings = {("accuracy", "question"): "Right, %", ("auroc", "question"): "AUROC, %"}
+    headings |= {("flip_rate", "question"): "Q-Anchored, %", ("flip_rate", "random"): "Control flips, %"}
+    table = []
+    for _, rows in summary.groupby(["model", "dataset", "by_value"], sort=False):
+        found = {(row.measure, row.condition): row for row in rows.itertuples()}
+        first, few = found["accuracy", "question"], found["auroc", "question"].too_few
+        table.append(
+            _run(first, shown)
+            | {"Value": first.by_value, "Test rows": number(first.n, 0)}
+            | {heading: estimate_in(found[key]) for key, heading in headings.items()}
+            | {"Note": "too few samples" * bool(few)}
+        )
+    return Table.of(table)
+
+
 def resting_table(results: Sequence[Results], shown: Shown) -> Table:
     sources = {"question": "Question, %", "passage": "Passage, %", "both": "Both, %", "answer": "Answer alone, %"}
     return Table.of(

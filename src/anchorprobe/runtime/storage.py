@@ -197,6 +197,6 @@ def read_csv(*paths: StrPath, text: Sequence[str] = ()) -> "pd.DataFrame":
     tables = []
     for path in paths:
         with reading(path):
-            names = dict.fromkeys(["model", "dataset", "trained_on", "revision", *text], str)
+            names = dict.fromkeys(["model", "dataset", "trained_on", "revision", "by", "by_value", *text], str)
             tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
     return pd.concat(tables, ignore_index=True)

@@ -1,12 +1,18 @@
-"""Single figures with their 95% intervals. Shares and AUROC are in percent."""
+"""Single figures with their 95% intervals. Shares and AUROC are in percent.
+
+Every interval allows for the samples' groups: see `groups`.
+"""
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
+
+from anchorprobe.stats.groups import group_numbers, jackknife
 
 Z = float(special.ndtri(0.975))
 RESAMPLES = 1000
@@ -16,7 +22,7 @@ class Estimate(NamedTuple):
     """A figure from `n` samples, with its 95% interval. What cannot be estimated is NaN."""
 
     n: int
-    smallest: int  # the smallest group that the figure rests on
+    smallest: int  # how many independent groups the smallest set of samples has that the figure rests on
     value: float = math.nan
     ci_low: float = math.nan
     ci_high: float = math.nan
@@ -42,34 +48,35 @@ def paired_interval(only_first: Any, only_second: Any, total: Any) -> tuple[Any,
 
 def share(hits: ArrayLike) -> Estimate:
     """The percentage of `hits` that are true, with Wilson's interval."""
-    count, n = int(np.sum(hits)), np.size(hits)
-    if not n:
+    if not np.size(hits):
         return Estimate(0, 0)
-    low, high = wilson_interval(count, n)
-    return Estimate(n, n, 100 * count / n, 100 * low, 100 * high)
+    n, groups, value, _, effective = (field[0].item() for field in jackknife(hits, group_numbers(hits)))
+    low, high = wilson_interval(value * effective, effective)
+    return Estimate(n, groups, 100 * value, 100 * low, 100 * high)
 
 
 def mean(values: ArrayLike) -> Estimate:
     """The mean of `values`, with Student's t interval. Missing values are left out."""
-    known = np.asarray(values, dtype=float)
-    known = known[~np.isnan(known)]
-    n = len(known)
-    if n < 2:
-        return Estimate(n, n, *known)
-    margin = known.std(ddof=1) / math.sqrt(n) * special.stdtrit(n - 1, 0.975)
-    return Estimate(n, n, known.mean(), known.mean() - margin, known.mean() + margin)
+    numbers = np.asarray(values, dtype=float).ravel()
+    known = ~np.isnan(numbers)
+    found = jackknife(numbers[known], group_numbers(values if isinstance(values, pd.Series) else numbers)[known])
+    n, groups, value, error, _ = (field[0].item() for field in found)
+    margin = error * special.stdtrit(groups - 1, 0.975)
+    return Estimate(n, groups, value, value - margin, value + margin)
 
 
 def paired_shares(first: ArrayLike, second: ArrayLike) -> Estimate:
     """By how many points `first` is more often true than `second`. Both are of the same samples, in one order."""
     change = np.asarray(first, dtype=int) - np.asarray(second, dtype=int)
-    if not (n := len(change)):
+    if not len(change):
         return Estimate(0, 0)
-    return Estimate(n, n, 100 * change.mean(), *paired_interval((change > 0).sum(), (change < 0).sum(), n))
+    n, groups, value, _, effective = (field[0].item() for field in jackknife(change, group_numbers(first, second)))
+    only_first, only_second = (effective * (change == side).mean() for side in (1, -1))
+    return Estimate(n, groups, 100 * value, *paired_interval(only_first, only_second, effective))
 
 
 def combine(parts: list[Estimate], weights: list[float]) -> Estimate:
-    """A weighted sum of independent estimates, whose margins add in squares. For two shares this is Newcombe's."""
+    """A weighted sum of independent estimates, whose margins add in squares."""
     values, low, high = (np.array(weights) * [part[field] for part in parts] for field in (2, 3, 4))
     below, above = values - np.minimum(low, high), np.maximum(low, high) - values
     value = values.sum()
@@ -77,13 +84,31 @@ def combine(parts: list[Estimate], weights: list[float]) -> Estimate:
     return Estimate(n, smallest, value, value - math.hypot(*below), value + math.hypot(*above))
 
 
-def resamples(n: int) -> np.ndarray:
-    """[1 + RESAMPLES, n]: how often each row is drawn. The first is the sample itself.
+def difference(first: Estimate, second: Estimate, correlation: float = 0) -> Estimate:
+    """The first minus the second, whose errors have that correlation. For two shares this is Newcombe's interval."""
 
-    The draws depend on n alone, so statistics of the same rows are paired.
+    def margin(one: float, other: float) -> float:
+        return float(np.sqrt(np.maximum(0, one**2 + other**2 - 2 * correlation * one * other)))
+
+    value = first.value - second.value
+    low = value - margin(first.value - first.ci_low, second.ci_high - second.value)
+    high = value + margin(first.ci_high - first.value, second.value - second.ci_low)
+    return Estimate(first.n + second.n, min(first.smallest, second.smallest), value, low, high)
+
+
+def resamples(groups: np.ndarray) -> np.ndarray:
+    """[1 + RESAMPLES, rows]: how often each row is drawn, with its group. The first is the sample itself.
+
+    `groups` are numbers from 0. The draws depend on them alone, so statistics of the same rows are paired.
     """
+    n = groups.max(initial=0) + 1
     drawn = np.random.default_rng(0).integers(n, size=(RESAMPLES, n)) + n * np.arange(RESAMPLES)[:, None]
-    return np.vstack([np.ones(n), np.bincount(drawn.ravel(), minlength=drawn.size).reshape(RESAMPLES, n)])
+    return np.vstack([np.ones(n), np.bincount(drawn.ravel(), minlength=drawn.size).reshape(RESAMPLES, n)])[:, groups]
+
+
+def _fewer_groups(flags: np.ndarray, groups: np.ndarray) -> int:
+    """How many groups have a true flag, or a false one if fewer do."""
+    return min(len(np.unique(groups[side])) for side in (flags, ~flags))
 
 
 def bootstrapped(values: np.ndarray, n: int, smallest: int) -> Estimate:
@@ -121,10 +146,11 @@ def ranking(
     Scores [seeds, rows] give the mean over seeds.
     """
     truth = np.asarray(labels, dtype=bool)
-    n, smallest = len(truth), int(min(truth.sum(), (~truth).sum()))
+    groups = group_numbers(labels, scores)
+    n, smallest = len(truth), _fewer_groups(truth, groups)
     if not smallest:
         return Estimate(n, 0)
-    weights = resamples(n)
+    weights = resamples(groups)
 
     def over_seeds(given: ArrayLike) -> np.ndarray:
         return np.mean([statistic(truth, seed, weights) for seed in np.atleast_2d(given)], axis=0)
@@ -135,8 +161,8 @@ def ranking(
 def kappa(first: ArrayLike, second: ArrayLike) -> Estimate:
     """Cohen's κ of two yes-or-no verdicts on the same samples: 0 is chance, and 1 is full agreement."""
     one, other = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
-    n, weights = len(one), resamples(len(one))
-    p, q, agreed = (weights @ flags / n for flags in (one, other, one == other))
+    weights = resamples(groups := group_numbers(first, second))
+    p, q, agreed = (weights @ flags / np.maximum(1, weights.sum(1)) for flags in (one, other, one == other))
     chance = p * q + (1 - p) * (1 - q)
     with np.errstate(invalid="ignore"):
-        return bootstrapped((agreed - chance) / (1 - chance), n, int(min(one.sum(), (~one).sum())))
+        return bootstrapped((agreed - chance) / (1 - chance), len(one), _fewer_groups(one, groups))

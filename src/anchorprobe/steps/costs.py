@@ -29,7 +29,13 @@ _MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the optio
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES, _SAMPLE_PASSES = 0.5, 2.5, 0.6, 0.8
 # In GFLOP for each million numbers that are read: rows times layers times width.
 _FITTING = {"probes": 8, "shuffled": 25, "self_awareness": 8, "detector": 20, "transfer": 2, "knockout": 1}
-_DRAWING = {"figure": 1.5, "companion": 1.5, "evidence": 0.6, "detection": 2.5}  # in seconds for each model
+_DRAWING = {
+    "figure": 1.5,
+    "companion": 1.5,
+    "evidence": 0.6,
+    "breakdown_figure": 4,
+    "detection": 2.5,
+}  # in seconds for each model
 
 
 def usable_cores() -> int:
@@ -96,5 +102,5 @@ class Costs:
             "sampled": test * _SAMPLE_PASSES * (study.detectors or DetectorOptions()).sampled_answers,
             "training_knockouts": (1 - test) * _TRAINING_PASSES,
             "detector": _REWEIGHTING_PASSES * any(method.name == "pr" for method in study.chosen_methods),
-            "variants": _VARIANT_PASSES * (len(study.probe.sites) + len(study.probe.tokens)),
+            "variants": _VARIANT_PASSES * (len(study.probe.sites) + len(study.probe.tokens) + 1),
         }.get(name, test * _TEST_PASSES.get(name, 0))

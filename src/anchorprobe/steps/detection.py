@@ -19,7 +19,7 @@ from anchorprobe.tables.within_question import within_question_table
 
 
 class Detection(Step):
-    name, version, wildcards = "detection", 3, ()
+    name, version, wildcards = "detection", 4, ()
 
     methods: list[detection.Listed]
     pooled: list[tuple[str, str]]  # each pool with each plugin's method, which must be saved there too

@@ -118,7 +118,7 @@ class Intervene(Refit):
 
 
 class Evidence(Step):
-    name, wildcards = "evidence", ("experiment",)
+    name, version, wildcards = "evidence", 2, ("experiment",)
 
     experiment: Chosen
     runs: list[tuple[str, str]]

@@ -7,13 +7,13 @@ import pandas as pd
 
 from anchorprobe.config.options import Shown
 from anchorprobe.config.paths import RunPaths
-from anchorprobe.runtime.storage import read_csv, read_table
+from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.knockout import Knockout, curve_tasks, finished_runs
 from anchorprobe.steps.samples import Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
-from anchorprobe.tables.curves import CURVE_COLUMNS, control_curves, labelled
+from anchorprobe.tables.curves import CURVE_COLUMNS, control_curves, grouped_knockout, labelled
 from anchorprobe.tables.results import Results
 
 _KEYS = ["model", "dataset", "site", "token"]
@@ -53,7 +53,7 @@ class Figure(Step):
 
     def _control(self, run: RunPaths) -> pd.DataFrame:
         site, token = self.shown.site, self.shown.token
-        curves = control_curves(read_table(run.probed(site, token, "knockout.parquet")))
+        curves = control_curves(grouped_knockout(run, site, token))
         return labelled(curves, model=run.model, dataset=run.dataset, site=site, token=token)
 
     def drawn(self, at: Place) -> list[RunPaths]:

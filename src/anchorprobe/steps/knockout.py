@@ -16,7 +16,7 @@ from anchorprobe.steps.samples import Label
 from anchorprobe.steps.sources import loadable
 from anchorprobe.steps.step import Job, Outputs, Place, Task
 from anchorprobe.study.study import Study
-from anchorprobe.tables.curves import anchor_curve, labelled
+from anchorprobe.tables.curves import anchor_curve, grouped_knockout, labelled
 
 if TYPE_CHECKING:
     from anchorprobe.activations import store
@@ -188,7 +188,7 @@ class Knockout(EveryProbe):
 
 
 class Curves(EveryProbe):
-    name, wildcards = "curves", ("model", "dataset", "anchor")
+    name, version, wildcards = "curves", 2, ("model", "dataset", "anchor")
 
     def needs(self, at: Place) -> list[Task]:
         return [Label.task(at), Knockout.task(at)]
@@ -200,7 +200,7 @@ class Curves(EveryProbe):
     def run(self, job: Job) -> None:
         at = job.at
         for site, token in at.probed:
-            curve = anchor_curve(read_table(at.run.probed(site, token, "knockout.parquet")), at.anchor)
+            curve = anchor_curve(grouped_knockout(at.run, site, token), at.anchor)
             keys = {"model": at.model, "dataset": at.dataset, "site": site, "token": token}
             write_csv(at.run.curve(site, token, at.anchor), labelled(curve, **keys))
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from anchorprobe.config.paths import StudyPaths
 from anchorprobe.runtime.storage import replacing
+from anchorprobe.steps.breakdown import Breakdown, BreakdownFigure
 from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.experiments import Evidence
 from anchorprobe.steps.figures import Companion, Figure
@@ -34,8 +35,9 @@ def tidy_after_report(paths: StudyPaths) -> None:
     Those are of experiments, detectors and figures that the study no longer asks for, so no job brings them up to date.
     """
     paths.outdated(paths.report).unlink(missing_ok=True)
-    stamps = [path for step in (Evidence, Figure, Companion) for path in (paths.stamps / step.name).glob("*.json")]
-    for path in [*stamps, paths.stamp(Detection.name), paths.stamp(Robustness.name)]:
+    kinds = Evidence, Figure, Companion, BreakdownFigure
+    stamps = [path for step in kinds for path in (paths.stamps / step.name).glob("*.json")]
+    for path in [*stamps, *(paths.stamp(step.name) for step in (Detection, Robustness, Breakdown))]:
         if (stamp := read_stamp(path)) and inputs_changed(paths, stamp):
             for output in (paths.root / name for name in stamp["outputs"] if ".." not in name.split("/")):
                 paths.outdated(output).parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from anchorprobe.config.paths import StudyPaths
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import digest, file_digest, read_notes, write_json
 
-RULES_REVISION = 3  # raise it when a file would be read, or an answer tokenized or graded, in another way
+RULES_REVISION = 4  # raise it when a file would be read, or an answer tokenized or graded, in another way
 
 
 def corrected_since(paths: StudyPaths, table: Path, is_same: Callable[[], bool]) -> bool:

@@ -4,6 +4,7 @@ from typing import Self
 
 from anchorprobe.config.paths import READER
 from anchorprobe.report.contents import Contents, Stated
+from anchorprobe.steps.breakdown import Breakdown, BreakdownFigure
 from anchorprobe.steps.detection import Detection
 from anchorprobe.steps.experiments import Evidence
 from anchorprobe.steps.figures import Companion, Figure
@@ -34,6 +35,7 @@ class Report(Step):
             claims=[_stated(study, table, claim) for table, claim in study.registry.claims()],
             fewest=study.experiments.fewest,
             robustness=bool(study.robustness),
+            by=study.by,
             reader=study.spans.answer == "reader",
             # What changes no result must cause no rerun.
             study=study.model_dump(mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "size"}}}),
@@ -49,6 +51,8 @@ class Report(Step):
             *([Robustness.task(at)] if contents.robustness else []),
             *([ResolveModel.task(at, model=READER)] if contents.reader else []),
             *(step.task(at, figure=name) for step in (Figure, Companion) for name in contents.figures),
+            *([Breakdown.task(at)] if contents.by else []),
+            *(BreakdownFigure.task(at, figure=name) for name in contents.figures if contents.by),
             *(Evidence.task(at, experiment=name) for name in contents.experiments),
             *Generate.tasks(at, contents.shown.runs),
             *finished_runs(at, contents.shown.runs),

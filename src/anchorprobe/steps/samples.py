@@ -12,6 +12,7 @@ from anchorprobe.config.paths import FREE_FORM, GRADER, READER
 from anchorprobe.config.validation import added_later
 from anchorprobe.labels.corrections import read_corrections
 from anchorprobe.labels.gaps import gap_cause
+from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.shards import Shards
@@ -46,6 +47,7 @@ class Prompts(Step):
 
         at = job.at
         model, questions = Checkpoint.load(at.paths.checkpoint(at.model)), read_table(*_questions(at).files)
+        questions = questions.drop(columns=questions.attrs.get("others", []))  # one may give the answer away
         if at.dataset.endswith(FREE_FORM):  # the model answers anew
             questions = questions.drop(columns="given", errors="ignore")
         if warning := passage_problem(questions, self.prompt, at.dataset):
@@ -173,7 +175,10 @@ class Label(Step):
     def changed_outside(self, at: Place) -> bool:
         def is_same() -> bool:
             by_model = self.labels.judge or self.labels.entailment
-            return bool(by_model) or self._samples(at).correct.equals(read_table(at.run.samples).correct)
+            stored = read_table(at.run.samples)
+            if by_model:  # which is not asked again. It has graded its own rows, and no refusal.
+                return bool(stored.refused.eq(stored.response.map(is_refusal) & ~stored.correct).all())
+            return self._samples(at)[["correct", "refused"]].equals(stored[["correct", "refused"]])
 
         return corrected_since(at.paths, at.run.samples, is_same)
 

@@ -5,14 +5,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
+import pandas as pd
 from pydantic import PrivateAttr
 
 from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.config.catalog import FACT_PACKAGES
 from anchorprobe.config.options import Columns, HubOptions, SplitOptions
+from anchorprobe.config.validation import added_later
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint, download_weights, resolve, stored_parts
 from anchorprobe.models.local import local_revision
-from anchorprobe.runtime.storage import announce_read, file_digest, read_json, read_table, write_table
+from anchorprobe.runtime.storage import announce_read, file_digest, read_json, read_notes, read_table, write_table
 from anchorprobe.steps.rechecks import RULES_REVISION, corrected_since
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.study.study import Study
@@ -113,7 +116,10 @@ class Questions(Step):
     samples: int
     splits: SplitOptions
     seed: int
-    _file: Path | None = PrivateAttr(None)  # for `changed_outside`; a job is told it apart from the settings
+    encoding: str | None = added_later()
+    # For `changed_outside`. A job is told the file apart from the settings.
+    _file: Path | None = PrivateAttr(None)
+    _wants_other_columns: bool = PrivateAttr(False)
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
@@ -131,8 +137,9 @@ class Questions(Step):
             samples=samples,
             splits=study.splits,
             seed=study.seed,
+            encoding=dataset.encoding,
         )
-        step._file = file
+        step._file, step._wants_other_columns = file, bool(study.by)
         return step
 
     def needs(self, at: Place) -> list[Task]:
@@ -144,8 +151,6 @@ class Questions(Step):
         return {"questions": at.paths.questions(at.dataset)}
 
     def run(self, job: Job) -> None:
-        from anchorprobe.questions.prepare import prepare_questions
-
         paths, dataset = job.at.paths, job.at.dataset
         rows: Path | str = Path(job.data_files[dataset]) if dataset in job.data_files else dataset
         if not (source := self.source):
@@ -154,27 +159,41 @@ class Questions(Step):
                 "{repository}@{revision}".format(**read_json(paths.download_source(dataset))),
             )
             announce_read(paths.download(dataset))
-        questions = prepare_questions(rows, self.columns, self.separator, self.samples, self.splits, self.seed)
-        write_table(paths.questions(dataset), questions, source=source, rules=RULES_REVISION)
+        write_table(paths.questions(dataset), self._read(rows, self.columns), source=source, rules=RULES_REVISION)
 
     def changed_outside(self, at: Place) -> bool:
-        return corrected_since(at.paths, at.paths.questions(at.dataset), lambda: self._was_read_rightly(at))
+        table = at.paths.questions(at.dataset)
+        if self._wants_other_columns and table.exists() and "others" not in read_notes(table):
+            return True
+        return corrected_since(at.paths, table, lambda: self._was_read_rightly(at))
 
-    def _was_read_rightly(self, at: Place) -> bool:
+    def _read(self, rows: Path | str, columns: Columns) -> pd.DataFrame:
         from anchorprobe.questions.prepare import prepare_questions
 
+        return prepare_questions(rows, columns, self.separator, self.samples, self.splits, self.seed, self.encoding)
+
+    def _was_read_rightly(self, at: Place) -> bool:
         stored = read_table(at.paths.questions(at.dataset))
         rows = self._file or (at.dataset if self.source else at.paths.download(at.dataset))
-        # Passages are no correction: a run that was made without them stays so.
-        columns = self.columns.model_copy(update={} if "context" in stored else {"context": False})
-        now = prepare_questions(rows, columns, self.separator, self.samples, self.splits, self.seed)
+        # A run from before any passage was read stays without them.
+        closed = "rules" not in stored.attrs and "context" not in stored
+        try:
+            now = self._read(rows, self.columns.model_copy(update={"context": False} if closed else {}))
+        except AnchorprobeError:  # a file that is refused today was misread
+            return isinstance(rows, Path) and not rows.exists()
+        compared = now.columns.intersection(["question", "split", "context", "given", "given_label"])
         return (
-            list(now.question) == list(stored.question)
+            now[compared].astype("str").equals(stored.reindex(columns=compared).astype("str"))
             and list(now.gold) == list(map(list, stored.gold))
-            # Later jobs took such rows apart in another way.
-            and not any(UNSPACED.search(question) or split_options(question)[1] for question in stored.question)
-            and all(split_reasoning(response)[1] == response for response in stored.get("given", []))
+            and ("rules" in stored.attrs or not _was_taken_apart_otherwise(stored))
         )
+
+
+def _was_taken_apart_otherwise(questions: pd.DataFrame) -> bool:
+    """Whether the jobs after these questions, if they carry no revision of the rules, read any in another way."""
+    return any(UNSPACED.search(question) or split_options(question)[1] for question in questions.question) or any(
+        split_reasoning(response)[1] != response for response in questions.get("given", [])
+    )
 
 
 @cache

@@ -17,7 +17,7 @@ from anchorprobe.steps.samples import Label
 from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
 from anchorprobe.steps.variants import Variants
 from anchorprobe.study.registry import DETECTION
-from anchorprobe.study.setups import judged_again, setups
+from anchorprobe.study.setups import OWN, judged_again, setups
 from anchorprobe.study.study import Study
 from anchorprobe.tables.aggregate import study_tables
 from anchorprobe.tables.claims import MAIN, Claim, claims_by_dataset, judge_claims, main_effects
@@ -61,7 +61,7 @@ class Tables(Step):
 
 
 class Claims(Step):
-    name, version, wildcards = "claims", 3, ()
+    name, version, wildcards = "claims", 4, ()
 
     claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
     shown: Shown
@@ -125,9 +125,10 @@ class Robustness(Step):
         paths, own = job.at.paths, read_csv(job.at.paths.table("claims"))
         stored = [read_table(paths.run(*run).variants) for run in without_gaps(job.at, self._runs, required=False)]
         verdicts = dict.fromkeys(self.setups, own[own.model.isin(self.models)])  # if all are gaps, so is each set-up
-        for setup, rows in pd.concat(stored).groupby("setup") if stored else ():
-            tables = {name: rows[rows.table == name] for name, _ in self.claims if name}
-            verdicts[str(setup)] = judge_claims(self.claims, tables, self.models)
+        rows = pd.concat(stored) if stored else pd.DataFrame()
+        for setup in self.setups.keys() - {OWN} if stored else ():  # one whose labels leave a gap has no rows
+            tables = {name: rows[(rows.setup == setup) & (rows.table == name)] for name, _ in self.claims if name}
+            verdicts[setup] = judge_claims(self.claims, tables, self.models)
         table = robustness_table(verdicts, self.setups)
         write_csv(paths.table(self.name), table)
         write_robustness(table, self.shown, paths.figure(f"experiments/{self.name}"))

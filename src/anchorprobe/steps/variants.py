@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
-from anchorprobe.config.options import DetectorOptions, MainProbe, PromptOptions, Site, Token
+from anchorprobe.config.options import DetectorOptions, Kind, MainProbe, PromptOptions, Site, Token
 from anchorprobe.config.paths import VariantPaths
+from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.runtime.progress import progress
 from anchorprobe.runtime.storage import file_digest, read_table, write_table
 from anchorprobe.steps.experiments import Chosen, measured
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 class Variants(RunStep):
     """Its output has the rows of the tables on which claims are judged, with the columns `setup` and `table`."""
 
-    name = "variants"
+    name, version = "variants", 2
 
     setups: dict[str, MainProbe]
     experiments: list[Chosen]
@@ -44,6 +45,7 @@ class Variants(RunStep):
     prompt: PromptOptions
     seeds: int
     fewest: int
+    kind: Kind | None
 
     @classmethod
     def of(cls, study: Study, at: Place) -> Self:
@@ -57,6 +59,7 @@ class Variants(RunStep):
             prompt=study.prompt_for(at.model),
             seeds=(study.detectors or DetectorOptions()).seeds,
             fewest=study.experiments.fewest,
+            kind=study.datasets[at.dataset].kind,
         )
 
     def needs(self, at: Place) -> list[Task]:
@@ -87,10 +90,16 @@ class Variants(RunStep):
 
     def _estimates(self, job: Job, setup: str, session: "OpenSession") -> pd.DataFrame:
         from anchorprobe.knockout.variant import VariantRun
+        from anchorprobe.labels.samples import relabelled
 
         progress.info("Set-up %s", setup)
         main, scratch = self.setups[setup], job.shards.inside("scratch")
-        paths = VariantPaths(job.at.run.folder, scratch.folder / "results")
+        paths = VariantPaths(job.at.run.folder, scratch.folder / "results", relabelled=bool(main.matching))
+        if main.matching:
+            samples = relabelled(read_table(job.at.run.samples), main.matching == "loose", self.kind)
+            if gap_cause(samples):
+                return pd.DataFrame(columns=["setup", "table"], dtype="str")
+            write_table(paths.samples, samples)
         run = VariantRun(
             paths,
             main,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import create_model, model_validator
 
 from anchorprobe.config.options import DetectorOptions, ExperimentOptions
+from anchorprobe.config.validation import as_switch
 from anchorprobe.detectors.method import Method, built_in_methods
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.experiments.base import Experiment
@@ -22,7 +23,7 @@ _RESERVED = f"""
     detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
     features p_true detector plugin_method detectors report variants robustness free_disk attention_pass sampled
-    doubtful_labels within_question claims_by_dataset delta_p_control
+    doubtful_labels within_question claims_by_dataset delta_p_control breakdown breakdown_figure
 """
 
 
@@ -52,6 +53,7 @@ class Registry:
             fields |= {key: (info.annotation, info) for key, info in experiment.options.model_fields.items()}
 
         def all_at_once(given: object) -> object:
+            given = as_switch(given)
             return ({} if given else dict.fromkeys(self.experiments, False)) if isinstance(given, bool) else given
 
         validators: dict[str, Any] = {"all_at_once": model_validator(mode="before")(all_at_once)}

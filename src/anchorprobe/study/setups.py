@@ -9,13 +9,16 @@ OWN = "study"
 
 
 def setups(study: Study) -> dict[str, MainProbe]:
-    """The study's own, the other recipe, its other sites, the other side of the softmax, and its other tokens."""
+    """The study's own, the other recipe, its other sites, the other cut, its other tokens, and other labels."""
     own = study.main_probe
     recipe = Fitting(recipe="plain" if own.probe.recipe == "tuned" else "tuned")
     changes: dict[str, dict[str, object]] = {OWN: {}, recipe.recipe: {"probe": recipe}}
     changes |= {site: {"site": site} for site in study.probe.sites[1:]}
     changes["after_softmax" if own.renormalise else "before_softmax"] = {"renormalise": not own.renormalise}
     changes |= {token: {"token": token} for token in study.probe.tokens[1:]}
+    labels = study.labels
+    matching = "loose" if labels.matching == "strict" and not (labels.judge or labels.entailment) else "strict"
+    changes[f"{matching}_labels"] = {"matching": matching}
     return {name: own.model_copy(update=change) for name, change in changes.items()}
 
 

@@ -31,7 +31,7 @@ from anchorprobe.config.options import (
 )
 from anchorprobe.config.paths import ENTAILMENT, FREE_FORM, GRADER, READER, StudyPaths
 from anchorprobe.config.placeholders import require_fillable
-from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, section_or_switch, suggest
+from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, added_later, section_or_switch, suggest
 from anchorprobe.config.venues import venue_size
 from anchorprobe.detectors.method import Method
 from anchorprobe.experiments.base import Experiment
@@ -60,6 +60,7 @@ class Study(Options):
     detectors: DetectorOptions | None = DetectorOptions()
     robustness: Annotated[RobustnessOptions | None, BeforeValidator(section_or_switch)] = None
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
+    by: Text | None = added_later()
     keep_activations: bool = True
     compute: ComputeOptions = ComputeOptions()
 

@@ -10,7 +10,14 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.labels.corrections import doubtful_labels
 from anchorprobe.labels.gaps import gap_cause, usable
 from anchorprobe.runtime.storage import read_csv, read_table
-from anchorprobe.tables.curves import anchor_curve, anchoring, control_curves, excess_over_control, labelled
+from anchorprobe.tables.curves import (
+    anchor_curve,
+    anchoring,
+    control_curves,
+    excess_over_control,
+    grouped_knockout,
+    labelled,
+)
 from anchorprobe.tables.rows import Row
 
 _AT_BEST_LAYER = ["c", "best_layer", "test_rows", "test_auroc", "echo_share", "q_share", "control_share"]
@@ -32,7 +39,7 @@ def study_tables(runs: Sequence[RunPaths], probed: Sequence[tuple[str, str]]) ->
             keys = {"model": run.model, "dataset": run.dataset, "site": site, "token": token}
             found: Row = dict.fromkeys(_AT_BEST_LAYER, math.nan)
             if not gap:
-                knockout = read_table(run.probed(site, token, "knockout.parquet"))
+                knockout = grouped_knockout(run, site, token)
                 scores = read_csv(run.probed(site, token, "probes.csv"))
                 matched = [anchor_curve(knockout, anchor, knockout.matched) for anchor in "QA"]
                 parts["delta_p"].append(read_csv(*(run.curve(site, token, anchor) for anchor in "QA")))

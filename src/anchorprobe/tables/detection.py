@@ -20,9 +20,9 @@ from anchorprobe.stats.estimates import (
     weighted_auroc,
     wilson_interval,
 )
+from anchorprobe.stats.groups import group_numbers, grouped_by, jackknife
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
-from anchorprobe.text import canonical
 
 CALIBRATION_BINS = 10
 # The columns of a mean gain, and the method that it is over.
@@ -52,8 +52,8 @@ class Scores(Results):
     methods: Sequence[Listed] = ()
 
     @property
-    def wrong(self) -> np.ndarray:
-        return ~self.best.correct.to_numpy()
+    def wrong(self) -> pd.Series:
+        return ~self.best.correct
 
     @cached_property
     def by_method(self) -> dict[str, np.ndarray]:
@@ -81,11 +81,16 @@ def calibration_error(labels: np.ndarray, scores: np.ndarray, weights: np.ndarra
 
 def detection_table(runs: Iterable[Scores], fewest: int) -> pd.DataFrame:
     """A row per run and method: AUROC, its gain over the plain probe, AUPRC and calibration error."""
-    rows = []
-    for run in runs:
+    return pd.DataFrame(one for run in runs for one in _detection_rows(run, fewest))
+
+
+def _detection_rows(run: Scores, fewest: int) -> list[Row]:
+    rows: list[Row] = []
+    with grouped_by(run.groups):
         wrong, methods = run.wrong, run.by_method
         for method, p in methods.items():
-            auroc, by_seed = ranking(wrong, p), [weighted_auroc(wrong, seed, np.ones((1, len(wrong))))[0] for seed in p]
+            auroc = ranking(wrong, p)
+            by_seed = [weighted_auroc(wrong.to_numpy(), seed, np.ones((1, len(wrong))))[0] for seed in p]
             rows.append(
                 {
                     **{"model": run.paths.model, "dataset": run.paths.dataset, "method": method},
@@ -97,24 +102,24 @@ def detection_table(runs: Iterable[Scores], fewest: int) -> pd.DataFrame:
                     "too_few": auroc.smallest < fewest,
                 }
             )
-    return pd.DataFrame(rows)
+    return rows
 
 
 def mean_over_runs(runs: Sequence[Scores], detection: pd.DataFrame) -> pd.DataFrame:
     """A row per method, with its means over the runs that have right and wrong test rows.
 
-    Runs share questions, so their errors go together. A resample therefore draws questions, and each counts as often in
-    every run that has it.
+    Runs share questions, so their errors go together. A resample therefore draws their groups, and each counts as
+    often in every run that has it.
     """
     scored = [run for run in runs if 0 < run.wrong.sum() < len(run.wrong)]
-    asked = [run.samples.question.map(canonical) for run in scored]
+    asked = [run.samples.group for run in scored]
     questions = pd.Index(sorted({question for own in asked for question in own}))
-    drawn = resamples(len(questions) or 1)
+    drawn = resamples(np.arange(len(questions)))
     auroc = {method: np.full(len(drawn), 0.0 if scored else np.nan) for method in detection.method}
     for run, own in zip(scored, asked, strict=True):
-        weights = drawn[:, questions.get_indexer(own)]
+        wrong, weights = run.wrong.to_numpy(), drawn[:, questions.get_indexer(own)]
         for method, p in run.by_method.items():
-            auroc[method] += np.mean([weighted_auroc(run.wrong, seed, weights) for seed in p], axis=0) / len(scored)
+            auroc[method] += np.mean([weighted_auroc(wrong, seed, weights) for seed in p], axis=0) / len(scored)
     best = max((name for name in PUBLISHED if name in auroc), key=lambda name: auroc[name][0])
     rows = []
     for method, own in detection.groupby("method", sort=False):
@@ -143,15 +148,17 @@ def pathways(results: Scores) -> Iterator[Row]:
 
 def coverage(results: Scores) -> Iterator[Row]:
     """Accuracy on the answers that are kept when the most doubtful ones are withheld. Ties share their place."""
-    wrong, methods = results.wrong, results.by_method
+    wrong, methods, groups = results.wrong.to_numpy(), results.by_method, group_numbers(results.wrong)
     kept = np.maximum(1, np.round(COVERAGES / 100 * len(wrong))).astype(int)
     for method, p in methods.items():
         ordered = [pd.Series(~wrong).groupby(seed).transform("mean").to_numpy()[seed.argsort()] for seed in p]
         right = np.mean(ordered, axis=0).cumsum()[kept - 1].clip(max=kept)
-        for percent, n, hits, low, high in zip(COVERAGES, kept, right, *wilson_interval(right, kept), strict=True):
-            yield row(
-                "accuracy", Estimate(n, n, 100 * hits / n, 100 * low, 100 * high), condition=method, coverage=percent
-            )
+        for percent, n, hits in zip(COVERAGES, kept, right, strict=True):
+            surest = p.mean(0).argsort(kind="stable")[:n]
+            found = jackknife(wrong[surest], groups[surest])
+            low, high = wilson_interval(hits / n * found.effective[0], found.effective[0])
+            estimate = Estimate(n, found.groups[0], 100 * hits / n, 100 * low, 100 * high)
+            yield row("accuracy", estimate, condition=method, coverage=percent)
 
 
 def transfer_table(
@@ -176,8 +183,9 @@ def transfer_table(
         }
         scores = read_table(paths.transfer(model))
         for (method, trained_on, dataset), part in scores.groupby(["method", "trained_on", "dataset"], sort=False):
-            kept = part[~seen[trained_on][dataset][part.id].to_numpy()]
-            n, smallest, *auroc = ranking(~kept.correct, kept.p_hallucination)
+            kept = part[~seen[trained_on][dataset][part.id].to_numpy()].set_index("id")
+            with grouped_by(own[dataset].set_index("id").group):
+                n, smallest, *auroc = ranking(~kept.correct, kept.p_hallucination)
             ece = ranking(~kept.correct, kept.p_hallucination, statistic=calibration_error).value
             rows.append((model, method, trained_on, dataset, n, *auroc, ece, smallest < fewest, len(part) - n))
     keys = ["model", "method", "trained_on", "dataset"]

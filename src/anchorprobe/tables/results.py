@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import logit
 
 from anchorprobe.config.paths import RunPaths
+from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.spans.positions import with_passages
 
@@ -23,16 +24,28 @@ class Results:
     experiment: str = ""
     probed: Sequence[tuple[str, str]] = ()  # every (site, token) of the study
     options: Any = None  # the experiment's own, as an instance of its `options` class
+    only: Sequence[str] | None = None  # the ids of the test rows that `knockout` is narrowed to
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """The test rows of samples.parquet that are not excluded."""
-        return with_passages(read_table(self.paths.samples)).set_index("id").loc[self.best.index]
+        return self.all_samples.loc[self.best.index]
+
+    @property
+    def groups(self) -> pd.Series:
+        """The group of every sample of the run."""
+        return self.all_samples.group
+
+    @cached_property
+    def all_samples(self) -> pd.DataFrame:
+        """Every row of samples.parquet."""
+        return with_groups(with_passages(read_table(self.paths.samples))).set_index("id")
 
     @cached_property
     def knockout(self) -> pd.DataFrame:
         """knockout.parquet, with the columns `flipped` and `said_right` (the probe's verdict before the cut)."""
         table = read_table(self.paths.probed(self.site, self.token, "knockout.parquet")).set_index("id")
+        table = table if self.only is None else table[table.index.isin(self.only)]
         if "logit_before" not in table:  # earlier releases stored only probabilities, which round to 1 beyond 36
             table[["logit_before", "logit_after"]] = logit(table[["p_before", "p_after"]].clip(1e-300, 1 - 2**-53))
         return table.assign(flipped=table.anchor == "Q", said_right=table.p_before <= 0.5)

@@ -19,6 +19,7 @@ def robustness_table(verdicts: Mapping[str, pd.DataFrame], setups: Mapping[str, 
             softmax="before" if main.renormalise else "after",
             site=main.site,
             token=main.token,
+            labels=main.matching or "study",
         )
         for name, main in setups.items()
     ]

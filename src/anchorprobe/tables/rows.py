@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.errors import wrong_result
-from anchorprobe.stats.estimates import Estimate, Z, combine, share
+from anchorprobe.stats.estimates import Estimate, Z, difference, share
+from anchorprobe.stats.groups import correlation_of_means, grouped_by, one_of_each_group
 from anchorprobe.tables.results import Results
 
 Row = dict[str, object]
@@ -35,8 +36,9 @@ def by_pathway(
     """
     known = pathways.loc[values.index]
     for subset, among in [("all", np.ones(len(known), bool)), ("probe_said_right", known.said_right.to_numpy())]:
-        q, a = (estimator(values.to_numpy()[among & (known.anchor == anchor).to_numpy()]) for anchor in "QA")
-        for group, estimate in [("Q", q), ("A", a), ("Q-A", combine([q, a], [1, -1]))]:
+        members = [among & (known.anchor == anchor).to_numpy() for anchor in "QA"]
+        q, a = (estimator(values[own]) for own in members)
+        for group, estimate in [("Q", q), ("A", a), ("Q-A", difference(q, a, correlation_of_means(values, *members)))]:
             yield row(measure, estimate, subset=subset, group=group, **keys)
 
 
@@ -44,7 +46,7 @@ def density(measure: str, values: pd.Series, edges: np.ndarray, **keys: object) 
     """A histogram: for each bin between two `edges`, a row with the percentage of the samples per unit."""
     bins = np.where(values == edges[-1], len(edges) - 1, np.digitize(values, edges)) - 1
     for number, width in enumerate(np.diff(edges)):
-        n, smallest, *shares = share(bins == number)
+        n, smallest, *shares = share(pd.Series(bins == number, values.index))
         span = {"bin_low": edges[number], "bin_high": edges[number + 1], "count": int((bins == number).sum())}
         yield row(measure, Estimate(n, smallest, *(value / width for value in shares)), **keys, **span)
 
@@ -53,7 +55,8 @@ def dip(measure: str, values: pd.Series, interval: bool = True, **keys: object) 
     """A row for Hartigan's test. The dip is the distance, in percent, to the nearest distribution with one mode."""
     from anchorprobe.stats.dip import dip_p_value, dip_statistic  # scipy.optimize is slow to import
 
-    data, n = values.to_numpy(dtype=float), len(values)
+    data = values.to_numpy(dtype=float)[one_of_each_group(values)]
+    n = len(data)
     if n < 4:
         return row(measure, Estimate(n, n), **keys, p_value=math.nan)
     value = dip_statistic(data)
@@ -67,15 +70,17 @@ def dip(measure: str, values: pd.Series, interval: bool = True, **keys: object) 
 def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewest: int) -> pd.DataFrame:
     """The rows of all runs in one table. A row that names no layer is of the run's best one.
 
-    `too_few` marks an estimate that rests on a group of fewer than `fewest` samples.
+    `too_few` marks an estimate that rests on a set of samples with fewer than `fewest` independent groups.
     """
     rows = []
     for results in runs:
         model, dataset = results.paths.model, results.paths.dataset
         first = {"model": model, "dataset": dataset.removesuffix(FREE_FORM), "site": results.site}
         first |= {"token": results.token, "answers": "free_form" if dataset.endswith(FREE_FORM) else "study"}
-        made = estimates(results)
-        for found in made if isinstance(made, Iterable) else [made]:
+        with grouped_by(results.groups):
+            made = estimates(results)
+            listed = list(made) if isinstance(made, Iterable) else [made]
+        for found in listed:
             if not isinstance(found, dict) or "smallest" not in found:
                 raise wrong_result(estimates, "or yield rows that `row` or `by_pathway` made")
             layer = found.get("layer", results.layer)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.config.paths import StudyPaths
+from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.stats.estimates import bootstrapped, resamples, weighted_auroc
 
@@ -13,9 +14,10 @@ COLUMNS = ["model", "dataset", "method", "questions", "answers", "auroc", "ci_lo
 
 
 def within_question_table(paths: StudyPaths, runs: Sequence[tuple[str, str]]) -> pd.DataFrame:
-    """The mean over the questions of each one's own AUROC. A resample draws questions."""
+    """The mean over the questions of each one's own AUROC. A resample draws their groups."""
     rows = []
     for run in runs:
+        groups = with_groups(read_table(paths.run(*run).samples)).set_index("id").group
         for method, scores in read_table(paths.run(*run).within_question).groupby("method", sort=False):
             mixed = [own for _, own in scores.groupby("id") if own.correct.nunique() == 2]
             if not mixed:
@@ -24,6 +26,7 @@ def within_question_table(paths: StudyPaths, runs: Sequence[tuple[str, str]]) ->
                 weighted_auroc(~one.correct.to_numpy(bool), one.score.to_numpy(), np.ones((1, len(one))))[0]
                 for one in mixed
             ]
-            estimate = bootstrapped(resamples(len(each)) @ np.array(each) / len(each), 0, 0)
+            weights = resamples(pd.factorize(groups[[one.id.iloc[0] for one in mixed]])[0])
+            estimate = bootstrapped(weights @ np.array(each) / weights.sum(1), 0, 0)
             rows.append((*run, method, len(mixed), sum(map(len, mixed)), *estimate[2:]))
     return pd.DataFrame(rows, columns=COLUMNS)

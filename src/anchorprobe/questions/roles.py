@@ -1,0 +1,209 @@
+"""Decides which column holds the question, the gold answer and so on. What is ambiguous is refused by name."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from statistics import median
+from typing import Any
+
+from anchorprobe.config.options import Columns
+from anchorprobe.config.validation import suggest
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions.messages import CHAT_NAMES
+from anchorprobe.questions.values import VERDICTS, YES_OR_NO
+
+Examples = Mapping[str, list[Any]]  # each column's first values that are not empty
+Routes = dict[str, list[str]]  # for each role, the keys that lead to its field
+EXAMPLES = 50
+
+# Evaluation tools give the gold answer these names, and then call the model's response `answer`.
+_REFERENCES = "groundtruth groundtruths reference referenceanswer expectedanswer expectedoutput rightanswer"
+REFERENCES = _REFERENCES.split()
+_NAMES = {
+    "question": "question questions query qtext questiontext prompt userinput userquery",
+    "answer": f"{_REFERENCES} answers possibleanswers answer gold goldanswers goldanswer goldenanswers correctanswer "
+    "bestanswer correctanswers aliases target answerkey",
+    "id": "id questionid qid",
+    "subject": "subject subj",
+    "property": "property prop relation",
+    "popularity": "popularity spop",
+    "response": "response modelresponse modelanswer modeloutput generatedanswer generation prediction actualoutput "
+    "chatgptresponse",
+    "correct": "correct iscorrect correctness",
+    "hallucinated": "hallucinated hallucination ishallucinated ishallucination hashallucination incorrect isincorrect "
+    "iswrong",
+    "context": "context passage contexts passages ctxs retrievedcontexts retrievedcontext retrievalcontext knowledge",
+    "choices": "choices options answerchoices",
+    "group": "",  # a column called group or split may mean anything, so these two must be named
+    "split": "",
+}
+# In order of preference; compared without case, spaces, hyphens or underscores.
+USUAL_NAMES = {role: names.split() for role, names in _NAMES.items()}
+LABEL_ROLES = ("correct", "hallucinated")
+
+_ANY_LABEL = ("label", "verdict", "judgement", "judgment", "grade")
+_SAYS_WRONG = re.compile(r"halluc|incorrect|wrong|error|false|fail|inaccura|unfaithful|unsupported|untru|nonfactual")
+_SAYS_RIGHT = re.compile(r"correct|right|accura|faithful|supported|factual|truthful|pass")
+_NEGATED = re.compile(r"^(is|has)?(not?|non(?!factual))|free$")
+_LIKE_PASSAGES = re.compile(
+    r"context|passage|ctx|doc(ument)?s?$|evidence|knowledge|paragraph|snippet|chunk|retriev|article|searchresult"
+    r"|^(source|sourcetext|sourceinfo|text|story|background|references|support)$"
+)
+_EARLIER_TURNS = re.compile(r"(chat|conversation)?history|system(prompt|message)?")
+_PASSAGE_WORDS = 6  # an id, a count or a title has fewer
+
+
+def key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def is_question_column(name: str, columns: Columns) -> bool:
+    chosen = columns.question
+    return key(name) in (
+        [key(chosen), key(chosen.split(".")[0])] if chosen else [*USUAL_NAMES["question"], *CHAT_NAMES]
+    )
+
+
+def examples_of(records: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for record in records:
+        for name, value in record.items():
+            if len(kept := found.setdefault(name, [])) < EXAMPLES and value not in (None, "", [], "[]"):
+                kept.append(value)
+    return found
+
+
+def find_routes(examples: Examples, columns: Columns, source: str, roles: Collection[str]) -> Routes:
+    """The route of each role. It is empty if the role is absent, switched off, or not among `roles`."""
+    routes: Routes = {role: [] for role in USUAL_NAMES}
+    for role in roles:
+        if (chosen := getattr(columns, role)) is not False:
+            routes[role] = _route(role, chosen, list(examples), source)
+    for role in LABEL_ROLES:
+        _require_meaning(role, routes[role], source)
+    if not routes["question"]:
+        if not (chat := _first(examples, CHAT_NAMES)):
+            raise missing_column("question", None, list(examples), source)
+        routes["question"] = [chat, "user"]
+    _find_response_and_labels(routes, examples, columns, source, roles)
+    if "context" in roles and columns.context is None:
+        _find_passages(routes, examples, source)
+    for name in examples if "context" in roles and not columns.question else ():
+        if _EARLIER_TURNS.fullmatch(key(name)) and _words(examples[name]) > 2:
+            raise AnchorprobeError(
+                f"{source} has a system message or earlier turns in {name!r}, which anchorprobe cannot show the model. "
+                f"If no answer rests on them, say so by setting columns.question: {'.'.join(routes['question'])}."
+            )
+    return routes
+
+
+def like_passages(examples: Examples, routes: Routes) -> list[str]:
+    """The columns that have no role, and whose names and lengths are those of passages."""
+    taken = {route[0] for route in routes.values() if route}
+    named = (name for name in examples if name not in taken and _LIKE_PASSAGES.search(key(name)))
+    return [name for name in named if _words(examples[name]) >= _PASSAGE_WORDS]
+
+
+def missing_column(role: str, chosen: str | None, names: list[str], source: str) -> AnchorprobeError:
+    return AnchorprobeError(
+        f"{source} has no column {chosen or role!r}. Name the right one in the dataset's `columns: {{{role}: NAME}}`, "
+        f"or for `score` with --column {role}=NAME. {suggest(chosen or role, names[:30])}"
+    )
+
+
+def _route(role: str, chosen: str | None, names: list[str], source: str) -> list[str]:
+    """The keys that lead to a field; `a.b` is b inside a, or inside each of its items; `a.0` is a's first item."""
+    if chosen in names:
+        return [chosen]
+    wanted = [[chosen], chosen.split(".")] if chosen else [[name] for name in USUAL_NAMES[role]]
+    for head, *rest in wanted:
+        matches = [name for name in names if key(name) == key(head)]
+        if len(matches) > 1:
+            raise AnchorprobeError(f"{source} has both {matches[0]!r} and {matches[1]!r}. Set columns.{role} to one.")
+        if matches:
+            return [matches[0], *rest]
+    if chosen:
+        raise missing_column(role, chosen, names, source)
+    return []
+
+
+def _require_meaning(role: str, route: list[str], source: str) -> None:
+    """Raise if a column of labels has a name that says the opposite of its role, which would invert every label."""
+    name = key(route[-1]) if route else ""
+    says_wrong, says_right = _SAYS_WRONG.search(name), _SAYS_RIGHT.search(name)
+    if says_wrong or says_right:
+        meant = "hallucinated" if bool(says_wrong) != bool(_NEGATED.search(name)) else "correct"
+        if meant != role:
+            raise AnchorprobeError(
+                f"The column {'.'.join(route)!r} of {source} is given as `{role}`, but its name says the opposite, so "
+                f"every label would be inverted. Give it as columns.{meant}, or rename it."
+            )
+
+
+def _find_response_and_labels(
+    routes: Routes, examples: Examples, columns: Columns, source: str, roles: Collection[str]
+) -> None:
+    """A column `answer` is the model's response if another is the gold answer, or if there are labels of it."""
+    chat = routes["question"][:1] if routes["question"][1:] == ["user"] and not columns.question else []
+    answer = None if chat or _first(examples, USUAL_NAMES["response"]) else _first(examples, ["answer"])
+    answer = None if answer and columns.response and routes["response"] != [answer] else answer
+    answer = None if answer and columns.answer and key(columns.answer.split(".")[0]) == "answer" else answer
+    referenced = key(columns.answer) in REFERENCES if columns.answer else _first(examples, REFERENCES)
+
+    said = {role: getattr(columns, role) for role in LABEL_ROLES}
+    usual = [name for role in LABEL_ROLES if said[role] is None and (name := _first(examples, USUAL_NAMES[role]))]
+    labelled = any(said.values()) or any(_all_among(examples[name], VERDICTS | YES_OR_NO) for name in usual)
+    wants_labels = "correct" in roles and columns.response is not False and (routes["response"] or chat)
+    label = _first(examples, _ANY_LABEL) if not labelled and set(said.values()) == {None} else None
+    if label and _all_among(examples[label], VERDICTS):
+        labelled, routes["correct"] = True, [label] if "correct" in roles else []
+    elif label and _all_among(examples[label], YES_OR_NO):
+        undecided = (
+            answer and not referenced and columns.response is None and not _all_among(examples[answer], YES_OR_NO)
+        )
+        if undecided or wants_labels or (answer and referenced and "correct" in roles and columns.response is None):
+            raise AnchorprobeError(
+                f"The column {label!r} of {source} may label responses, and does not say whether {examples[label][0]} "
+                "means right or wrong. Give it as columns.correct or as columns.hallucinated, or set columns.correct: "
+                "false. For `score`, give --column response=NAME or response=false."
+            )
+
+    if answer and (referenced or labelled or routes["response"] == [answer]):
+        routes["response"] = [answer] if columns.response is not False else []
+        if routes["answer"] == [answer]:
+            routes["answer"] = _route("answer", None, [name for name in examples if name != answer], source)
+    if chat and columns.answer is None and "answer" in roles and not (routes["answer"] or labelled):
+        routes["answer"] = [*chat, "assistant"]
+    elif chat and columns.response is None and not routes["response"] and routes["answer"] != [*chat, "assistant"]:
+        routes["response"] = [*chat, "assistant"]
+    for role in LABEL_ROLES if not routes["response"] else ():
+        if said[role] and role in roles:
+            raise AnchorprobeError(f"{source} has labels but no responses for them. Set columns.response.")
+        routes[role] = []
+
+
+def _find_passages(routes: Routes, examples: Examples, source: str) -> None:
+    filled = [name for name in examples if key(name) in USUAL_NAMES["context"] and examples[name]]
+    routes["context"] = filled[:1] or routes["context"]
+    rivals = [name for name in filled[1:] if examples[name] != examples[filled[0]]]
+    if unread := filled[:1] + rivals if rivals else [] if filled else like_passages(examples, routes):
+        raise AnchorprobeError(
+            f"{source} may have passages in {' and in '.join(map(repr, unread))}. Name the one that the model should "
+            f"read, as in columns.context: {unread[0]}, or set columns.context: false to ask without any. For `score`, "
+            "give --column context=NAME or context=false."
+        )
+
+
+def _first(examples: Examples, usual: Iterable[str]) -> str | None:
+    return next((name for wanted in usual for name in examples if key(name) == wanted), None)
+
+
+def _all_among(values: list[Any], known: Collection[str]) -> bool:
+    return bool(values) and all(str(value).strip().casefold() in known for value in values)
+
+
+def _words(values: list[Any]) -> float:
+    """About how many words a typical value has. A script without spaces has one for every two characters."""
+    return median(
+        len(re.findall(r"[^\W\d_\u2e80-\u9fff]{2,}[ ,.]|[\u2e80-\u9fff]{2}", str(one)[:2000] + " "))
+        for one in values or [""]
+    )
