@@ -15,6 +15,7 @@ datasets:
   cities: {} # built in: cities, countries, popqa, triviaqa, hotpotqa, nq
   # mine: {path: my-questions.xlsx} # or .csv, .tsv, .json, .jsonl, .parquet, with the columns question and answer
   # other: {path: quiz.csv, columns: {question: Frage, answer: Antwort}, separator: ";"}
+  # facts: {path: facts.csv, columns: {group: fact_id, split: partition}} # rows that belong together; an official split
   # sums: {path: sums.jsonl.gz, kind: number} # a column `context` gives passages, and `choices` options
   # web: {hub: {id: stanfordnlp/web_questions, split: test}}
 
@@ -37,6 +38,9 @@ datasets:
 
 ## Judge every claim again with the paper's plain probe, the other cut, and the other sites and tokens.
 # robustness: true
+
+## Break the main tables and figures down by a column of your data.
+# by: relation
 
 ## Your own experiments and detector methods.
 # plugins: []

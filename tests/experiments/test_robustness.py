@@ -7,6 +7,7 @@ import torch
 from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
 from studies import Project, only, rules_of, tiny_study
+from tiny import made_up_questions, write_jsonl
 
 from anchorprobe.activations.store import Activations
 
@@ -39,7 +40,7 @@ def table(study):
 
 
 def test_the_report_says_how_far_each_finding_holds(study, table):
-    assert list(table.setup.unique()) == ["study", *STUDIES]
+    assert list(table.setup.unique()) == ["study", *STUDIES, "strict_labels"]
     assert set(table.query("claim == 'answer_only'").holds) == {"not varied"}
     page = (study.results / "report.html").read_text()
     assert "tables/robustness.csv" in page and f"supported {table.holds[0].replace('_', ' ')}" in page
@@ -62,6 +63,30 @@ def test_a_set_up_equals_a_study_of_its_own(study, table, setup):
     assert not varied.value.equals(table.value[table.setup == "study"].reset_index(drop=True))
     if setup == "plain":
         assert_probes_are_scikit_learns(own.results / "runs/one/mine")
+
+
+def test_strict_labels_give_the_verdicts_of_a_study_that_has_them(project):
+    """Half of the gold answers have an aside, which only loose matching passes over."""
+    rows = made_up_questions(160)
+    for row in rows[::2]:
+        row["answers"] = [f"{alias} (unusual)" for alias in row["answers"]]
+    project.config["datasets"]["mine"]["path"] = write_jsonl(project.folder / "asides.jsonl", rows)
+    project.config |= {"samples": 160, "probe": {"c": [0.1]}, "experiments": only() | {"fewest": 2}, "robustness": True}
+    project.run("robustness")
+    table = pd.read_csv(project.results / "tables/robustness.csv").query("claim in ['probe', 'knockout']")
+    project.config["labels"] = {"matching": "strict"}
+    project.run("claims")
+    strict = pd.read_csv(project.results / "tables/claims.csv").value.dropna()
+    assert list(table.value[table.setup == "strict_labels"]) == pytest.approx(list(strict), abs=0.02)
+    assert list(table.value[table.setup == "study"]) != pytest.approx(list(strict), abs=0.02)
+
+    for row in rows:
+        row["answers"] = [f"{alias} (rare)" for alias in row["answers"]]
+    write_jsonl(project.folder / "asides.jsonl", rows)
+    project.config["labels"] = {}
+    project.run("robustness")
+    table = pd.read_csv(project.results / "tables/robustness.csv").query("claim == 'probe'").set_index("setup")
+    assert table.verdict["strict_labels"] == "too few samples" != table.verdict["study"]
 
 
 def assert_probes_are_scikit_learns(run):

@@ -15,7 +15,10 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.knockout.flips import knockout_table
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.storage import NEWEST_FORMAT, read_csv, read_json, read_table, write_json
+from anchorprobe.runtime.storage import NEWEST_FORMAT, read_csv, read_json, read_table, write_json, write_table
+from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.sources import Questions
+from anchorprobe.study.reading import study_of
 from anchorprobe.tables.aggregate import study_tables
 
 
@@ -131,3 +134,18 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
         assert (row.n, row.delta_p) == pytest.approx((len(members), control.mean()), nan_ok=True)
     assert list(drawn.n) != list(by_own_flips.n)
     pd.testing.assert_frame_equal(drawn, read_csv(project.results / "tables/delta_p_control.csv")[drawn.columns])
+
+
+@pytest.mark.parametrize("column", ["topic", "ground_truth", "documents"])
+def test_stored_questions_stand_unless_their_file_is_read_otherwise_today(tmp_path, column):
+    """The file gains a column that the stored study's release passed over."""
+    folder = shutil.copytree(ROOT / "tests/stored/study-2", tmp_path / "study")
+    rows = pd.read_json(folder / "questions.jsonl", lines=True).rename(columns={"answers": "answer"})
+    rows = rows.assign(answer=rows.answer.str[0], **{column: "one two three four five six seven"})
+    rows.to_json(folder / "questions.jsonl", orient="records", lines=True)
+    stored = read_table(table := folder / "results/datasets/mine/questions.parquet")
+    write_table(table, stored.assign(gold=stored.gold.map(lambda gold: list(gold[:1]))))
+    config = read_config(folder / "study.yaml") | {"results_dir": str(folder / "results")}
+    graph = Graph(study_of(config | {"datasets": {"mine": {"path": str(folder / "questions.jsonl")}}}))
+    task = Questions.task(graph.root, dataset="mine")
+    assert graph.step(task).changed_outside(task.at) == (column != "topic")

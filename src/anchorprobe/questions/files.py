@@ -17,9 +17,9 @@ from anchorprobe.questions.limits import MAX_DEPTH, require_size
 
 Record = dict[str, Any]
 
-_READERS: dict[str, Callable[..., Iterator[Any]]] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt"], text_files.from_csv),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], text_files.from_json),
+_TEXT_READERS: dict[str, Any] = dict.fromkeys([".csv", ".tsv", ".txt"], text_files.from_csv)
+_TEXT_READERS |= dict.fromkeys([".json", ".jsonl", ".ndjson"], text_files.from_json)
+_READERS = _TEXT_READERS | {
     ".parquet": binary_files.from_parquet,
     **dict.fromkeys([".xlsx", ".xlsm"], binary_files.from_xlsx),
 }
@@ -35,7 +35,7 @@ def stream_records(
     if not path.is_file():
         raise AnchorprobeError(f"There is no file at {path.absolute()}. Correct the path.")
     number, read = 0, _READERS[path.suffix.lower()]
-    if read in (text_files.from_csv, text_files.from_json):
+    if path.suffix.lower() in _TEXT_READERS:
         read = partial(read, encoding=encoding)
     try:
         for number, record in enumerate(read(path, is_question_column), 1):

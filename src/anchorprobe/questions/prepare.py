@@ -43,7 +43,7 @@ def prepare_questions(
     """
     records, fields = standard_records(source, columns, separator, encoding=encoding)
     for record in records if columns.split else ():
-        record["split"] = official_split(record["split"], columns.split, source)
+        record["split"] = official_split(record["split"], str(columns.split), source)
     own = any(record["given"] for record in records)
     distinct, dropped = _distinct(records, own)
     if not distinct:

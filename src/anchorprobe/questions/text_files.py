@@ -157,5 +157,7 @@ def _detected(path: Path, changed: int) -> str:
     if not name:
         raise AnchorprobeError(f"{path} does not seem to be text. {_ENCODING_ADVICE}")
     if not name.lower().startswith(("utf", "ascii")):
-        log.warning("Warning: %s is not UTF-8, and is read as %s. If that is wrong, state its `encoding`.", path, name)
+        words = (word[:20] for word in data[:CHUNK].decode(name, "replace").split() if not word.isascii())
+        shown = list(dict.fromkeys(islice(words, 200)))[:8]  # in English text, few letters tell code pages apart
+        log.warning("Warning: %s is read as %s, with words like %s. If not, state its `encoding`.", path, name, shown)
     return name

@@ -43,7 +43,7 @@ def passage(value: Any) -> str:
                 f"the passage has the fields {', '.join(map(str, value))}. Pick one, as in columns.context: "
                 "context.NAME, or set columns.context: false"
             )
-        title, text = value.get("title"), value[name]
+        title, text = value.get("title", ""), value[name]
         several = isinstance(title, list) and isinstance(text, list) and len(title) == len(text)  # as in HotpotQA
         value = list(zip(title, text, strict=True)) if several else [title, text]
     text = "\n".join(filter(None, map(passage, value))) if isinstance(value, list | tuple) else value

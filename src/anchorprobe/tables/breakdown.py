@@ -26,7 +26,7 @@ NAMES = ("summary", "delta_p", "delta_p_control", "detection")
 
 def values_by(column: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.Series]:
     """Each row's value, by its id, for those of the tables of questions or samples that have the column."""
-    found, known = {}, {}
+    found, known = {}, dict[str, str]()
     for dataset, table in tables.items():
         roles = {name: name for name in ("subject", "property", "group") if name in table and table[name].ne("").any()}
         known |= (names := roles | table.attrs.get("columns", {}))
