@@ -6,6 +6,7 @@ dependencies:
   - pip
   - pip:
       - accelerate==1.16.0
+      - chardet==7.8.0
       - filelock==4.7.0
       - huggingface-hub==2.8.0
       - icu4py==1.2.0
