@@ -81,8 +81,8 @@ def test_heads_are_ranked_on_validation_rows_and_confirmed_by_literal_cuts_on_te
 
 def test_agreement_and_the_count_of_heads_come_out_both_ways():
     noise = np.random.default_rng(0).normal(0, 0.1, (80, 6))
-    assert heads._agreement(np.arange(6.0), np.arange(6.0) + noise).ci_low == pytest.approx(1)
-    assert heads._agreement(np.arange(6.0), noise).ci_low < 0
+    assert heads._agreement(np.arange(6.0), pd.DataFrame(np.arange(6.0) + noise)).ci_low == pytest.approx(1)
+    assert heads._agreement(np.arange(6.0), pd.DataFrame(noise)).ci_low < 0
     counts = heads.ladder(12, halves=True)
     assert counts == [1, 2, 3, 4, 6, 8, 12] and heads.ladder(8, halves=False) == [1, 2, 4, 8]
     curve = pd.DataFrame(np.array([1, 2, 6, 7, 8, 9, 10]) + noise[:, :1], columns=counts)

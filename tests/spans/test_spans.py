@@ -110,7 +110,7 @@ def test_the_control_follows_the_seed():
 
 
 def test_spans_do_not_depend_on_the_gold_answer():
-    right, wrong = (sample("What is the capital of Peru?", " Lima or Cusco", gold=gold) for gold in ("Lima", "Quito"))
+    right, wrong = (sample("What is the capital of Peru?", " Lima in Peru", gold=gold) for gold in ("Lima", "Quito"))
     assert right.correct and not wrong.correct
     assert (right.question_tokens, right.answer_tokens) == (wrong.question_tokens, wrong.answer_tokens)
 

@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 from studies import ROOT, Project, rules_of
-from tiny import save_model
+from tiny import made_up_questions, save_model, write_jsonl
 
 from anchorprobe import Detector, Probes
 from anchorprobe.activations.store import Activations
@@ -17,6 +17,7 @@ from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.storage import NEWEST_FORMAT, read_csv, read_json, read_table, write_json, write_table
 from anchorprobe.steps.graph import Graph
+from anchorprobe.steps.samples import Generate
 from anchorprobe.steps.sources import Questions
 from anchorprobe.study.reading import study_of
 from anchorprobe.tables.aggregate import study_tables
@@ -57,7 +58,7 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(version):
     assert len(knockout.table) == read_json(folder / "detector.json")["model"]["layers"]
 
 
-GATHERING = {"tables", "figure", "companion", "evidence", "detection", "claims", "report"}
+GATHERING = {"curves", "tables", "figure", "companion", "evidence", "detection", "claims", "report"}
 
 
 CORRECTED = {"intervene", "p_true", "detector", "transfer", "attention_pass"}  # patching, P(True), PR and new rivals
@@ -149,3 +150,16 @@ def test_stored_questions_stand_unless_their_file_is_read_otherwise_today(tmp_pa
     graph = Graph(study_of(config | {"datasets": {"mine": {"path": str(folder / "questions.jsonl")}}}))
     task = Questions.task(graph.root, dataset="mine")
     assert graph.step(task).changed_outside(task.at) == (column != "topic")
+
+
+def test_supplied_chat_responses_that_were_tokenized_otherwise_are_not_current(project):
+    rows = [row | {"response": "badan kefer"} for row in made_up_questions(20)]
+    project.config["datasets"]["mine"]["path"] = write_jsonl(project.folder / "own.jsonl", rows)
+    project.config["models"]["one"]["id"] = save_model(project.folder / "chat", chat=True)
+    project.run("my results/runs/one/mine/answers.parquet")
+    graph = Graph(study_of(project.config | {"results_dir": str(project.results)}))
+    task = Generate.task(graph.root, model="one", dataset="mine")
+    stored = read_table(task.at.run.answers)
+    for ids, changed in [(stored.answer_ids, False), (stored.answer_ids.map(lambda ids: ids[1:]), True)]:
+        write_table(task.at.run.answers, stored.assign(answer_ids=ids), rules=2)
+        assert graph.step(task).changed_outside(task.at) == changed

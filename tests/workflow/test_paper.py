@@ -64,9 +64,9 @@ def test_the_papers_study_runs_to_every_figure(tmp_path, warm):
         assert all(set(shown[key]) == {figure.get(key, default)} for key, default in variant.items())
         for (model, dataset, site, token, condition), points in shown.groupby(["model", "dataset", *variant]):
             stored = pd.read_parquet(project.results / f"runs/{model}/{dataset}/{site}.{token}/knockout.parquet")
-            stored = stored[stored.condition == condition]
+            cut, stored = (stored[stored.condition == one] for one in ("question", condition))
             side = np.where(stored.p_before > 0.5, 1, -1)
-            flipped = np.where(side * (stored.p_after - 0.5) < 0, "Q", "A")
+            flipped = np.where(side * (cut.p_after - 0.5) < 0, "Q", "A")  # also in a figure of the control
             means = (100 * side * (stored.p_after - stored.p_before)).groupby([flipped, stored.layer]).mean()
             expected = means.reindex(pd.MultiIndex.from_frame(points[["anchor", "layer"]]))
             np.testing.assert_allclose(points.delta_p, expected, atol=1e-5)

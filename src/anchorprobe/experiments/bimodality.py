@@ -41,7 +41,7 @@ def _distinct(results: Results, rows: pd.DataFrame, condition: str) -> pd.DataFr
 
     Such rows have nearly the same logit after it, so one frequent answer to a template would pass for a group.
     """
-    rows, left = rows[one_of_each_group(rows.flipped)], []
+    rows, left = rows[one_of_each_group(rows.logit_before)], []
     for sample in results.samples.loc[rows.index].itertuples():
         cut = set(getattr(sample, "control_tokens" if condition == "random" else f"{condition}_tokens"))
         seen = range(probed_position(sample, results.token) + 1)
