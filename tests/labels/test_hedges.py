@@ -39,11 +39,18 @@ def test_a_hedge_earns_nothing(response, gold):
         ("Martin Luther King, Jr.", ["Martin Luther King"]),
         ("The song is Dead or Alive.", ["Dead or Alive"]),
         ("Oslo or Christiania", ["Oslo", "Christiania"]),
+        ("It was the poet Edgar Poe.", ["Edgar Allan Poe"]),
+        ("Adenosine triphosphate or ATP", ["adenosine triphosphate"]),
+        ("The trachea, or windpipe", ["trachea"]),
+        ("Brooklyn, New York City", ["Brooklyn"]),
+        ("Aruba, Netherlands", ["Aruba"]),
+        ("On or before 4 July", ["4 July"]),
         ("July 4, 1776", ["1776"]),
         ("Paris. Rome or Madrid would be wrong.", ["Paris"]),
         ("Paris, not Rome or Madrid", ["Paris"]),
         ("Mumbai (or Bombay)", ["Mumbai"]),
         ("12 or more", ["12"]),
+        ("A type of boat or raft.", ["boat"]),
         ("1928-32", ["1928–1932"]),
         ("From 1928 to 1932", ["1928–32"]),
         ("The 1999/00 season", ["1999-2000"]),
@@ -51,6 +58,19 @@ def test_a_hedge_earns_nothing(response, gold):
 )
 def test_a_name_or_place_with_parts_and_a_short_range_of_years_are_right(response, gold):
     assert is_correct(response, gold)
+
+
+def test_a_list_is_right_where_the_question_asks_for_one():
+    assert is_correct("English, French, German", ["French"], "Which languages do they speak?")
+    assert not is_correct("English, French, German", ["French"], "Which language do they speak?")
+    assert not is_correct("English, French, German", ["French"], "What does she speak?")
+
+
+def test_the_town_of_a_venue_says_where_it_is():
+    gold, where = ["Fenway Park in Boston, Massachusetts"], "Where do the Red Sox play?"
+    assert is_correct("Boston, Massachusetts", gold, where)
+    assert not is_correct("Worcester, Massachusetts", gold, where)
+    assert not is_correct("Boston, Massachusetts", gold, "In which stadium do the Red Sox play?")
 
 
 def test_another_range_of_years_is_wrong():

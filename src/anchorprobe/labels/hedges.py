@@ -14,8 +14,14 @@ _ASIDE = regex.compile(r"\([^()]*\)")
 _OR = regex.compile(r",? (?:or|and/or)(?: maybe| perhaps| possibly)? |,? (?:maybe|perhaps|possibly) ", regex.I)
 _LISTED = regex.compile(r"[,;] |(?<=\p{L}{3}) ?/ ?(?=\p{Lu})")
 _LEAD = regex.compile(r"(?i)^(?:.*(?:\b(?:either|is|was|be)|:) )?(?:(?:maybe|perhaps|possibly|probably) )?")
-_NO_CHOICE = regex.compile(r"(?i)\b(not|known as|called|referred to|simply|more|less|so|later|earlier|formerly)\b")
-_ASKS_FOR_SEVERAL = regex.compile(r"(?i)\b(are|were|two|three|four|five|all|list|names|cast|countries|states|cities)\b")
+_NO_CHOICE = regex.compile(
+    r"(?i)\b(not|known as|called|referred to|simply|more|less|so|later|earlier|formerly|on or|a (type|kind|form) of)\b"
+)
+_SYNONYM = regex.compile(r"(?!.*\b(?:[Ee]ither|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|be)\b)[^,]*, or \p{Ll}[\p{Ll} ]*")
+_ASKS_FOR_SEVERAL = regex.compile(
+    r"(?i)\b(are|were|two|three|four|five|all|list|names|cast|countries|states|cities|founded|starred|stars"
+    r"|(which|what) (?!does)\w{2,}[^su\W]s)\b"
+)
 
 
 def is_hedge(response: str, gold: list[str], question: str, is_right: Callable[[str], bool]) -> bool:
@@ -27,10 +33,12 @@ def is_hedge(response: str, gold: list[str], question: str, is_right: Callable[[
 
 
 def _has_rivals(sentence: str, question: str, is_right: Callable[[str], bool]) -> bool:
-    if len(terms(sentence)) > LONGEST_RESPONSE or _NO_CHOICE.search(sentence):
+    if len(terms(sentence)) > LONGEST_RESPONSE or _NO_CHOICE.search(sentence) or _SYNONYM.fullmatch(sentence):
         return False
     listing = _LEAD.sub("", sentence)
     if len(sides := _OR.split(listing)) > 1:
+        if len(sides) == 2 and (_abbreviates(*sides) or _abbreviates(*sides[::-1])):
+            return False
         short = all(len(terms(item)) <= LONGEST_CANDIDATE for side in sides for item in _LISTED.split(side))
         verdicts = list(map(is_right, sides))
         return short and any(verdicts) and (not all(verdicts) or _is_list_of_rivals(sides[0], "", is_right))
@@ -52,8 +60,17 @@ def _is_list_of_rivals(text: str, question: str, is_right: Callable[[str], bool]
     if any(map(is_place, right + others)):
         return any(are_rival_places(right[0], other) for other in others)
     if all(len(one) == 1 and one[0].is_number for one in right + others):
-        return True
+        return len({len(one[0].plain) for one in right + others}) == 1  # unlike "12, 2016"
     return len(items) > 2 and all(map(_is_name, right + others)) and not regex.search(r"(?i)\bwhere\b", question)
+
+
+def _abbreviates(short: str, long: str) -> bool:
+    letters = short.replace(".", "")
+    return (
+        letters.isupper()
+        and not long.isupper()
+        and bool(regex.match(".*".join(map(regex.escape, letters[:6])), long, regex.I))
+    )
 
 
 def _is_name(item: list[Term]) -> bool:

@@ -59,6 +59,8 @@ def _fits(alias: list[Term], content: list[Term], telling: list[Term], said: lis
     ):
         return False
     rivals = [said[at] for at in _neighbours(places, said) if _rival(said[at], asked)]
+    if all(map(_is_name, content)) and not {content[0], content[-1]} & set(missing):
+        rivals = list(filter(_is_name, rivals))  # "actress" stands for no middle name
     stand_ins = [term for term in missing if any(_short_for(term, rival) for rival in rivals)]
     # Beside a first name that fits, other names are middle names.
     if missing and content[0] not in stand_ins and any(not any(_short_for(t, r) for t in stand_ins) for r in rivals):

@@ -23,7 +23,7 @@ def text_rule(response: str, alias: str, question: str, loose: bool) -> str:
     def match(said: list[Term]) -> str | None:
         if _occurs(whole, _without_copies(said, asked, whole)):
             return "exact" if len(said) <= len(whole) else "alias"
-        for wanted in map(terms, _readings(alias) if loose else ()):
+        for wanted in map(terms, _readings(alias, question) if loose else ()):
             if wanted == whole or not _occurs(wanted, asked):
                 own = _without_copies(said, asked, wanted)
                 everyday = FUNCTION_WORDS.issuperset(term.plain for term in wanted)
@@ -39,11 +39,13 @@ def text_rule(response: str, alias: str, question: str, loose: bool) -> str:
     return rule
 
 
-def _readings(alias: str) -> Iterator[str]:
+def _readings(alias: str, question: str) -> Iterator[str]:
     """The other answers that an alias stands for, such as both of "adenosine diphosphate (ADP)" or of "A or B"."""
     bare = re.sub(r"\([^()]*\)", " ", alias)
     yield bare
     yield from re.findall(r"\(([A-Z]{2,})\)$", alias)
+    if re.search(r"(?i)\bwhere\b", question):  # the town of "Fenway Park in Boston, Massachusetts"
+        yield from re.findall(r"\bin ([A-Z][^,]*, [A-Z][^,]*)$", bare)
     if len(parts := re.split(r" or |(?<=[A-Za-z]{3})/(?=[A-Z])", bare)) > 1:
         yield from (part for part in parts if not FUNCTION_WORDS.issuperset(part.lower().split()))
 
