@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 _TEXT_READERS: dict[str, Any] = dict.fromkeys([".csv", ".tsv", ".txt"], text_files.from_csv)
 _TEXT_READERS |= dict.fromkeys([".json", ".jsonl", ".ndjson"], text_files.from_json)
-_READERS = _TEXT_READERS | {
+_READERS: dict[str, Callable[..., Iterator[Any]]] = _TEXT_READERS | {
     ".parquet": binary_files.from_parquet,
     **dict.fromkeys([".xlsx", ".xlsm"], binary_files.from_xlsx),
 }
