@@ -62,6 +62,7 @@ def test_a_name_or_place_with_parts_and_a_short_range_of_years_are_right(respons
 
 def test_a_list_is_right_where_the_question_asks_for_one():
     assert is_correct("English, French, German", ["French"], "Which languages do they speak?")
+    assert is_correct("Peru, Chile, Ecuador", ["Chile"], "Which South American nations lie on the Pacific?")
     assert not is_correct("English, French, German", ["French"], "Which language do they speak?")
     assert not is_correct("English, French, German", ["French"], "What does she speak?")
 

@@ -19,8 +19,8 @@ _NO_CHOICE = regex.compile(
 )
 _SYNONYM = regex.compile(r"(?!.*\b(?:[Ee]ither|[Mm]aybe|[Pp]erhaps|[Pp]ossibly|be)\b)[^,]*, or \p{Ll}[\p{Ll} ]*")
 _ASKS_FOR_SEVERAL = regex.compile(
-    r"(?i)\b(are|were|two|three|four|five|all|list|names|cast|countries|states|cities|founded|starred|stars"
-    r"|(which|what) (?!does)\w{2,}[^su\W]s)\b"
+    r"(?i)\b(are|were|two|three|four|five|all|list|names|cast|countries|nations|states|cities|languages|teams"
+    r"|members|players|actors|founded|starred|stars|(which|what) (?!does)\w{2,}[^su\W]s)\b"
 )
 
 
