@@ -18,6 +18,7 @@ datasets:
 knockout: {softmax: after}
 probe: {recipe: plain, sites: [mlp, attn, resid], tokens: [answer_last]}
 
+# One scale for both. It crops the bands of early layers in which fewer than ten samples flip.
 figures:
-  smollm2: {}
-  smollm2-control: {condition: random}
+  smollm2: {ylim: [-100, 20]}
+  smollm2-control: {condition: random, ylim: [-100, 20]}
