@@ -25,21 +25,18 @@ include: "workflow/rules/report.smk"
 rule all:
     default_target: True
     input:
-        list(map(str, GRAPH.step(any_job_of(Report)).inputs(GRAPH.root))),
+        rules.report.input,
         rules.report.output,
-        freed_disks(),
+        expand("<runs>/{model}/_freed.json", model=[] if STUDY.keep_activations else STUDY.models),
 
 
 onstart:
-    require_usable_gpus()
-    require_enough_gpus()
-    require_detectors_models()
-    show_jobs()
+    RUNNER.on_start()
 
 
 onsuccess:
-    print_results()
+    RUNNER.on_success()
 
 
 onerror:
-    print_causes()
+    RUNNER.on_error()

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from anchorprobe.engine.cpu import pack_linear_layers
 from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.model.cpu import pack_linear_layers
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.shards import SHARD_ROWS

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
 from anchorprobe.labels.entailed import with_entailment
-from anchorprobe.labels.grading import is_correct
+from anchorprobe.labels.rules.grading import is_correct
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.models.entailment import entailment

@@ -113,7 +113,7 @@ def warm_up():
     import anchorprobe
     from anchorprobe.answers.prompts import load_tokenizer
     from anchorprobe.config.options import ComputeOptions
-    from anchorprobe.labels.grading import is_correct
+    from anchorprobe.labels.rules.grading import is_correct
     from anchorprobe.models.checkpoints import resolve
     from anchorprobe.models.session import Session
     from anchorprobe.runtime import storage

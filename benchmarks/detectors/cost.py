@@ -13,11 +13,10 @@ import pandas as pd
 
 from anchorprobe.answers.generate import response_format
 from anchorprobe.config.options import PromptOptions
-from anchorprobe.config.paths import ENTAILMENT
-from anchorprobe.detectors.attention_pass import features
 from anchorprobe.detectors.method import built_in_methods
-from anchorprobe.detectors.passes import store_p_true
-from anchorprobe.detectors.sampling_pass import meaning_classes, sample_answers
+from anchorprobe.detectors.passes.attention import features
+from anchorprobe.detectors.passes.p_true import store_p_true
+from anchorprobe.detectors.passes.sampling import ENTAILMENT, PASS, meaning_classes, sample_answers
 from anchorprobe.figures.detectors import write_cost
 from anchorprobe.models.checkpoints import Checkpoint, fetch
 from anchorprobe.models.entailment import entailment
@@ -62,7 +61,9 @@ def _works(study: Finished, dataset: str) -> dict[str, Callable[[], object]]:
     detector, form = study.detector(dataset, engine.model), response_format(study.checkpoint, test)
     prompts = [one.input_ids[: one.prompt_length].tolist() for one in test.itertuples()]
     rows = [{"ids": one.input_ids.tolist(), "prompt_length": one.prompt_length} for one in test.itertuples()]
-    sampled = [list(one) for one in read_table(study.paths.run(study.name, dataset).sampled).responses[:ROWS]]
+    sampled = [
+        list(one) for one in read_table(study.paths.run(study.name, dataset).folder / PASS.file).responses[:ROWS]
+    ]
     entails = partial(entailment, fetch(Checkpoint.load(study.paths.checkpoint(ENTAILMENT))))
     entails([("Loaded", "before the clock starts")])
     detector.score(test.question[:1])

@@ -16,8 +16,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from anchorprobe.answers.generate import response_format
-from anchorprobe.detectors.attention_pass import features, rauq
-from anchorprobe.detectors.sampling_pass import sample_answers, semantic_entropy
+from anchorprobe.detectors.passes.attention import features, rauq
+from anchorprobe.detectors.passes.sampling import sample_answers, semantic_entropy
 from benchmarks.detectors.finished import NEW_TOKENS, Finished
 from benchmarks.printing import Rows
 
@@ -76,11 +76,11 @@ def _sampled(study: Finished, eager: Any, theirs: dict[str, Any]) -> dict[str, l
     form, generated = response_format(study.checkpoint, test), []
     prompts, generate = (
         [one.input_ids[: one.prompt_length].tolist() for one in test.itertuples()],
-        engine.generate_with_trail,
+        engine.generate_with_cache,
     )
-    engine.generate_with_trail = lambda *given: generated.extend(generate(*given)) or generated
+    engine.generate_with_cache = lambda *given: generated.extend(generate(*given)) or generated
     ours = sample_answers(engine, form, prompts, SAMPLED, NEW_TOKENS, 0)
-    del engine.generate_with_trail
+    del engine.generate_with_cache
     found: dict[str, list[tuple[float, float]]] = {"eigenscore": [], "semantic_entropy": []}
     for row, (prompt, own) in enumerate(zip(prompts, ours, strict=True)):
         embeddings, log_p = [], []

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.arithmetic import plain_arithmetic
-from anchorprobe.engine.sites import recording
+from anchorprobe.engine.model.arithmetic import plain_arithmetic
+from anchorprobe.engine.model.sites import recording
 from anchorprobe.engine.trace import Trace
 
 ROWS = 96  # about as many tokens as a batch of the engine's

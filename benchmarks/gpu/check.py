@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from anchorprobe.engine.loading import choose_device, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device, resolve_dtype
 from anchorprobe.errors import AnchorprobeError
 from benchmarks.gpu.agreement import Comparison, compare, float32_product
 from benchmarks.gpu.models import SHAPES, build, release_memory

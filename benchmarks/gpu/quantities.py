@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.arithmetic import plain_arithmetic
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
-from anchorprobe.engine.isolation import using_attention
 from anchorprobe.engine.literal import literal_read, literal_scaled
+from anchorprobe.engine.model.arithmetic import plain_arithmetic
+from anchorprobe.engine.model.isolation import using_attention
 from anchorprobe.engine.trace import Flow, Trace
 from benchmarks.gpu.samples import EXAMPLE_TOKENS, Sample
 

@@ -9,10 +9,10 @@ from typing import Any, Generic, TypeVar
 import torch
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.arithmetic import full_float32
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
 from benchmarks.gpu.agreement import FLOAT32_LIMIT, Comparison, relative_error

@@ -8,7 +8,7 @@ __definitions__:
 # No limit on cores or GPUs here: this profile also applies under SLURM, where it would cap every job.
 rerun-incomplete: true
 # Each job's stamp covers its settings, version and inputs. Snakemake's other triggers would only add reruns after
-# every upgrade.
+# every upgrade. This one cannot be switched off here, so the runner does that for its own jobs.
 rerun-triggers: [mtime]
 # It keeps each model loaded from one job to the next. Under any other, every job is a process of its own.
 scheduler: anchorprobe

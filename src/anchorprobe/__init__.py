@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from anchorprobe.errors import AnchorprobeError
 
 if TYPE_CHECKING:
-    from anchorprobe.detectors.detector import Detector
+    from anchorprobe.detectors.scoring.detector import Detector
     from anchorprobe.engine.core import Engine
     from anchorprobe.engine.trace import Trace
     from anchorprobe.notebook import Run
@@ -35,7 +35,7 @@ SNAKEFILE = str((_PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PAC
 
 # Imported on first use, since the command line and the figures do without torch.
 _HOMES = {
-    "Detector": "detectors.detector",
+    "Detector": "detectors.scoring.detector",
     "Engine": "engine.core",
     "Probes": "probes.probes",
     "Run": "notebook",

@@ -83,7 +83,7 @@ class Run:
 
     def activations(self, condition: str = CLEAN, layers: slice = slice(None)) -> Tensor:
         """[layers, rows, width] in float32: of `samples` if untouched (`clean`), and of `test` under a knockout."""
-        index = self._paths.stored("activations").index
+        index = self._paths.index("activations")
         if not index.exists():
             raise AnchorprobeError(
                 f"The activations in {self.folder} have been deleted. Compute them with `run.engine()`, or run the "
@@ -112,7 +112,7 @@ class Run:
     def engine(self, device: str = "auto") -> "Engine":
         """Load the run's model at its revision and in its precision, and download it if need be."""
         from anchorprobe.engine.core import Engine
-        from anchorprobe.engine.loading import choose_device
+        from anchorprobe.engine.model.loading import choose_device
         from anchorprobe.models.checkpoints import Checkpoint, fetch
         from anchorprobe.models.resident import checked_model
 

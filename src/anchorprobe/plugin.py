@@ -1,6 +1,6 @@
 """The public names from which a plugin builds its experiments and detector methods. See docs/plugins.md."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from anchorprobe.config.validation import Options
@@ -14,8 +14,8 @@ from anchorprobe.tables.rows import Row, by_pathway, row
 
 if TYPE_CHECKING:
     from anchorprobe.detectors.inputs import Inputs
-    from anchorprobe.detectors.training import Training
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.detectors.training.data import Training
+    from anchorprobe.knockout.run import ExperimentRun as Run
 
 __all__ = [
     "PATHWAYS",
@@ -44,10 +44,14 @@ __all__ = [
 ]
 
 # These import torch. A plugin needs them only for its annotations.
-_HOMES = {"Inputs": "detectors.inputs", "Run": "knockout.run", "Training": "detectors.training"}
+_HOMES = {
+    "Inputs": "detectors.inputs:Inputs",
+    "Run": "knockout.run:ExperimentRun",
+    "Training": "detectors.training.data:Training",
+}
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"anchorprobe.{_HOMES[name]}"), name)
+    return resolve_name(f"anchorprobe.{_HOMES[name]}")

@@ -17,8 +17,8 @@ class LogHandler(LogHandlerBase):
 
     def __post_init__(self) -> None:
         # Here, since every Snakemake command imports every plugin.
-        from anchorprobe.runtime.joblog import DISPLAY_VARIABLE
-        from anchorprobe.terminal.display import Display
+        from anchorprobe.runner.terminal.display import Display
+        from anchorprobe.runner.terminal.joblog import DISPLAY_VARIABLE
 
         os.environ[DISPLAY_VARIABLE] = "1"
         self._display = Display.current = Display()
@@ -46,7 +46,7 @@ class LogHandler(LogHandlerBase):
 
     def close(self) -> None:
         """Snakemake's errors are shown unless the cause is known, which they would bury in a traceback."""
-        from anchorprobe.runtime.interrupt import interrupted
+        from anchorprobe.runner.interrupt import interrupted
 
         display, held, self._held = self._display, [] if interrupted.is_set() else self._held, []
         least = logging.CRITICAL if display.explained else logging.WARNING if display.board else logging.NOTSET

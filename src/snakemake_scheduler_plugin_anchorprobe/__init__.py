@@ -9,20 +9,20 @@ from typing import Any
 
 from snakemake_interface_scheduler_plugins.base import SchedulerBase
 
-from anchorprobe.runtime.workers import FOLDER_VARIABLE, dismiss
-from anchorprobe.steps import internals
-from anchorprobe.steps.admission import Admission, Wish
-from anchorprobe.steps.process import model_kind
+from anchorprobe.runner import internals
+from anchorprobe.runner.admission import Admission, QueuedJob
+from anchorprobe.runner.handover import FOLDER_VARIABLE, dismiss
+from anchorprobe.runner.process import model_kind
 
 
 class Scheduler(SchedulerBase):
     def select_jobs(
         self, selectable_jobs: Sequence[Any], remaining_jobs: Sequence[Any], available: Mapping[str, Any], _: object
     ) -> list[Any]:
-        ready = {_wish(job): job for job in sorted(selectable_jobs, key=internals.job_order)}
-        running = [_wish(job) for job in internals.running_jobs(self.dag)]
-        remaining = [Wish(*internals.job_model(job)) for job in remaining_jobs]
-        return [ready[wish] for wish in self._admission.select(list(ready), running, remaining, available)]
+        ready = {_queued(job): job for job in sorted(selectable_jobs, key=internals.job_order)}
+        running = [_queued(job) for job in internals.running_jobs(self.dag)]
+        remaining = [QueuedJob(*internals.job_model(job)) for job in remaining_jobs]
+        return [ready[job] for job in self._admission.select(list(ready), running, remaining, available)]
 
     @cached_property
     def _admission(self) -> Admission:
@@ -32,5 +32,5 @@ class Scheduler(SchedulerBase):
         return Admission(lambda model: dismiss(Path(self._folder.name), model_kind(model)))
 
 
-def _wish(job: Any) -> Wish:
-    return Wish(*internals.job_model(job), job.priority, job.scheduler_resources)
+def _queued(job: Any) -> QueuedJob:
+    return QueuedJob(*internals.job_model(job), job.priority, job.scheduler_resources)

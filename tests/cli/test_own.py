@@ -19,7 +19,7 @@ from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.answers.prompts import prompt_frame
 from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.config.files import read_config
-from anchorprobe.engine.adapters import merge_adapter
+from anchorprobe.engine.model.adapters import merge_adapter
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.study.reading import parse_study, study_of
 

@@ -18,9 +18,9 @@ from transformers import AutoModelForCausalLM
 
 from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.config.paths import DetectorPaths
-from anchorprobe.detectors import score_file
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.saved import load_detector
+from anchorprobe.detectors.scoring import score_file
 from anchorprobe.engine.trace import Flow
 
 
@@ -160,21 +160,22 @@ def test_only_the_knockout_variant_cuts_anything(detector, tested, monkeypatch):
 
 def test_no_score_depends_on_a_test_rows_label(study, tested):
     """The test rows' labels are turned round, and the detectors trained again."""
-    from anchorprobe.detectors.train import train_methods
-    from anchorprobe.detectors.training import Training
-    from anchorprobe.steps import detectors
-    from anchorprobe.steps.graph import Graph
-    from anchorprobe.steps.step import Job
+
+    from anchorprobe.config.paths import Wildcards
+    from anchorprobe.detectors.training.data import Training
+    from anchorprobe.detectors.training.train import train_methods
+    from anchorprobe.steps.detectors import TrainDetector
+    from anchorprobe.steps.step import Files, Job
     from anchorprobe.study.reading import parse_study
 
-    graph = Graph(parse_study(study.config | {"results_dir": str(study.results)}))
-    task = detectors.Detector.task(graph.root, model="one", dataset="mine")
-    step = graph.step(task)
-    pool = step.pool(Job(task.at, graph.study.compute, step.shards(task.at), [], {}))
+    parsed, wildcards = parse_study(study.config | {"results_dir": str(study.results)}), Wildcards("one", "mine")
+    step, run = TrainDetector.of(parsed, wildcards), parsed.paths.run("one", "mine")
+    job = Job(wildcards, parsed.paths, parsed.compute, step.shards(Files(scores=run.detection)), [])
+    pool = step.pool(Files(samples=[run.samples], model=parsed.paths.checkpoint("one")), job)
     pool.runs[0].samples["correct"] ^= pool.runs[0].samples.split == "test"
     assert pool.wrong[pool.rows("test")].all() and "gold" not in pool.samples
     pool.wrong[pool.rows("test")] = torch.tensor(tested.correct.tolist())  # as if they were not withheld
-    again = train_methods(Training(pool, pool.inputs(pool.layer), seeds=3), graph.study.chosen_methods)[1]
+    again = train_methods(Training(pool, pool.inputs(pool.layer), seeds=3), parsed.chosen_methods)[1]
     before = pd.read_parquet(study.results / "runs/one/mine/detection.parquet")
     again = again.reset_index(drop=True)
     np.testing.assert_allclose(again.p_hallucination, before.p_hallucination, atol=1e-6)

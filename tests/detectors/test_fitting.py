@@ -14,16 +14,17 @@ from torch.testing import assert_close
 from anchorprobe import Engine
 from anchorprobe.activations.store import Activations
 from anchorprobe.config.options import MainProbe, PromptOptions
-from anchorprobe.detectors import ridge
-from anchorprobe.detectors.calibration import fit_calibration
-from anchorprobe.detectors.gates import fit_gate
-from anchorprobe.detectors.inputs import POSITIONS, Inputs, scores_of
-from anchorprobe.detectors.joint import scales
+from anchorprobe.detectors.inputs import POSITIONS, Inputs
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.methods.mixture import fit_experts, mixture
 from anchorprobe.detectors.methods.reweighting import fit_scalars
-from anchorprobe.detectors.passes import store_p_true
-from anchorprobe.detectors.training import Training
+from anchorprobe.detectors.passes.p_true import store_p_true
+from anchorprobe.detectors.scores import fit_calibration, scores_of
+from anchorprobe.detectors.shared_pass import PassInputs
+from anchorprobe.detectors.training import ridge
+from anchorprobe.detectors.training.data import Training
+from anchorprobe.detectors.training.gates import fit_gate
+from anchorprobe.detectors.training.joint import scales
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.probes.crossfit import apply, fit_one, folds
 from anchorprobe.runtime.shards import Shards
@@ -135,7 +136,8 @@ def test_p_true_rates_the_two_verdicts_after_the_proposed_answer(tmp_path):
     session = SimpleNamespace(engine=engine, checkpoint=checkpoint, dtype="float32", identity={}, device="cpu")
     samples = pd.DataFrame({"id": ["a"], "gold": [["secret"]], "question": "Capital of Peru?", "response": "Lima"})
     samples.attrs["style"] = "few_shot"
-    store_p_true(samples, session, PromptOptions(), Shards(tmp_path))
+    options = {"prompt": PromptOptions().model_dump()}
+    store_p_true(PassInputs(samples, lambda: session, options, {}, Shards(tmp_path), tmp_path / "index.json"))
     assert tokenizer.decode(seen[0].ids).endswith("A: True\n\nQ: Capital of Peru?\nProposed answer: Lima\nA: ")
     expected = (
         model(torch.tensor([seen[0].ids])).logits[0, -1].log_softmax(-1)[tokenizer.convert_tokens_to_ids(["T", "F"])]

@@ -8,9 +8,9 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from anchorprobe.config.options import Fitting, MainProbe
-from anchorprobe.detectors.joint import Reweighted, descend, scales
 from anchorprobe.detectors.methods.reweighting import train_jointly
-from anchorprobe.detectors.training import Training
+from anchorprobe.detectors.training.data import Training
+from anchorprobe.detectors.training.joint import Reweighted, descend, scales
 from anchorprobe.probes.crossfit import apply, fit_one
 
 ROWS, FITTING = 900, Fitting(c=[0.1], balanced=False, standardize=False)

@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 from tiny import save_entailment, tiny_model
 
 from anchorprobe import Engine
-from anchorprobe.detectors.attention_pass import features
-from anchorprobe.detectors.sampling_pass import eigenscore, meaning_classes, semantic_entropy
-from anchorprobe.engine.isolation import using_attention
-from anchorprobe.engine.trail import Trail
+from anchorprobe.detectors.passes.attention import features
+from anchorprobe.detectors.passes.sampling import eigenscore, meaning_classes, semantic_entropy
+from anchorprobe.engine.activation_cache import ActivationCache
+from anchorprobe.engine.model.isolation import using_attention
 
 
 @pytest.mark.parametrize("batch_tokens", [9, 2048])
@@ -42,14 +42,17 @@ def test_attention_features_equal_those_of_whole_attention_maps(family, batch_to
 
 def test_sampled_tokens_follow_the_models_distribution_in_any_batch():
     model, prompts = tiny_model("llama"), [[5, 6, 7]] * 3000
-    luck, trail = torch.rand(3000, 3, generator=torch.Generator().manual_seed(0)), Trail([], lambda _: False)
-    drawn = Engine(model).generate_with_trail(prompts, 2, lambda _: False, trail, luck)
-    assert Engine(model, 4).generate_with_trail(prompts[:20], 2, lambda _: False, None, luck[:20]) == drawn[:20]
+    uniforms, recorded = (
+        torch.rand(3000, 3, generator=torch.Generator().manual_seed(0)),
+        ActivationCache([], lambda _: False),
+    )
+    drawn = Engine(model).generate_with_cache(prompts, 2, lambda _: False, recorded, uniforms)
+    assert Engine(model, 4).generate_with_cache(prompts[:20], 2, lambda _: False, None, uniforms[:20]) == drawn[:20]
     with torch.no_grad():
         log_p = model(torch.tensor([[5, 6, 7, drawn[1][0]]])).logits[0, 2:].log_softmax(-1)
     shares = torch.tensor([ids[0] for ids in drawn]).bincount(minlength=log_p.shape[1]) / len(drawn)
     torch.testing.assert_close(shares, log_p[0].exp(), atol=0.025, rtol=0)
-    torch.testing.assert_close(trail.ratings([(1, 0), (1, 1)])[:, 0], log_p[[0, 1], drawn[1]], atol=1e-4, rtol=0)
+    torch.testing.assert_close(recorded.ratings([(1, 0), (1, 1)])[:, 0], log_p[[0, 1], drawn[1]], atol=1e-4, rtol=0)
 
 
 def test_answers_are_one_meaning_only_if_they_entail_each_other():

@@ -11,8 +11,8 @@ from tiny import made_up_questions, save_model, save_reader, write_jsonl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import AnchorprobeError, Detector, cli
-from anchorprobe.detectors import score_file
-from anchorprobe.detectors.long_answers import claim_spans
+from anchorprobe.detectors.scoring import score_file
+from anchorprobe.detectors.scoring.long_answers import claim_spans
 from anchorprobe.engine.runner import Runner
 from anchorprobe.spans.answer import whole_answer
 

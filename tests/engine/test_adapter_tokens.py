@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from tiny import tiny_model
 from torch.testing import assert_close
 
-from anchorprobe.engine.loading import load_model
+from anchorprobe.engine.model.loading import load_model
 from anchorprobe.errors import AnchorprobeError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PEFT's advice to whoever trains these

@@ -13,7 +13,7 @@ from anchorprobe.activations.traces import trace_of, trace_rows
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import HELD_TOKENS, Replay, in_replays
 from anchorprobe.engine.literal import literal_read, literal_scaled
-from anchorprobe.engine.sites import decoder_layers
+from anchorprobe.engine.model.sites import decoder_layers
 from anchorprobe.engine.trace import Flow, Trace
 
 SITES = ["attn", "mlp", "resid"]

@@ -14,11 +14,11 @@ from torch.testing import assert_close
 
 from anchorprobe.engine import attention
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.cpu import pack_linear_layers
-from anchorprobe.engine.isolation import using_attention
 from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.model.cpu import pack_linear_layers
+from anchorprobe.engine.model.isolation import using_attention
+from anchorprobe.engine.model.sites import decoder_layers
 from anchorprobe.engine.selfcheck import check_engine
-from anchorprobe.engine.sites import decoder_layers
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
@@ -163,7 +163,7 @@ def test_a_model_that_accelerate_has_spread_gives_the_same(tmp_path):
 def test_masks_and_keys_follow_each_layers_device():
     tree = TokenTree()
     tree.add(Trace(list(range(10)), [9]))
-    with attention.running(attention.Step(tree, torch.arange(10).numpy(), 4, attention.KeyValues(), None)):
+    with attention.running(attention.ForwardContext(tree, torch.arange(10).numpy(), 4, attention.KeyValues(), None)):
         for device in ("cpu", "meta", "cpu"):
             query, key = torch.ones(1, 4, 10, 8, device=device), torch.ones(1, 2, 10, 8, device=device)
             # Soft-capping adds the mask by hand, which fails if it is on another device.

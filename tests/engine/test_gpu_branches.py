@@ -10,15 +10,15 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM
 
+from anchorprobe.engine.activation_cache import ActivationCache
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.cpu import PackedLinear, pack_linear_layers
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read, literal_scaled
-from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.model.cpu import PackedLinear, pack_linear_layers
+from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.model.sites import decoder_layers
 from anchorprobe.engine.selfcheck import check_engine
-from anchorprobe.engine.sites import decoder_layers
 from anchorprobe.engine.trace import Flow, Trace
-from anchorprobe.engine.trail import Trail
 from anchorprobe.errors import AnchorprobeError
 
 IDS, OTHER = list(range(10, 24)), [10, 11, 12, *range(40, 47)]
@@ -35,8 +35,10 @@ def everything(model):
         engine.read_and_rate(TRACES, ["attn", "mlp", "resid"], [[(13, 4)], [], [(9, 5), (9, 6)]]),
         engine.read([Trace(IDS, [13], [5, 11], renormalise=False)], ["mlp"]),
         engine.read([TRACES[0], Trace(IDS, [13], [5], layers=[1, 2], heads=[1], queries=[9, 13])], ["mlp"]),
-        engine.generate_with_trail([IDS, OTHER], 3, lambda _: False, trail := Trail(["mlp"], lambda _: True)),
-        trail.hidden([(0, 3), (1, 0)]),
+        engine.generate_with_cache(
+            [IDS, OTHER], 3, lambda _: False, recorded := ActivationCache(["mlp"], lambda _: True)
+        ),
+        recorded.hidden([(0, 3), (1, 0)]),
         replay.by_head(ones[0], renormalise=True),
         replay.read(ones[:, :3] / 2),
         replay.gradients(ones[:, :3], ones[None]),

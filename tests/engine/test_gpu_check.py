@@ -68,7 +68,7 @@ def test_a_fault_in_the_engine_fails_it_in_both_types(monkeypatch):
 
     add, gradients = TokenTree.add, flows._gradients
     monkeypatch.setattr(TokenTree, "add", ignoring_cuts)
-    monkeypatch.setattr(attention.Step, "cut", lambda *_: None)
+    monkeypatch.setattr(attention.ForwardContext, "cut", lambda *_: None)
     monkeypatch.setattr(flows, "_gradients", lambda *given: [2 * slope for slope in gradients(*given)])
     monkeypatch.setattr(core, "check_engine", lambda _: None)
     failures = "\n".join(check("cpu", lambda *_: (1, "its last words"), ["Llama-3-8B"]))

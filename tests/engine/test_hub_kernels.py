@@ -19,7 +19,7 @@ from anchorprobe import Detector
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.loading import load_model
+from anchorprobe.engine.model.loading import load_model
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.trace import Flow, Trace
 from anchorprobe.errors import AnchorprobeError

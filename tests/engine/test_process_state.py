@@ -47,7 +47,7 @@ def main():
         changed.extend(f"{step}: malloc" for name in called if name == "mallopt")
 
     from anchorprobe import Detector, Engine, Trace
-    from anchorprobe.engine.loading import load_model
+    from anchorprobe.engine.model.loading import load_model
     from anchorprobe.runtime.memory import keep_freed_memory
 
     note("import")

@@ -130,7 +130,7 @@ def test_saliency_is_that_of_the_probes_loss(study):
 
 
 def test_the_training_rows_knockouts_line_up_with_their_samples(study):
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun as Run
 
     stored = Stored(study)
     run = Run(RunPaths(stored.run), MainProbe(site="mlp", token="answer_last"), None)

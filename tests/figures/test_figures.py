@@ -196,8 +196,8 @@ def test_reading_a_study_and_drawing_import_no_torch():
         "figures.delta_p",
         "figures.companion",
         "report.page",
-        "steps.graph",
-        "steps.execute",
+        "runner.workflow",
+        "runner.execute",
         "cli.plan",
         "plugin",
     )

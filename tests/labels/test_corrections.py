@@ -10,10 +10,6 @@ from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.labels.corrections import correction_key
 from anchorprobe.labels.entailed import with_entailment
 from anchorprobe.labels.samples import labelled_by_rule
-from anchorprobe.runtime.storage import read_table, write_table
-from anchorprobe.steps.graph import Graph
-from anchorprobe.steps.samples import Label
-from anchorprobe.study.reading import parse_study
 
 
 def test_a_correction_wins_and_needs_no_model(done, capsys):
@@ -75,16 +71,6 @@ def test_check_shows_the_least_certain_labels_and_warns_of_an_unknown_language(p
     cli.main(["check", "--configfile", "study.yaml"])
     shown = capsys.readouterr().out
     assert "'Sudanese' is wrong by near_miss" in shown and "'Chad' is" not in shown and "will not work" in shown
-
-
-@pytest.mark.parametrize("changed", [False, True])
-def test_labels_of_earlier_rules_stand_only_if_todays_agree(done, changed):
-    graph = Graph(parse_study(done.config))
-    task = Label.task(graph.root, model="one", dataset="mine")
-    samples = read_table(task.at.run.samples).drop(columns="label_rule")
-    samples.loc[0, "correct"] ^= changed
-    write_table(task.at.run.samples, samples, rules=None)
-    assert graph.step(task).changed_outside(task.at) == changed
 
 
 @pytest.mark.parametrize("chat", [False, True])

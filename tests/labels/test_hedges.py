@@ -3,8 +3,8 @@
 import pytest
 
 from anchorprobe.answers.supplied import shown, split_reasoning
-from anchorprobe.labels.grading import grade, is_correct
 from anchorprobe.labels.refusals import is_refusal
+from anchorprobe.labels.rules.grading import grade, is_correct
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchorprobe.labels.grading import RULES, grade, is_correct, kind_of
+from anchorprobe.labels.rules.grading import RULES, grade, is_correct, kind_of
 from anchorprobe.text import split_options, with_options
 
 RIGHT = {

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchorprobe.labels.grading import is_correct
 from anchorprobe.labels.refusals import is_refusal
+from anchorprobe.labels.rules.grading import is_correct
 
 
 @pytest.mark.parametrize(

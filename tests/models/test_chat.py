@@ -16,14 +16,14 @@ import pandas as pd
 import pytest
 
 from anchorprobe.config.options import Endpoint, LabelOptions
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.samples import label_samples
 from anchorprobe.models import chat
 from anchorprobe.models.keys import key_for
 from anchorprobe.runtime import storage
 from anchorprobe.spans.extractor import answer_spans, question_spans
-from anchorprobe.steps.graph import Graph
-from anchorprobe.steps.samples import ExactTokens, Label
+from anchorprobe.steps.samples import FindExactTokens, Label
 from anchorprobe.study.reading import parse_study
 
 KEY = "sk-made-up-0123456789"
@@ -177,11 +177,7 @@ def test_request_fields_are_set_and_dropped(server, client, tmp_path):
     judge = server.options | {"request": {"temperature": None, "max_completion_tokens": 2000, "extra": {"on": False}}}
     given = {"labels": {"judge": judge}, "spans": {"answer": "llm", "extractor": judge}}
     study = parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, **given})
-    graph = Graph(study)
-    label, spans = (
-        step(**graph.orders(step.task(graph.root, model="m", dataset="cities"))["settings"])
-        for step in (Label, ExactTokens)
-    )
+    label, spans = (step(**step.of(study, Wildcards("m", "cities")).settings) for step in (Label, FindExactTokens))
     chat.Chat(label.labels.judge, tmp_path).ask("", ["a"])
     chat.Chat(spans.spans.extractor, tmp_path).ask("", ["b"])
     sent = [{name: value for name, value in body.items() if name != "messages"} for _, _, body in server.seen]

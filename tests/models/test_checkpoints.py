@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tiny import save_model
 
 from anchorprobe.answers.prompts import load_tokenizer
-from anchorprobe.engine.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
 

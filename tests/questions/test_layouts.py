@@ -16,9 +16,9 @@ from tiny import write_jsonl
 
 from anchorprobe.config.options import Columns, SplitOptions
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.grading import is_correct
-from anchorprobe.questions import limits
+from anchorprobe.labels.rules.grading import is_correct
 from anchorprobe.questions.cells import popularity
+from anchorprobe.questions.formats import limits
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.spans.question import from_fields, from_key_words
 

@@ -19,12 +19,13 @@ from tiny import benchmark_rows, made_up_questions, write_jsonl
 
 from anchorprobe.config.catalog import BENCHMARKS
 from anchorprobe.config.options import Columns, DatasetOptions, HubOptions, SplitOptions
-from anchorprobe.detectors.score_file import questions_file
+from anchorprobe.detectors.scoring.score_file import questions_file
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.grading import is_correct
-from anchorprobe.questions import hub, limits, text_files
+from anchorprobe.labels.rules.grading import is_correct
+from anchorprobe.questions import hub
 from anchorprobe.questions.embedded import EMBEDDED
-from anchorprobe.questions.files import stream_records
+from anchorprobe.questions.formats import limits, text_files
+from anchorprobe.questions.formats.files import stream_records
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.spans.question import from_fields
 

@@ -8,7 +8,7 @@ from tiny import write_jsonl
 
 from anchorprobe import AnchorprobeError, cli
 from anchorprobe.config.options import Columns, SplitOptions
-from anchorprobe.labels.grading import grade
+from anchorprobe.labels.rules.grading import grade
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.study.reading import study_of
 

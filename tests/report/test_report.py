@@ -13,12 +13,11 @@ from sklearn.metrics import cohen_kappa_score
 from studies import Project, tiny_study
 from tiny import made_up_questions, save_reader, write_jsonl
 
-from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.paths import StudyPaths, Wildcards
 from anchorprobe.report import embedded, samples
 from anchorprobe.report.page import write_report
 from anchorprobe.runtime.storage import read_csv, read_table, write_csv, write_table
-from anchorprobe.steps.graph import Graph
-from anchorprobe.steps.report import Report
+from anchorprobe.steps.report import WriteReport
 from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
 
@@ -70,8 +69,7 @@ def choose(browser, form, **values):
 
 
 def rewritten(results, config):
-    graph = Graph(parse_study(config))
-    write_report(StudyPaths(results), graph.step(Report.task(graph.root)).contents)
+    write_report(StudyPaths(results), WriteReport.of(parse_study(config), Wildcards()).contents)
     return results / "report.html"
 
 

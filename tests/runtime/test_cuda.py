@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from anchorprobe import AnchorprobeError
-from anchorprobe.engine.loading import choose_device
+from anchorprobe.engine.model.loading import choose_device
 from anchorprobe.runtime import cuda, gpus
 
 MISMATCH = "echo 'Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 535.183'; exit 18"

@@ -66,7 +66,7 @@ def test_newer_foreign_and_damaged_files_are_refused(tmp_path, monkeypatch):
     table = pd.DataFrame({"a": [1]})
     table.to_parquet(tmp_path / "foreign")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", storage.NEWEST_FORMAT + 1)
+        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
         storage.write_table(tmp_path / "newer", table)
     (tmp_path / "damaged").write_bytes((tmp_path / "newer").read_bytes()[:100])
     for name, message in [("foreign", "not written by"), ("newer", "Upgrade anchorprobe"), ("damaged", "Delete it")]:

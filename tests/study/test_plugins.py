@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM
 from anchorprobe import AnchorprobeError, Detector, Probes, Trace, cli, plugin
 from anchorprobe.config.files import read_config
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.steps.graph import Graph
 from anchorprobe.study.reading import parse_study
 
 EXAMPLE = ROOT / "examples/plugin"
@@ -200,9 +199,10 @@ def test_its_options_are_checked_and_exist_only_with_it():
 
 
 def test_no_experiment_can_take_the_name_of_a_rule_or_a_table(tmp_path):
-    graph = Graph(parse_study(MINIMAL | {"datasets": {"nq": {}}}))
-    tables = {path.stem for task in graph.behind_report for path in task.files if path.parent.name == "tables"}
-    for name in tables | {task.step.name for task in graph.behind_report}:
+    rules = "".join(path.read_text() for path in (ROOT / "workflow/rules").glob("*.smk"))
+    names = {*re.findall(r"^rule (\w+):", rules, re.MULTILINE), *re.findall(r"<tables>/(\w+)\.csv", rules)}
+    assert {"generate", "delta_p"} <= names
+    for name in names | {"p_true", "sampled"}:
         (tmp_path / "p.py").write_text(SOURCE.replace('name="edges"', f'name="{name}"'))
         with pytest.raises(AnchorprobeError, match="which is taken"):
             parse_study(MINIMAL | {"plugins": [str(tmp_path / "p.py")]})

@@ -13,8 +13,8 @@ from studies import ENV, ROOT
 from warm import request
 
 from anchorprobe.config.files import read_config
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.steps.graph import Graph
 from anchorprobe.steps.sources import ResolveModel
 from anchorprobe.study.reading import parse_study
 
@@ -85,8 +85,7 @@ def test_a_models_prompt_overrides_only_what_it_sets():
 
 def test_a_hub_revision_is_among_the_models_settings():
     pinned = parse_study(MINIMAL | {"models": {"smol": {"id": "someone/smol", "revision": "abc"}}})
-    graph = Graph(pinned)
-    assert graph.step(ResolveModel.task(graph.root, model="smol")).revision == "abc"
+    assert ResolveModel.of(pinned, Wildcards("smol")).revision == "abc"
 
 
 def test_a_study_given_with_config_takes_nothing_from_the_default_one(tmp_path, warm):

@@ -62,7 +62,7 @@ def simulated(table, effect, dataset="d", fragile=False):
     tokens = {"input_ids": [[0, 0, n] for n in range(N)], "prompt_length": 2, "answer_tokens": [[2]] * N}
     tokens |= {"question_tokens": [[0]] * N, "control_tokens": [[1]] * N}
     names = ["probe", "mop_blind", "mop", "pr_blind", "pr"]
-    listed = [detection.Listed(name, name, False, name in ("mop", "pr"), f"{name}_blind") for name in names]
+    listed = [detection.ComparedMethod(name, name, False, name in ("mop", "pr"), f"{name}_blind") for name in names]
     results = detection.Scores(RunPaths(Path("m", dataset)), "mlp", "answer_last", methods=listed)
     vars(results).update(
         layer=0,

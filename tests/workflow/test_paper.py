@@ -1,6 +1,7 @@
 """config/paper.yaml, with tiny random models in place of the paper's. Its numbers are checked, and mean nothing."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from tiny import benchmark_rows, save_model, save_reader, write_jsonl
 from transformers import AutoModelForCausalLM
 
 from anchorprobe.config.files import read_config
+from anchorprobe.study.costs import costly_jobs
+from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
 
 
@@ -21,6 +24,22 @@ def test_the_papers_study_has_every_job(tmp_path, warm):
     defaults = sum(one.default and "passages" not in one.needs for one in load_registry().experiments.values())
     assert re.search(rf"evidence +{defaults}\n", project.output) and "dataset=popqa+free" in project.output
     assert re.search(r"generate +60\n", project.output) and re.search(r"figure +37\n", project.output)
+
+
+def test_the_papers_study_is_planned_under_the_slurm_profile(tmp_path):
+    project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"))
+    project.run("--slurm", "--dry-run")
+    groups = set(re.findall(r"Group job (\S+)", project.output))
+    assert groups == {
+        f"{one}_{model}" for one in ("answers", "passes", "interventions") for model in project.config["models"]
+    }
+    assert re.search(r"wildcards: model=llama-3-70b.*\n(.*\n){2}.*gpu=2", project.output)
+    assert not project.results.exists()
+
+    # `plan` lists the jobs by itself, and must agree with the rules.
+    counts = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", project.output, re.MULTILINE)}
+    planned = Counter(rule for rule, _ in costly_jobs(parse_study(project.config)))
+    assert planned == {rule: counts[rule] for rule in planned} and planned.total() > 0.8 * counts["total"]
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def test_a_detector_scores_with_passages_as_it_was_trained(study, tmp_path):
         np.testing.assert_allclose(found.p_hallucination, expected, atol=2e-3)
     with pytest.raises(AnchorprobeError, match="trained on questions with passages"):
         detector.score(test.question)
-    assert json.loads((folder / "detector.json").read_text())["format"] == 2
+    assert json.loads((folder / "detector.json").read_text())["passages"]
 
     test[["question", "context"]].to_csv(tmp_path / "in.csv", index=False)
     main(["score", str(folder), str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv")])

@@ -1,16 +1,17 @@
-from anchorprobe.steps.samples import Generate, Prompts
+from anchorprobe.steps.samples import Generate, TokenizePrompts
 
 
 rule prompts:
     """Put the questions into the prompt, and tokenize them."""
     input:
-        inputs(Prompts),
+        questions=lambda wildcards: f"<datasets>/{questions_of(wildcards)}/questions.parquet",
+        model="<models>/{model}/model.json",
     output:
-        **outputs(Prompts),
+        prompts="<run>/prompts.parquet",
     log:
-        log_file(Prompts),
+        "<logs>/prompts/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Prompts)
+        "<benchmarks>/prompts/{model}/{dataset}.tsv"
     priority: 1
     localrule: True
     conda:
@@ -19,22 +20,27 @@ rule prompts:
         mem_mb=memory(2),
         runtime=minutes(10),
     params:
-        **params(Prompts),
+        step=step(TokenizePrompts),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule generate:
-    """Answer the questions greedily, and keep the untouched pass that this computes."""
+    """Answer the questions greedily. On the way, record the untouched pass and the spans that the reader finds."""
     input:
-        inputs(Generate),
-        reader_files(),
+        prompts="<run>/prompts.parquet",
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
+        # The reader only tells which tokens to record, so another one changes no answer.
+        reader=ancient(expand("<models>/{name}/{file}.json", name=READERS, file=["model", "weights"])),
     output:
-        **outputs(Generate),
+        answers="<run>/answers.parquet",
+        untouched="<run>/untouched.json",
+        reader_spans="<run>/reader_spans.json",
     log:
-        log_file(Generate),
+        "<logs>/generate/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Generate)
+        "<benchmarks>/generate/{model}/{dataset}.tsv"
     priority: figure_first
     group:
         ANSWERS
@@ -44,6 +50,6 @@ rule generate:
     resources:
         **with_model(),
     params:
-        **params(Generate),
+        step=step(Generate),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

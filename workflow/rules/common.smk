@@ -1,70 +1,39 @@
-# Loads the study, and turns the library's steps into the directives of a rule.
-#
-# What a step reads, writes and depends on is declared once, in src/anchorprobe/steps. A rule adds what the job needs of
-# the machine.
+# Reads the study, and names what the rules' paths are made of.
 
-import os
 import re
-import time
-from functools import cache
-from pathlib import Path
 
-import anchorprobe
-from anchorprobe.config.files import read_config
-from anchorprobe.errors import AnchorprobeError
-from anchorprobe.runtime.interrupt import note_interrupts
-from anchorprobe.steps import internals
+from anchorprobe.runner import internals
+from anchorprobe.runner.interrupt import note_interrupts
 
 if internals.is_main_process(workflow):
     note_interrupts()  # before the slow imports
 
-from anchorprobe.steps import messages
-from anchorprobe.steps.detectors import Detector
-from anchorprobe.steps.disk import FreeDisk
-from anchorprobe.steps.graph import Graph
-from anchorprobe.steps.ownership import require_own_results, take_results
-from anchorprobe.steps.samples import reader_tasks
-from anchorprobe.steps.sources import DownloadWeights, missing_folder
-from anchorprobe.study.reading import parse_study
+from anchorprobe.config.options import RobustnessOptions
+from anchorprobe.config.paths import FREE_FORM, GRADER, READER
+from anchorprobe.runner.workflow import WorkflowRunner
+
+# On a cluster, all of a model's jobs in one of these groups share a cluster job, and so one load. Between two groups
+# lie jobs that need no GPU: labelling, and fitting the probes.
+ANSWERS, PASSES, AFTER_PROBES = "answers_{model}", "passes_{model}", "interventions_{model}"
+
+RUNNER = WorkflowRunner(workflow, config, groups=[ANSWERS, PASSES, AFTER_PROBES])
+STUDY, step, config = RUNNER.study, RUNNER.step, RUNNER.job_config
+EXPERIMENTS = STUDY.registry.experiments
+PROBED = sorted(f"{site}.{token}" for site, token in STUDY.probed)
 
 
-def load_study():
-    try:
-        if re.search("[{}]", str(HOME)):
-            raise AnchorprobeError(
-                f"The workflow lies in {HOME}, and Snakemake reads the braces there as a pattern. Move or install "
-                "anchorprobe elsewhere. The folder that you run it in may have any name."
-            )
-        study = parse_study(({} if IS_GIVEN else read_config(DEFAULT_FILE)) | config)
-        if internals.is_main_process(workflow):
-            require_own_results(study, STUDY_FILES, IS_DEFAULT)
-        return study
-    except AnchorprobeError as error:
-        messages.stop(error, config.get("results_dir", "results"))
-
-
-HOME = internals.included_folder(workflow).parents[1]
-# Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
-DEFAULT_FILE, STUDY_FILES = HOME / "config" / "config.yaml", internals.study_files(workflow)
-IS_GIVEN = internals.study_is_given(workflow, config) or {"models", "datasets"} <= set(config)
-IS_DEFAULT = not IS_GIVEN or [file.resolve() for file in STUDY_FILES] == [DEFAULT_FILE.resolve()]
-STUDY = load_study()
-GRAPH = Graph(STUDY)
-STARTED = time.time()
-TASKS = {}  # all that Snakemake has asked about, by their logs
-
-# For the jobs. None of it changes a result, unless a step's settings say so too.
-config = {
-    "results_dir": STUDY.results_dir,
-    "probed": GRAPH.root.probed,
-    "compute": STUDY.compute.model_dump(),
-    "plugins": list(STUDY.plugins),
-    "data_files": {name: str(file) for name in STUDY.datasets if (file := STUDY.data_file(name))},
-    "answer_spans": STUDY.spans.answer,
-    "keep_activations": STUDY.keep_activations,
-    "snakemake_pid": os.getpid(),
-    "library": str(Path(anchorprobe.__file__).parents[1]),
-}
+# <run> is the folder of one model's results on one dataset.
+pathvars:
+    models=str(STUDY.paths.root / "models"),
+    datasets=str(STUDY.paths.root / "datasets"),
+    runs=str(STUDY.paths.root / "runs"),
+    run=str(STUDY.paths.root / "runs" / "{model}" / "{dataset}"),
+    tables=str(STUDY.paths.root / "tables"),
+    figures=str(STUDY.paths.root / "figures"),
+    detectors=str(STUDY.paths.root / "detectors"),
+    report=str(STUDY.paths.report),
+    logs=str(STUDY.paths.logs),
+    benchmarks=str(STUDY.paths.root / "benchmarks"),
 
 
 def one_of(names):
@@ -74,113 +43,84 @@ def one_of(names):
 wildcard_constraints:
     model=one_of(STUDY.checkpoints),
     dataset=one_of([*STUDY.datasets, *(dataset for _, dataset in STUDY.free_form_runs)]),
-    experiment=one_of(STUDY.registry.experiments),
+    experiment=one_of(EXPERIMENTS),
     figure=one_of(STUDY.figures),
     anchor="Q|A",
 
 
-def job_of(step, wildcards):
-    return step.task(GRAPH.root, **wildcards)
+def folders(runs):
+    """Each (model, dataset) as its folder under <runs>."""
+    return [f"{model}/{dataset}" for model, dataset in runs]
 
 
-def any_job_of(step):
-    """The step's job with a pattern such as {model} for each wildcard."""
-    return job_of(step, {name: f"{{{name}}}" for name in step.wildcards})
+RUNS = folders(STUDY.runs)
+FREE_FORM_RUNS = folders(STUDY.runs_for(STUDY.chosen_experiments))[len(RUNS) :]  # those that an experiment reads
+ROBUSTNESS_RUNS = folders(
+    run for run in STUDY.runs if run[0] in ((STUDY.robustness or RobustnessOptions()).models or run)
+)
+CHOSEN = [experiment.name for experiment in STUDY.chosen_experiments]
+MEASURES = [
+    f"{run}/experiments/{one.name}"
+    for one in STUDY.chosen_experiments
+    if one.measure
+    for run in folders(STUDY.runs_for([one]))
+]
+READERS = [READER] if STUDY.spans.answer == "reader" else []
+GRADERS = [GRADER] if STUDY.labels.entailment else []
 
 
-@cache
-def lock_results():
-    """Before any stamp is read. Snakemake's own lock is in the working folder, which two runs need not share."""
-    if internals.runs_jobs(workflow):
-        take_results(STUDY, STUDY_FILES, IS_DEFAULT)
+def each_probe(path):
+    """The path for each probed site and token. Its other wildcards stay."""
+    return expand(path, probed=PROBED, allow_missing=True)
 
 
-def inputs(step):
-    """The outputs of the jobs that the step needs. A job whose stamp does not hold is also made to run.
-
-    This is done here because only input functions are called after the graph of jobs exists and before Snakemake
-    decides what to run, in a module as well.
-    """
-
-    def files(wildcards):
-        task = job_of(step, wildcards)
-        TASKS[str(STUDY.paths.log(task.name))] = task
-        try:
-            share_machine()
-            if internals.is_main_process(workflow):
-                lock_results()
-                if not GRAPH.is_current(task):
-                    internals.force(workflow, task.files)
-            needs = GRAPH.step(task).needs(task.at)
-        except AnchorprobeError as error:
-            # Snakemake would catch even an exit here. It has not locked the folder yet.
-            messages.stop(error, STUDY.results_dir, os._exit)
-        # Fetching the same weights again changes no result.
-        return [
-            ancient(str(path)) if need.step is DownloadWeights else str(path) for need in needs for path in need.files
-        ]
-
-    return files
+def only_if(condition, *paths):
+    return list(paths) if condition else []
 
 
-def reader_files():
-    """Generation uses the reader only to fill later jobs' shards, so another reader does not make it run again."""
-    return [ancient(str(path)) for task in reader_tasks(GRAPH.root, STUDY.spans) for path in task.files]
+def questions_of(wildcards):
+    """A free-form run has the questions of the dataset that it is named after."""
+    return wildcards.dataset.removesuffix(FREE_FORM)
 
 
-def freed_disks():
-    freeing = [] if STUDY.keep_activations else STUDY.models
-    return [str(path) for model in freeing for path in FreeDisk.task(GRAPH.root, model=model).files]
+def figure_runs(wildcards):
+    return folders(STUDY.figure(wildcards.figure).runs)
 
 
-def outputs(step, **categories):
-    """The step's outputs by name. Those that are given a category go into Snakemake's own report."""
-    named = {
-        name: str(files) if isinstance(files, Path) else list(map(str, files))
-        for name, files in step.outputs(any_job_of(step).at).items()
-    }
-    return named | {name: report(named[name], category=category) for name, category in categories.items()}
+def experiment_runs(wildcards):
+    return folders(STUDY.runs_for([EXPERIMENTS[wildcards.experiment]]))
 
 
-def params(step):
-    """The step's settings, and what else its job must know.
-
-    Snakemake leaves a param that takes `resources` out of its reasons to rerun. It also lowers a job's `gpu` to the
-    limit without a word, so the job is told the true need.
-    """
-
-    def context(wildcards, resources):
-        gpus = model_gpus(wildcards) if resources.get("gpu") else 0
-        return {"gpus": gpus, "online": step.online, "behind_report": job_of(step, wildcards) in GRAPH.behind_report}
-
-    return {"orders": lambda wildcards: GRAPH.orders(job_of(step, wildcards)), "context": context}
+def measured_runs(wildcards):
+    return experiment_runs(wildcards) if EXPERIMENTS[wildcards.experiment].measure else []
 
 
-def log_file(step):
-    return str(STUDY.paths.log(any_job_of(step).name))
+def pooled_runs(wildcards):
+    """The runs that a detector is trained on: one, or those of a pool."""
+    return folders((wildcards.model, dataset) for dataset in STUDY.training_sets[wildcards.dataset])
 
 
-def benchmark_file(step):
-    return str(STUDY.paths.benchmark(any_job_of(step).name))
+def model_runs(wildcards):
+    return folders((wildcards.model, dataset) for dataset in STUDY.datasets)
 
 
-def require_detectors_models():
-    """Snakemake deletes a saved detector before its job starts. So that job must not be one that cannot succeed."""
-    for model in internals.models_awaiting(workflow, Detector.name):
-        if folder := missing_folder(STUDY, model):
-            cause = f"The detectors of {model} are out of date, and there is no model at {folder}."
-            advice = "Put it back, set `detectors: false`, or ask for a figure of ΔP alone."
-            messages.stop(AnchorprobeError(f"{cause} {advice}"), STUDY.results_dir)
+def own(paths):
+    """A function that picks, of paths under <runs>, those of the job's model."""
+    return lambda wildcards: [path for path in paths if path.startswith(f"{wildcards.model}/")]
 
 
-def show_jobs():
-    messages.show_jobs(STUDY, [TASKS[log] for log in internals.logs_awaited(workflow) if log in TASKS], costs)
+def shared_files(wildcards):
+    """The outputs, in a run's folder, of the shared passes that the job's methods read."""
+    named = wildcards.get("method")
+    methods = [STUDY.registry.methods[named]] if named else STUDY.methods_for(wildcards.dataset, plugins=False)
+    return sorted({shared.file for method in methods for shared in method.shared})
 
 
-def print_results():
-    if internals.builds_everything(workflow):
-        messages.print_results(STUDY)
-
-
-def print_causes():
-    messages.print_causes(STUDY.paths, STARTED)
+def plugin_scores(models):
+    """The scores of each plugin's method on each dataset and pool."""
+    return [
+        f"<runs>/{model}/{dataset}/methods/{method.name}.parquet"
+        for model in models
+        for dataset in STUDY.training_sets
+        for method in STUDY.methods_for(dataset, plugins=True)
+    ]

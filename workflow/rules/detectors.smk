@@ -1,117 +1,79 @@
 # Trains, saves and evaluates the detectors. The target `detectors` builds all of it.
 
-from anchorprobe.steps.detection import Detection
-from anchorprobe.steps.detectors import Detector, PTrue, PluginMethod, Transfer, WithinQuestion
-from anchorprobe.steps.knockout import Features
-from anchorprobe.steps.rivals import AttentionPass, Sampled
+from anchorprobe.detectors.shared_pass import shared_passes
+from anchorprobe.figures.layout import DETECTOR_LAYOUTS
+from anchorprobe.steps.detection import CompareDetectors
+from anchorprobe.steps.detectors import (
+    RunSharedPass,
+    ScoreWithinQuestion,
+    TrainDetector,
+    TrainPluginMethod,
+    TransferDetectors,
+)
+
+DETECTOR_FILES = ["detector.json", "detector.safetensors", "card.md"]
+TRAINED = [f"{{model}}/{name}" for name in STUDY.training_sets]  # a model's detectors: on each dataset, and each pool
+TRANSFERRED = [method.name for method in STUDY.methods_for("", plugins=True) if method.transfers]
+SAMPLED_RUNS = RUNS if any(shared.name == "sampled" for shared in STUDY.chosen_passes) else []
 
 
-rule features:
-    """List the untouched pass for the detectors, and compute it if generation has not."""
-    input:
-        inputs(Features),
-    output:
-        **outputs(Features),
-    log:
-        log_file(Features),
-    benchmark:
-        benchmark_file(Features)
-    priority: figure_first
-    group:
-        PASSES
-    conda:
-        "../../envs/model.yaml"
-    threads: shared_threads
-    resources:
-        **with_model(),
-    params:
-        **params(Features),
-    script:
-        "../scripts/job.py"
+for shared in shared_passes().values():
 
-
-rule p_true:
-    """Ask the model whether its test answers are true."""
-    input:
-        inputs(PTrue),
-    output:
-        **outputs(PTrue),
-    log:
-        log_file(PTrue),
-    benchmark:
-        benchmark_file(PTrue)
-    priority: largest_first
-    group:
-        PASSES
-    conda:
-        "../../envs/model.yaml"
-    threads: shared_threads
-    resources:
-        **with_model(),
-    params:
-        **params(PTrue),
-    script:
-        "../scripts/job.py"
-
-
-rule attention_pass:
-    """Sum up the attention weights, for the rivals that read them."""
-    input:
-        inputs(AttentionPass),
-    output:
-        **outputs(AttentionPass),
-    log:
-        log_file(AttentionPass),
-    benchmark:
-        benchmark_file(AttentionPass)
-    priority: largest_first
-    group:
-        PASSES
-    conda:
-        "../../envs/model.yaml"
-    threads: shared_threads
-    resources:
-        **with_model(),
-    params:
-        **params(AttentionPass),
-    script:
-        "../scripts/job.py"
-
-
-rule sampled:
-    """Sample further answers to the test questions, and group them by meaning."""
-    input:
-        inputs(Sampled),
-    output:
-        **outputs(Sampled),
-    log:
-        log_file(Sampled),
-    benchmark:
-        benchmark_file(Sampled)
-    priority: largest_first
-    group:
-        PASSES
-    conda:
-        "../../envs/model.yaml"
-    threads: shared_threads
-    resources:
-        **with_model(),
-    params:
-        **params(Sampled),
-    script:
-        "../scripts/job.py"
+    rule:
+        """One of the passes in src/anchorprobe/detectors/passes, such as p_true."""
+        name:
+            shared.name
+        input:
+            samples="<run>/samples.parquet",
+            model="<models>/{model}/model.json",
+            weights=ancient("<models>/{model}/weights.json"),
+            helpers=expand("<models>/{name}/model.json", name=list(shared.helpers(STUDY.detector_options))),
+            helpers_weights=ancient(
+                expand("<models>/{name}/weights.json", name=list(shared.helpers(STUDY.detector_options)))
+            ),
+        output:
+            stored=f"<run>/{shared.file}",
+        log:
+            f"<logs>/{shared.name}/{{model}}/{{dataset}}.log",
+        benchmark:
+            f"<benchmarks>/{shared.name}/{{model}}/{{dataset}}.tsv"
+        priority: largest_first
+        group:
+            PASSES
+        conda:
+            "../../envs/model.yaml"
+        threads: shared_threads
+        resources:
+            **with_model(),
+        params:
+            step=step(RunSharedPass, shared_pass=shared.name),
+        script:
+            "../scripts/step.py"
 
 
 rule detector:
     """Train every built-in method on a dataset or a pool of them, and save the detector."""
     input:
-        inputs(Detector),
+        samples=expand("<runs>/{run}/samples.parquet", run=pooled_runs),
+        features=expand("<runs>/{run}/features/index.json", run=pooled_runs),
+        activations=expand("<runs>/{run}/activations/index.json", run=pooled_runs),
+        training_knockouts=expand("<runs>/{run}/training_knockouts/index.json", run=pooled_runs),
+        probes=expand("<runs>/{run}/{probed}/probes.safetensors", run=pooled_runs, probed=PROBED),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=pooled_runs, probed=PROBED),
+        shared=expand("<runs>/{run}/{file}", run=pooled_runs, file=shared_files),
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
+        reader=expand("<models>/{name}/model.json", name=READERS),
+        reader_weights=ancient(expand("<models>/{name}/weights.json", name=READERS)),
     output:
-        **outputs(Detector),
+        description="<detectors>/{model}/{dataset}/detector.json",
+        tensors="<detectors>/{model}/{dataset}/detector.safetensors",
+        card="<detectors>/{model}/{dataset}/card.md",
+        scores="<run>/detection.parquet",
     log:
-        log_file(Detector),
+        "<logs>/detector/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Detector)
+        "<benchmarks>/detector/{model}/{dataset}.tsv"
     wildcard_constraints:
         dataset=one_of(STUDY.training_sets),
     priority: largest_first
@@ -123,21 +85,33 @@ rule detector:
     resources:
         **with_model(),
     params:
-        **params(Detector),
+        step=step(TrainDetector),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule plugin_method:
     """Train one plugin's method, and save it beside the detector."""
     input:
-        inputs(PluginMethod),
+        samples=expand("<runs>/{run}/samples.parquet", run=pooled_runs),
+        features=expand("<runs>/{run}/features/index.json", run=pooled_runs),
+        activations=expand("<runs>/{run}/activations/index.json", run=pooled_runs),
+        training_knockouts=expand("<runs>/{run}/training_knockouts/index.json", run=pooled_runs),
+        probes=expand("<runs>/{run}/{probed}/probes.safetensors", run=pooled_runs, probed=PROBED),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=pooled_runs, probed=PROBED),
+        shared=expand("<runs>/{run}/{file}", run=pooled_runs, file=shared_files),
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
+        detector=expand("<detectors>/{{model}}/{{dataset}}/{file}", file=DETECTOR_FILES),
+        detection="<run>/detection.parquet",
     output:
-        **outputs(PluginMethod),
+        scores="<run>/methods/{method}.parquet",
+        description="<detectors>/{model}/{dataset}/plugins/{method}.json",
+        tensors="<detectors>/{model}/{dataset}/plugins/{method}.safetensors",
     log:
-        log_file(PluginMethod),
+        "<logs>/plugin_method/{model}/{dataset}/{method}.log",
     benchmark:
-        benchmark_file(PluginMethod)
+        "<benchmarks>/plugin_method/{model}/{dataset}/{method}.tsv"
     wildcard_constraints:
         dataset=one_of(STUDY.training_sets),
         method=one_of(STUDY.registry.methods),
@@ -150,21 +124,26 @@ rule plugin_method:
     resources:
         **with_model(model_worker=method_loads, gpu=method_gpus),
     params:
-        **params(PluginMethod),
+        step=step(TrainPluginMethod),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule within_question:
     """Score the sampled answers with the saved detector."""
     input:
-        inputs(WithinQuestion),
+        samples="<run>/samples.parquet",
+        sampled="<run>/sampled.parquet",
+        detector=expand("<detectors>/{{model}}/{{dataset}}/{file}", file=DETECTOR_FILES),
+        detection="<run>/detection.parquet",
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
     output:
-        **outputs(WithinQuestion),
+        scores="<run>/within_question.parquet",
     log:
-        log_file(WithinQuestion),
+        "<logs>/within_question/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(WithinQuestion)
+        "<benchmarks>/within_question/{model}/{dataset}.tsv"
     priority: largest_first
     group:
         AFTER_PROBES
@@ -174,51 +153,78 @@ rule within_question:
     resources:
         **with_model(),
     params:
-        **params(WithinQuestion),
+        step=step(ScoreWithinQuestion),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule transfer:
     """Try each of a model's detectors on every dataset."""
     input:
-        inputs(Transfer),
+        samples=expand("<runs>/{run}/samples.parquet", run=model_runs),
+        features=expand("<runs>/{run}/features/index.json", run=model_runs),
+        activations=expand("<runs>/{run}/activations/index.json", run=model_runs),
+        scores=expand("<runs>/{trained}/detection.parquet", trained=TRAINED),
+        detectors=expand("<detectors>/{trained}/{file}", trained=TRAINED, file=DETECTOR_FILES),
+        method_scores=expand("<runs>/{trained}/methods/{name}.parquet", trained=TRAINED, name=TRANSFERRED),
+        methods=expand(
+            "<detectors>/{trained}/plugins/{name}.{kind}",
+            trained=TRAINED,
+            name=TRANSFERRED,
+            kind=["json", "safetensors"],
+        ),
     output:
-        **outputs(Transfer),
+        scores="<runs>/{model}/_transfer.parquet",
     log:
-        log_file(Transfer),
+        "<logs>/transfer/{model}.log",
     benchmark:
-        benchmark_file(Transfer)
+        "<benchmarks>/transfer/{model}.tsv"
     conda:
         "../../envs/model.yaml"
     resources:
         mem_mb=memory(4),
         runtime=minutes(120),
     params:
-        **params(Transfer),
+        step=step(TransferDetectors),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule detection:
     """The detectors' tables and figures."""
     input:
-        inputs(Detection),
+        samples=expand("<runs>/{run}/samples.parquet", run=RUNS),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=RUNS, probed=PROBED),
+        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=RUNS, probed=PROBED),
+        detection=expand("<runs>/{run}/detection.parquet", run=RUNS),
+        methods=plugin_scores(STUDY.models),
+        within_question=expand("<runs>/{run}/within_question.parquet", run=SAMPLED_RUNS),
+        transfer=expand("<runs>/{model}/_transfer.parquet", model=STUDY.models),
+        # No table needs these. They are named so that a lost detector is saved again.
+        detectors=expand("<detectors>/{run}/{file}", run=RUNS, file=DETECTOR_FILES),
     output:
-        **outputs(Detection, detection="Detectors", images="Detectors"),
+        detection=report("<tables>/detection.csv", category="Detectors"),
+        latex="<tables>/detection.tex",
+        mean="<tables>/detection_mean.csv",
+        pathways="<tables>/detection_pathways.csv",
+        coverage="<tables>/coverage.csv",
+        transfer="<tables>/transfer.csv",
+        within_question="<tables>/within_question.csv",
+        png=report(expand("<figures>/detectors/{name}.png", name=DETECTOR_LAYOUTS), category="Detectors"),
+        others=expand("<figures>/detectors/{name}.{kind}", name=DETECTOR_LAYOUTS, kind=["pdf", "csv"]),
     log:
-        log_file(Detection),
+        "<logs>/detection.log",
     benchmark:
-        benchmark_file(Detection)
+        "<benchmarks>/detection.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(Detection),
+        step=step(CompareDetectors),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule detectors:

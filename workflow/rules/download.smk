@@ -1,18 +1,16 @@
-# The only rules that use the network. The quick ones go first, so that a gated model stops a run at its start.
+# The only rules that use the hub. The quick ones go first, so that a gated model stops a run at its start.
 
 from anchorprobe.steps.sources import DownloadDataset, DownloadWeights, ResolveModel
 
 
 rule resolve_model:
     """Pin the model's revision, and fetch its config and tokenizer."""
-    input:
-        inputs(ResolveModel),
     output:
-        **outputs(ResolveModel),
+        model="<models>/{model}/model.json",
     log:
-        log_file(ResolveModel),
+        "<logs>/resolve_model/{model}.log",
     benchmark:
-        benchmark_file(ResolveModel)
+        "<benchmarks>/resolve_model/{model}.tsv"
     priority: 3
     localrule: True
     conda:
@@ -21,21 +19,21 @@ rule resolve_model:
         mem_mb=memory(1),
         runtime=minutes(10),
     params:
-        **params(ResolveModel),
+        step=step(ResolveModel),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule download_weights:
-    """Fetch the weights into the Hugging Face cache."""
+    """Fetch the weights into the Hugging Face cache. Their list is `ancient` to its readers: fetching changes nothing."""
     input:
-        inputs(DownloadWeights),
+        model="<models>/{model}/model.json",
     output:
-        **outputs(DownloadWeights),
+        weights="<models>/{model}/weights.json",
     log:
-        log_file(DownloadWeights),
+        "<logs>/download_weights/{model}.log",
     benchmark:
-        benchmark_file(DownloadWeights)
+        "<benchmarks>/download_weights/{model}.tsv"
     priority: 1
     localrule: True
     conda:
@@ -44,21 +42,20 @@ rule download_weights:
         mem_mb=memory(1),
         runtime=minutes(240),
     params:
-        **params(DownloadWeights),
+        step=step(DownloadWeights),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule download_dataset:
     """Fetch one split of a dataset."""
-    input:
-        inputs(DownloadDataset),
     output:
-        **outputs(DownloadDataset),
+        rows="<datasets>/{dataset}/raw.jsonl",
+        source="<datasets>/{dataset}/source.json",
     log:
-        log_file(DownloadDataset),
+        "<logs>/download_dataset/{dataset}.log",
     benchmark:
-        benchmark_file(DownloadDataset)
+        "<benchmarks>/download_dataset/{dataset}.tsv"
     priority: 3
     localrule: True
     conda:
@@ -67,6 +64,6 @@ rule download_dataset:
         mem_mb=memory(2),
         runtime=minutes(30),
     params:
-        **params(DownloadDataset),
+        step=step(DownloadDataset),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,45 +1,30 @@
 # The paper's other experiments and our controls. Each experiment that the study knows is a target.
 
-from anchorprobe.steps.experiments import Evidence, Intervene, Refit
-from anchorprobe.steps.knockout import TrainingKnockouts
-
-
-rule training_knockouts:
-    """Cut E_Q on the train and validation rows too, for what learns to predict the pathway."""
-    input:
-        inputs(TrainingKnockouts),
-    output:
-        **outputs(TrainingKnockouts),
-    log:
-        log_file(TrainingKnockouts),
-    benchmark:
-        benchmark_file(TrainingKnockouts)
-    priority: largest_first
-    group:
-        PASSES
-    conda:
-        "../../envs/model.yaml"
-    threads: shared_threads
-    resources:
-        **with_model(),
-    params:
-        **params(TrainingKnockouts),
-    script:
-        "../scripts/job.py"
+from anchorprobe.steps.experiments import GatherEvidence, Intervene, Refit
 
 
 rule intervene:
     """One experiment that runs the model."""
     input:
-        inputs(Intervene),
+        answers="<run>/answers.parquet",
+        samples="<run>/samples.parquet",
+        features="<run>/features/index.json",
+        activations="<run>/activations/index.json",
+        probes=each_probe("<run>/{probed}/probes.safetensors"),
+        scores=each_probe("<run>/{probed}/probes.csv"),
+        training_knockouts=lambda wildcards: only_if(
+            "knockout" in EXPERIMENTS[wildcards.experiment].needs, "<run>/training_knockouts/index.json"
+        ),
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
     output:
-        **outputs(Intervene),
+        results="<run>/experiments/{experiment}.parquet",
     log:
-        log_file(Intervene),
+        "<logs>/intervene/{model}/{dataset}/{experiment}.log",
     benchmark:
-        benchmark_file(Intervene)
+        "<benchmarks>/intervene/{model}/{dataset}/{experiment}.tsv"
     wildcard_constraints:
-        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" in one.needs),
+        experiment=one_of(name for name, one in EXPERIMENTS.items() if "model" in one.needs),
     priority: fills_gaps
     group:
         AFTER_PROBES
@@ -49,23 +34,31 @@ rule intervene:
     resources:
         **with_model(),
     params:
-        **params(Intervene),
+        step=step(Intervene),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule refit:
     """One experiment that works on stored activations."""
     input:
-        inputs(Refit),
+        answers="<run>/answers.parquet",
+        samples="<run>/samples.parquet",
+        features="<run>/features/index.json",
+        activations="<run>/activations/index.json",
+        probes=each_probe("<run>/{probed}/probes.safetensors"),
+        scores=each_probe("<run>/{probed}/probes.csv"),
+        training_knockouts=lambda wildcards: only_if(
+            "knockout" in EXPERIMENTS[wildcards.experiment].needs, "<run>/training_knockouts/index.json"
+        ),
     output:
-        **outputs(Refit),
+        results="<run>/experiments/{experiment}.parquet",
     log:
-        log_file(Refit),
+        "<logs>/refit/{model}/{dataset}/{experiment}.log",
     benchmark:
-        benchmark_file(Refit)
+        "<benchmarks>/refit/{model}/{dataset}/{experiment}.tsv"
     wildcard_constraints:
-        experiment=one_of(name for name, one in STUDY.registry.experiments.items() if "model" not in one.needs),
+        experiment=one_of(name for name, one in EXPERIMENTS.items() if "model" not in one.needs),
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
@@ -73,33 +66,39 @@ rule refit:
         mem_mb=memory(4),
         runtime=minutes(120),
     params:
-        **params(Refit),
+        step=step(Refit),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule evidence:
     """One experiment's table and figure, over all runs."""
     input:
-        inputs(Evidence),
+        samples=expand("<runs>/{run}/samples.parquet", run=experiment_runs),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=experiment_runs, probed=PROBED),
+        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=experiment_runs, probed=PROBED),
+        measures=expand("<runs>/{run}/experiments/{{experiment}}.parquet", run=measured_runs),
     output:
-        **outputs(Evidence, table="Experiments", png="Experiments"),
+        table=report("<tables>/{experiment}.csv", category="Experiments"),
+        pdf="<figures>/experiments/{experiment}.pdf",
+        png=report("<figures>/experiments/{experiment}.png", category="Experiments"),
+        csv="<figures>/experiments/{experiment}.csv",
     log:
-        log_file(Evidence),
+        "<logs>/evidence/{experiment}.log",
     benchmark:
-        benchmark_file(Evidence)
+        "<benchmarks>/evidence/{experiment}.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(Evidence),
+        step=step(GatherEvidence),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
-for experiment in STUDY.registry.experiments:
+for experiment in EXPERIMENTS:
 
     rule:
         name:

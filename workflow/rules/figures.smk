@@ -1,17 +1,21 @@
-from anchorprobe.steps.breakdown import BreakdownFigure
-from anchorprobe.steps.figures import Companion, Figure
+from anchorprobe.steps.figures import DrawBreakdown, DrawCompanion, DrawFigure
 
 
 rule figure:
     """ΔP by layer, a panel per model."""
     input:
-        inputs(Figure),
+        samples=expand("<runs>/{run}/samples.parquet", run=figure_runs),
+        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=figure_runs, probed=PROBED),
+        curves=expand("<runs>/{run}/{probed}/{anchor}.csv", run=figure_runs, probed=PROBED, anchor=["Q", "A"]),
     output:
-        **outputs(Figure, png="Knockout"),
+        pdf="<figures>/{figure}.pdf",
+        png=report("<figures>/{figure}.png", category="Knockout"),
+        csv="<figures>/{figure}.csv",
+        svg="<figures>/{figure}.svg",
     log:
-        log_file(Figure),
+        "<logs>/figure/{figure}.log",
     benchmark:
-        benchmark_file(Figure)
+        "<benchmarks>/figure/{figure}.tsv"
     priority: 1
     localrule: True
     conda:
@@ -20,21 +24,26 @@ rule figure:
         mem_mb=memory(1),
         runtime=minutes(10),
     params:
-        **params(Figure),
+        step=step(DrawFigure),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule companion:
     """The Q-Anchored share beside its control, and probe AUROC, by layer."""
     input:
-        inputs(Companion),
+        samples=expand("<runs>/{run}/samples.parquet", run=figure_runs),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=figure_runs, probed=PROBED),
+        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=figure_runs, probed=PROBED),
+        curves=expand("<runs>/{run}/{probed}/{anchor}.csv", run=figure_runs, probed=PROBED, anchor=["Q", "A"]),
     output:
-        **outputs(Companion, png="Knockout"),
+        pdf="<figures>/{figure}.companion.pdf",
+        png=report("<figures>/{figure}.companion.png", category="Knockout"),
+        csv="<figures>/{figure}.companion.csv",
     log:
-        log_file(Companion),
+        "<logs>/companion/{figure}.log",
     benchmark:
-        benchmark_file(Companion)
+        "<benchmarks>/companion/{figure}.tsv"
     localrule: True
     conda:
         "../../envs/data.yaml"
@@ -42,27 +51,30 @@ rule companion:
         mem_mb=memory(1),
         runtime=minutes(10),
     params:
-        **params(Companion),
+        step=step(DrawCompanion),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule breakdown_figure:
     """A figure again, with a panel for each model and value of the column that `by` names."""
     input:
-        inputs(BreakdownFigure),
+        delta_p="<tables>/by/delta_p.csv",
+        control="<tables>/by/delta_p_control.csv",
     output:
-        **outputs(BreakdownFigure),
+        pdf="<figures>/by/{figure}.pdf",
+        png="<figures>/by/{figure}.png",
+        csv="<figures>/by/{figure}.csv",
     log:
-        log_file(BreakdownFigure),
+        "<logs>/breakdown_figure/{figure}.log",
     benchmark:
-        benchmark_file(BreakdownFigure)
+        "<benchmarks>/breakdown_figure/{figure}.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(BreakdownFigure),
+        step=step(DrawBreakdown),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,16 +1,20 @@
-from anchorprobe.steps.knockout import Knockout
+from anchorprobe.steps.knockout import ApplyProbes
 
 
 rule knockout:
     """Apply the probes before and after each knockout."""
     input:
-        inputs(Knockout),
+        samples="<run>/samples.parquet",
+        features="<run>/features/index.json",
+        activations="<run>/activations/index.json",
+        probes=each_probe("<run>/{probed}/probes.safetensors"),
+        scores=each_probe("<run>/{probed}/probes.csv"),
     output:
-        **outputs(Knockout),
+        knockout=each_probe("<run>/{probed}/knockout.parquet"),
     log:
-        log_file(Knockout),
+        "<logs>/knockout/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Knockout)
+        "<benchmarks>/knockout/{model}/{dataset}.tsv"
     priority: figure_first
     conda:
         "../../envs/model.yaml"
@@ -18,6 +22,6 @@ rule knockout:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(Knockout),
+        step=step(ApplyProbes),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,16 +1,18 @@
-from anchorprobe.steps.knockout import Probes
+from anchorprobe.steps.knockout import FitProbes
 
 
 rule probes:
     """Fit a probe for every layer, site and token."""
     input:
-        inputs(Probes),
+        samples="<run>/samples.parquet",
+        features="<run>/features/index.json",
     output:
-        **outputs(Probes),
+        probes=each_probe("<run>/{probed}/probes.safetensors"),
+        scores=each_probe("<run>/{probed}/probes.csv"),
     log:
-        log_file(Probes),
+        "<logs>/probes/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Probes)
+        "<benchmarks>/probes/{model}/{dataset}.tsv"
     priority: figure_first
     conda:
         "../../envs/model.yaml"
@@ -19,6 +21,6 @@ rule probes:
         mem_mb=memory(3),
         runtime=minutes(120),
     params:
-        **params(Probes),
+        step=step(FitProbes),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,16 +1,18 @@
-from anchorprobe.steps.sources import Questions
+from anchorprobe.steps.sources import DrawQuestions
 
 
 rule questions:
-    """Merge duplicates, draw the samples and split them."""
+    """Merge duplicates, draw the samples and split them. A local file is known by its hash, which is a setting."""
     input:
-        inputs(Questions),
+        download=lambda wildcards: only_if(
+            STUDY.on_hub(wildcards.dataset), "<datasets>/{dataset}/raw.jsonl", "<datasets>/{dataset}/source.json"
+        ),
     output:
-        **outputs(Questions),
+        questions="<datasets>/{dataset}/questions.parquet",
     log:
-        log_file(Questions),
+        "<logs>/questions/{dataset}.log",
     benchmark:
-        benchmark_file(Questions)
+        "<benchmarks>/questions/{dataset}.tsv"
     priority: 2
     localrule: True
     conda:
@@ -19,6 +21,6 @@ rule questions:
         mem_mb=memory(2),
         runtime=minutes(10),
     params:
-        **params(Questions),
+        step=step(DrawQuestions),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,44 +1,64 @@
-from anchorprobe.steps.report import Report
-from anchorprobe.steps.summaries import Claims
+from anchorprobe.steps.report import JudgeClaims, WriteReport
+
+WITH_CLAIMS = [name for name in CHOSEN if EXPERIMENTS[name].claims]
 
 
 rule claims:
     """Judge each claim of the paper on each model."""
     input:
-        inputs(Claims),
+        samples=expand("<runs>/{run}/samples.parquet", run=RUNS),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=RUNS, probed=PROBED),
+        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=RUNS, probed=PROBED),
+        experiments=expand("<tables>/{name}.csv", name=WITH_CLAIMS),
+        detectors=only_if(STUDY.detectors, "<tables>/detection_pathways.csv"),
     output:
-        **outputs(Claims, claims="Claims"),
+        claims=report("<tables>/claims.csv", category="Claims"),
+        by_dataset="<tables>/claims_by_dataset.csv",
     log:
-        log_file(Claims),
+        "<logs>/claims.log",
     benchmark:
-        benchmark_file(Claims)
+        "<benchmarks>/claims.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(Claims),
+        step=step(JudgeClaims),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule report:
     """The whole study in one offline page."""
     input:
-        inputs(Report),
+        tables=rules.tables.output,
+        claims=rules.claims.output,
+        figures=expand(rules.figure.output + rules.companion.output, figure=STUDY.figures),
+        experiments=expand(rules.evidence.output, experiment=CHOSEN),
+        detectors=only_if(STUDY.detectors, *rules.detection.output),
+        robustness=only_if(STUDY.robustness, *rules.robustness.output),
+        breakdown=only_if(
+            STUDY.by, *rules.breakdown.output, *expand(rules.breakdown_figure.output, figure=STUDY.figures)
+        ),
+        reader=expand("<models>/{name}/model.json", name=READERS),
+        answers=expand("<runs>/{run}/answers.parquet", run=RUNS),
+        samples=expand("<runs>/{run}/samples.parquet", run=RUNS),
+        scores=expand("<runs>/{run}/{probed}/probes.csv", run=RUNS, probed=PROBED),
+        probes=expand("<runs>/{run}/{probed}/probes.safetensors", run=RUNS, probed=PROBED),
+        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=RUNS, probed=PROBED),
     output:
-        **outputs(Report, page="Claims"),
+        page=report("<report>", category="Claims"),
     log:
-        log_file(Report),
+        "<logs>/report.log",
     benchmark:
-        benchmark_file(Report)
+        "<benchmarks>/report.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(Report),
+        step=step(WriteReport),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,19 +1,30 @@
 # The claims again, under another recipe, site, cut or token.
 
-from anchorprobe.steps.summaries import Robustness
-from anchorprobe.steps.variants import Variants
+from anchorprobe.steps.robustness import JudgeRobustness, RunVariants
+from anchorprobe.study.setups import judged_again
+
+AGAIN, METHODS_AGAIN = judged_again(STUDY)
+CUTS_TRAINING_ROWS = METHODS_AGAIN or any("knockout" in experiment.needs for experiment in AGAIN)
 
 
 rule variants:
     """One run's experiments and claimed detectors under each of the other set-ups."""
     input:
-        inputs(Variants),
+        answers="<run>/answers.parquet",
+        samples="<run>/samples.parquet",
+        features="<run>/features/index.json",
+        activations="<run>/activations/index.json",
+        probes=each_probe("<run>/{probed}/probes.safetensors"),
+        scores=each_probe("<run>/{probed}/probes.csv"),
+        training_knockouts=only_if(CUTS_TRAINING_ROWS, "<run>/training_knockouts/index.json"),
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
     output:
-        **outputs(Variants),
+        estimates="<run>/variants.parquet",
     log:
-        log_file(Variants),
+        "<logs>/variants/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Variants)
+        "<benchmarks>/variants/{model}/{dataset}.tsv"
     priority: largest_first
     group:
         AFTER_PROBES
@@ -23,27 +34,31 @@ rule variants:
     resources:
         **with_model(runtime=lambda wildcards, attempt: 6 * model_minutes(wildcards, attempt)),
     params:
-        **params(Variants),
+        step=step(RunVariants),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule robustness:
     """Every verdict under every set-up, as a table and a figure."""
     input:
-        inputs(Robustness),
+        claims="<tables>/claims.csv",
+        variants=expand("<runs>/{run}/variants.parquet", run=ROBUSTNESS_RUNS),
     output:
-        **outputs(Robustness, table="Claims", png="Claims"),
+        table=report("<tables>/robustness.csv", category="Claims"),
+        pdf="<figures>/experiments/robustness.pdf",
+        png=report("<figures>/experiments/robustness.png", category="Claims"),
+        csv="<figures>/experiments/robustness.csv",
     log:
-        log_file(Robustness),
+        "<logs>/robustness.log",
     benchmark:
-        benchmark_file(Robustness)
+        "<benchmarks>/robustness.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
         mem_mb=memory(3),
         runtime=minutes(30),
     params:
-        **params(Robustness),
+        step=step(JudgeRobustness),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,16 +1,19 @@
-from anchorprobe.steps.samples import ExactTokens, Label
+from anchorprobe.steps.samples import FindExactTokens, Label
 
 
 rule exact_tokens:
     """Find E_Q, E_A and the control tokens. No input holds a gold answer."""
     input:
-        inputs(ExactTokens),
+        answers="<run>/answers.parquet",
+        reader_spans="<run>/reader_spans.json",
+        reader=expand("<models>/{name}/model.json", name=READERS),
+        reader_weights=ancient(expand("<models>/{name}/weights.json", name=READERS)),
     output:
-        **outputs(ExactTokens),
+        spans="<run>/spans.parquet",
     log:
-        log_file(ExactTokens),
+        "<logs>/exact_tokens/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(ExactTokens)
+        "<benchmarks>/exact_tokens/{model}/{dataset}.tsv"
     priority: figure_first
     localrule: STUDY.spans.extractor is not None  # compute nodes may have no network
     conda:
@@ -20,21 +23,24 @@ rule exact_tokens:
         mem_mb=memory(3),
         runtime=minutes(60),
     params:
-        **params(ExactTokens),
+        step=step(FindExactTokens),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"
 
 
 rule label:
     """Grade the answers."""
     input:
-        inputs(Label),
+        questions=lambda wildcards: f"<datasets>/{questions_of(wildcards)}/questions.parquet",
+        spans="<run>/spans.parquet",
+        grader=expand("<models>/{name}/model.json", name=GRADERS),
+        grader_weights=ancient(expand("<models>/{name}/weights.json", name=GRADERS)),
     output:
-        **outputs(Label),
+        samples="<run>/samples.parquet",
     log:
-        log_file(Label),
+        "<logs>/label/{model}/{dataset}.log",
     benchmark:
-        benchmark_file(Label)
+        "<benchmarks>/label/{model}/{dataset}.tsv"
     priority: figure_first
     localrule: STUDY.labels.judge is not None or not STUDY.labels.entailment
     conda:
@@ -43,6 +49,6 @@ rule label:
         mem_mb=memory(3 if STUDY.labels.entailment else 1),
         runtime=minutes(60 if STUDY.labels.entailment else 10),
     params:
-        **params(Label),
+        step=step(Label),
     script:
-        "../scripts/job.py"
+        "../scripts/step.py"

@@ -1,30 +1,33 @@
-"""Runs the model on the samples under the knockouts, and lists those beside the untouched pass."""
+"""Runs the model on the samples under the knockouts, and stores the activations at the probed tokens."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, WITH_PASSAGES
-from anchorprobe.activations.traces import Pass, Row, store_traces, trace_rows
-from anchorprobe.activations.untouched import UntouchedPass, untouched
+from anchorprobe.activations.traces import Pass, Row, store_traces
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.trace import Trace
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import Shards, is_usable
-from anchorprobe.runtime.tensors import tensor_names
-from anchorprobe.spans.positions import POSITIONS, probed_position
+from anchorprobe.runtime.shards import Shards
+from anchorprobe.spans.positions import probed_position
 
 Reducers = Mapping[str, Callable[[Tensor], Tensor]]  # by SITE.TOKEN: activations [layers, rows, width] -> logits
 
 
 def collect_activations(
-    samples: pd.DataFrame, stored: Pass, clean: UntouchedPass, renormalise: bool, reducers: Reducers
+    samples: pd.DataFrame, stored: Pass, features: Path, renormalise: bool, reducers: Reducers
 ) -> None:
-    """Run every test sample under each knockout. Of the sites and tokens with `reducers`, only logits are stored."""
+    """Run every test sample under each knockout. Of the sites and tokens with `reducers`, only logits are stored.
+
+    The index refers to that of `features` for the untouched activations.
+    """
     kept = usable(samples)
     knockouts = WITH_PASSAGES if kept.context_tokens.map(len).any() else KNOCKOUTS
     rows = [
@@ -41,23 +44,13 @@ def collect_activations(
         for sample in kept.itertuples()
     ]
     paths = stored.make(rows, partial(_knock_out, stored=stored, reducers=reducers))
-    of_format_1 = all(f"{CLEAN}.{stored.sites[0]}.{stored.tokens[0]}" in tensor_names(path) for path in paths)
     stored.write_index(
         paths,
         conditions=[CLEAN, *knockouts, *([REPEAT] if stored.session.dtype != "float32" else [])],
         ids=list(kept.id),
-        **({} if of_format_1 else {"untouched": clean.complete(samples), "reduced": list(reducers)}),
+        clean=os.path.relpath(features, stored.shards.folder),
+        reduced=list(reducers),
     )
-
-
-def collect_features(samples: pd.DataFrame, clean: UntouchedPass, shards: Shards) -> None:
-    """List the untouched pass for the detectors, which read every site at all POSITIONS."""
-    kept, stored = usable(samples), Pass(clean.session, clean.sites, POSITIONS, shards)
-    of_format_1 = stored.paths(trace_rows(*zip(*map(untouched, kept.itertuples()), strict=True)))
-    if all(map(is_usable, of_format_1)):
-        return stored.write_index(of_format_1, conditions=[CLEAN], ids=list(kept.id))
-    stored.write_index([], conditions=[CLEAN], ids=list(kept.id), untouched=clean.complete(samples))
-    return shards.keep_only([], ".safetensors")
 
 
 def collect_training_knockouts(

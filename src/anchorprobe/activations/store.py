@@ -1,9 +1,11 @@
 """Stored activations: an index, and shards with a tensor [layers, rows, width] per condition, site and token.
 
-From format 2 on, an index may list the condition `clean` under `untouched`, in the shards of the run's untouched pass.
+The condition `clean` may lie elsewhere. An index then names another index under `clean`, or lists the shards of the
+run's untouched pass under `untouched`.
 Where a knockout was reduced to a probe's logits, its shards have those instead, as [layers, rows].
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypedDict
@@ -64,10 +66,14 @@ class Activations:
         self._shards: list[str] = stored["shards"]
         self._untouched: list[UntouchedShard] = stored.get("untouched", [])
         self.reduced = self._name in stored.get("reduced", [])
+        clean = stored.get("clean")
+        self._clean = Activations(os.path.normpath(self.index.parent / clean), site, token, ids) if clean else None
 
     def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
         """[layers, rows, width] in float32, shard by shard, in the order of the samples."""
-        if condition == CLEAN and self._untouched:
+        if condition == CLEAN and self._clean:
+            yield from self._clean.blocks(CLEAN, layers)
+        elif condition == CLEAN and self._untouched:
             for shard in self._untouched:
                 for block in listed_tensors(self.index, [shard["file"]], self._site, layers):
                     yield block.index_select(1, torch.tensor(shard["vectors"][self._token])).to(torch.float32)

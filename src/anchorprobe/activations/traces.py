@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES
-from anchorprobe.config.paths import Shelf
+from anchorprobe.config.paths import INDEX
 from anchorprobe.engine.core import Engine, Guess
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
-from anchorprobe.runtime.storage import NEWEST_FORMAT, write_json
+from anchorprobe.runtime.shards import SHARD_ROWS, Shards
+from anchorprobe.runtime.storage import write_json
 from anchorprobe.runtime.tensors import save_tensors
 from anchorprobe.runtime.timing import arithmetic
 
@@ -30,9 +30,6 @@ class Pass:
     tokens: Sequence[str]
     shards: Shards
     also: Sequence[object] = ()
-
-    def paths(self, rows: list[Row]) -> list[Path]:
-        return [self.shards.path(block, self._given, ".safetensors") for block in in_blocks(rows, self._size)]
 
     def make(self, rows: list[Row], run: Callable[[Engine, list[Row]], dict[str, Tensor]]) -> list[Path]:
         """Store the tensors that `run` computes for each block of rows that has no shard yet."""
@@ -56,10 +53,7 @@ class Pass:
     def write_index(self, paths: list[Path], **listed: object) -> None:
         session, model = self.session, self.session.checkpoint
         index = {**session.identity, "device": session.device, "layers": model.layers, "width": model.width}
-        newer = {"format": NEWEST_FORMAT} if "untouched" in listed else {}
-        write_json(
-            Shelf(self.shards.folder).index, {**index, "shards": [path.name for path in paths], **listed, **newer}
-        )
+        write_json(self.shards.folder / INDEX, {**index, "shards": [path.name for path in paths], **listed})
 
     @property
     def _given(self) -> list[object]:

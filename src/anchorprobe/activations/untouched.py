@@ -2,7 +2,7 @@
 
 A shard has a tensor [layers, vectors, width] for each site, with a vector for each distinct one of a sample's four
 POSITIONS, and the model's ratings of the answer's tokens. Its rows are the questions that were asked, in the blocks in
-which they were answered. So generation can leave the shards behind, and they are computed here only where it has not.
+which they were answered. So generation can record the shards, and only the others are computed here.
 """
 
 from collections.abc import Sequence
@@ -25,9 +25,7 @@ from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
 from anchorprobe.runtime.tensors import save_tensors
 from anchorprobe.runtime.timing import arithmetic
-from anchorprobe.spans.positions import POSITIONS, Sample, probed_position
-
-RATED_TOKENS = 64  # of an answer's last ones; reasoning can be far longer
+from anchorprobe.spans.positions import POSITIONS, RATED_TOKENS, Sample, probed_position
 
 
 class Answered(TypedDict):
@@ -87,11 +85,13 @@ class UntouchedPass:
         padded = {RATINGS: pad_sequence(ratings, batch_first=True, padding_value=torch.nan)} if ratings else {}
         save_tensors(self.shards.path(rows, self._given, ".safetensors"), hidden | padded)
 
-    def complete(self, samples: pd.DataFrame) -> list[UntouchedShard]:
-        """Compute the shards that are missing, and return where each usable one of the run's `samples` is stored."""
+    def complete(self, samples: pd.DataFrame, recorded: Sequence[Path]) -> list[UntouchedShard]:
+        """Compute the shards that are not among those `recorded`, and return where each usable sample is stored."""
         asked = samples[~samples.excluded.isin(NOT_ASKED)]
         rows = list(map(answered, asked.input_ids, asked.prompt_length, asked.answer_tokens))
-        paths = self.shards.make(rows, self._compute, self._given, ".safetensors", self.size)
+        paths = self.shards.make(rows, self._compute, self._given, ".safetensors", self.size, recorded)
+        for unused in set(recorded) - set(paths):  # they are as large as the pass itself
+            unused.unlink(missing_ok=True)
         blocks = in_blocks(list(zip(rows, asked.excluded.isna(), strict=True)), self.size)
         listed = (_listing(path, block) for path, block in zip(paths, blocks, strict=True))
         return [shard for shard in listed if shard["rows"]]

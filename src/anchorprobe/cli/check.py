@@ -12,7 +12,7 @@ from anchorprobe.config.options import SpanOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import correction_key, doubtful_labels, read_corrections
 from anchorprobe.labels.gaps import ADVICE, empty_split
-from anchorprobe.labels.grading import kind_of
+from anchorprobe.labels.rules.grading import kind_of
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.questions.prepare import prepare_questions

@@ -155,7 +155,7 @@ def _run(options: argparse.Namespace) -> None:
 def _score(options: argparse.Namespace) -> None:
     import anchorprobe
     from anchorprobe.config.paths import DetectorPaths
-    from anchorprobe.detectors.score_file import parse_columns, questions_file, score_file
+    from anchorprobe.detectors.scoring.score_file import parse_columns, questions_file, score_file
     from anchorprobe.runtime.storage import file_digest
 
     def load() -> "anchorprobe.Detector":

@@ -11,15 +11,14 @@ from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.questions.prepare import prepare_questions
+from anchorprobe.runner.admission import MOST_WORKERS
+from anchorprobe.runner.terminal.display import about
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import visible_gpus
-from anchorprobe.steps.admission import MOST_WORKERS
-from anchorprobe.steps.costs import GPU_GFLOPS, Costs, usable_cores
-from anchorprobe.steps.graph import Graph
 from anchorprobe.study import needs
+from anchorprobe.study.costs import GPU_GFLOPS, Costs, costly_jobs, usable_cores
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload, usual_workload
-from anchorprobe.terminal.display import about
 
 
 def describe_plan(study: Study, cluster: bool) -> str:
@@ -115,4 +114,4 @@ def _seconds(study: Study, sizes: dict[str, Size], workloads: dict[str, Workload
 
     usable = min(gpus, len(study.models) * min(MOST_WORKERS, len(study.datasets)))
     costs = Costs(study, sizes, workload, usable_cores(), usable)
-    return sum(map(costs.wall_seconds, Graph(study).behind_report))
+    return sum(costs.wall_seconds(*job) for job in costly_jobs(study))

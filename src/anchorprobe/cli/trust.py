@@ -7,7 +7,8 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from anchorprobe.config.catalog import BENCHMARKS
-from anchorprobe.config.paths import ENTAILMENT, READER
+from anchorprobe.config.paths import READER
+from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.keys import describe_key, how_to_send_key, key_for
 from anchorprobe.runtime.plugins import plugin_files
@@ -52,7 +53,8 @@ def _servers(study: Study) -> Iterator[str]:
 
 def _repositories(study: Study) -> list[str]:
     used = {READER: study.spans.answer == "reader"}
-    used[ENTAILMENT] = bool(study.detectors) and any("sampled" in method.needs for method in study.chosen_methods)
+    for shared in shared_passes().values():
+        used |= dict.fromkeys(shared.helpers(study.detector_options), shared in study.chosen_passes)
     models = [model for name, model in study.checkpoints.items() if used.get(name, True)]
     named = [name for model in models for name in (model.id, model.adapter or "") if name]
     found = [name for name in named if not Path(name).expanduser().is_dir()]

@@ -329,7 +329,7 @@ class FigureOptions(Appearance):
         return self
 
 
-class Shown(Appearance):
+class FigureSettings(Appearance):
     """A figure's options with nothing left open. `models` and `datasets` map each name to its title."""
 
     models: dict[str, str]

@@ -1,15 +1,29 @@
-"""Where every result is stored. No other module spells out a path under the results folder."""
+"""Where the library finds stored results. The rules in workflow/rules say which job writes each of them."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 READER = "_reader"  # the reader's name under models/; no name in a study starts with an underscore
-ENTAILMENT = "_entailment"  # that of the model that groups sampled answers by their meaning
 GRADER = "_grader"  # that of `labels.entailment`
 FREE_FORM = "+free"  # after a dataset's name, the run with free-form answers; no name in a study has a plus
 
 ProbeFile = Literal["probes.safetensors", "probes.csv", "knockout.parquet"]
+
+
+INDEX = "index.json"  # lists the shards of activations in its folder
+
+
+class Wildcards(NamedTuple):
+    """Which of a rule's jobs is meant. Those that the rule does not have are empty."""
+
+    model: str = ""
+    dataset: str = ""
+    experiment: str = ""
+    method: str = ""
+    figure: str = ""
+    anchor: str = ""
+    shared_pass: str = ""
 
 
 class FigureFiles(NamedTuple):
@@ -35,16 +49,8 @@ class RunPaths:
         return self.folder.name
 
     @property
-    def prompts(self) -> Path:
-        return self.folder / "prompts.parquet"
-
-    @property
     def answers(self) -> Path:
         return self.folder / "answers.parquet"
-
-    @property
-    def spans(self) -> Path:
-        return self.folder / "spans.parquet"
 
     @property
     def samples(self) -> Path:
@@ -55,35 +61,12 @@ class RunPaths:
         return self.folder / "detection.parquet"
 
     @property
-    def sampled(self) -> Path:
-        return self.folder / "sampled.parquet"
-
-    @property
     def within_question(self) -> Path:
         return self.folder / "within_question.parquet"
 
-    @property
-    def detector_shards(self) -> Path:
-        return self.folder / "reweighting"
-
-    @property
-    def variants(self) -> Path:
-        return self.folder / "variants.parquet"
-
-    @property
-    def untouched(self) -> Path:
-        """The shards of the untouched pass, to which the indexes of `activations` and `features` refer."""
-        return self.folder / "untouched"
-
-    @property
-    def passes(self) -> list[Path]:
-        """The folders that hold activations. They take nearly all of the disk, and can be computed again."""
-        kinds = ("activations", "training_knockouts", "features", "attention_pass")
-        return [*(self.stored(kind).folder for kind in kinds), self.untouched]
-
-    def stored(self, kind: str) -> "Shelf":
-        """Stored forward passes: `activations`, `training_knockouts`, `features`, `p_true` or `attention_pass`."""
-        return Shelf(self.folder / kind)
+    def index(self, kind: str) -> Path:
+        """The index of stored activations: `features`, `activations` or `training_knockouts`."""
+        return self.folder / kind / INDEX
 
     def probed(self, site: str, token: str, name: ProbeFile) -> Path:
         return self.folder / f"{site}.{token}" / name
@@ -121,17 +104,6 @@ class VariantPaths(RunPaths):
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """A folder of shards of activations, and the index that lists them."""
-
-    folder: Path
-
-    @property
-    def index(self) -> Path:
-        return self.folder / "index.json"
-
-
-@dataclass(frozen=True)
 class DetectorPaths:
     """A saved detector. Each method of a plugin has two files of its own."""
 
@@ -163,24 +135,8 @@ class StudyPaths:
     def transfer(self, model: str) -> Path:
         return self.root / "runs" / model / "_transfer.parquet"
 
-    def freed(self, model: str) -> Path:
-        return self.root / "runs" / model / "_freed.json"
-
     def checkpoint(self, model: str) -> Path:
         return self.root / "models" / model / "model.json"
-
-    def ledger(self, model: str) -> Path:
-        """The hashes of a local model's files."""
-        return self.root / "models" / model / "files.json"
-
-    def weights(self, model: str) -> Path:
-        return self.root / "models" / model / "weights.json"
-
-    def download(self, dataset: str) -> Path:
-        return self.root / "datasets" / dataset / "raw.jsonl"
-
-    def download_source(self, dataset: str) -> Path:
-        return self.root / "datasets" / dataset / "source.json"
 
     def questions(self, dataset: str) -> Path:
         return self.root / "datasets" / dataset / "questions.parquet"
@@ -191,9 +147,6 @@ class StudyPaths:
     def figure(self, name: str) -> FigureFiles:
         """`name` may lie in a folder, as in experiments/saliency."""
         return FigureFiles(*(self.root / "figures" / f"{name}.{kind}" for kind in FigureFiles._fields))
-
-    def svg(self, figure: str) -> Path:
-        return self.root / "figures" / f"{figure}.svg"
 
     @property
     def report(self) -> Path:
@@ -207,21 +160,12 @@ class StudyPaths:
     def logs(self) -> Path:
         return self.root / "logs"
 
-    def log(self, job: str) -> Path:
-        return self.logs / f"{job}.log"
-
-    def benchmark(self, job: str) -> Path:
-        return self.root / "benchmarks" / f"{job}.tsv"
-
     @property
     def stamps(self) -> Path:
         return self.root / "stamps"
 
     def stamp(self, job: str) -> Path:
         return self.stamps / f"{job}.json"
-
-    def cached_hash(self, name: str) -> Path:
-        return self.stamps / "_hashes" / f"{name}.json"
 
     @property
     def owner(self) -> Path:
@@ -231,10 +175,6 @@ class StudyPaths:
     @property
     def lock(self) -> Path:
         return self.root / ".lock"
-
-    def hidden_stamp(self, name: str) -> Path:
-        """Where the first release kept its stamps."""
-        return self.root / ".stamps" / f"{name}.json"
 
     def outdated(self, path: Path) -> Path:
         """Where a result is moved once it no longer describes the study."""

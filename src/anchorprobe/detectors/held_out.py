@@ -5,9 +5,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.detectors.calibration import calibrated, fit_calibration
 from anchorprobe.detectors.decision import Threshold, candidates, find_threshold
 from anchorprobe.detectors.method import Weights
+from anchorprobe.detectors.scores import calibrated, fit_calibration
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import digest
 

@@ -8,8 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.detectors.method import Method, Weights
-from anchorprobe.errors import AnchorprobeError, wrong_result
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.probes.crossfit import apply
 from anchorprobe.spans.positions import POSITIONS
 
@@ -71,22 +70,6 @@ class Inputs:
     def _require(self, need: str) -> None:
         if need not in self.needs:
             raise AnchorprobeError(f'A method that uses the {need} must say so: add "{need}" to its `needs`.')
-
-
-def scores_of(method: Method, weights: Weights, inputs: Inputs) -> Tensor:
-    """[rows]: a saved method's scores, before calibration."""
-    assert method.score
-    return checked_scores(method.score(weights, inputs.only(method.needs)), inputs, method.score)
-
-
-def checked_scores(
-    scores: object, inputs: Inputs, source: Callable[..., object], among: Tensor | None = None
-) -> Tensor:
-    """Return `scores` if it holds a number for each row, finite in the rows `among`. Else blame `source`."""
-    shaped = isinstance(scores, Tensor) and scores.shape == (len(inputs.main),)
-    if isinstance(scores, Tensor) and shaped and (scores if among is None else scores[among]).isfinite().all():
-        return scores.detach().cpu()
-    raise wrong_result(source, f"scores in a tensor of shape [{len(inputs.main)}], with a finite number for each row")
 
 
 def confidence(ratings: list[Tensor]) -> Tensor:

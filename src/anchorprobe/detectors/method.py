@@ -3,18 +3,18 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING
 
 from anchorprobe.config.validation import require_identifier, require_known
+from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
 from anchorprobe.runtime.plugins import defined_under
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from anchorprobe.detectors.inputs import Inputs
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
 
-Need = Literal["knockout", "model", "p_true", "attention", "sampled"]
 Weights = dict[str, "Tensor"]
 DEFAULT_METHOD = "combined"
 
@@ -39,16 +39,15 @@ class Method:
     number means a wrong answer; that is then calibrated on the validation rows. A method that has a `score` is saved
     with the detector, and one that has none is only compared.
 
-    `needs` may hold "knockout" (it reads the view with E_Q cut), "model" (it runs the language model) and "p_true"
-    (it reads the model's verdict on its own answer, which only the test rows of a single dataset have). The
-    needs "attention" and "sampled" are for the passes of the built-in rivals.
+    `needs` may hold "knockout" (it reads the view with E_Q cut), "model" (it runs the language model) and the `need`
+    of any `SharedPass`.
     """
 
     name: str
     title: str
     fit: "Callable[[Training], Fitted]"
     score: "Callable[[Weights, Inputs], Tensor] | None" = None
-    needs: Collection[Need] = ()
+    needs: Collection[str] = ()
     switch: str | None = None  # a key under `detectors` that turns it off
     default: bool = True  # of that key
     probability: bool = False  # its scores are P(wrong) as they stand: they get no calibration and one seed
@@ -62,20 +61,20 @@ class Method:
     def __post_init__(self) -> None:
         require_identifier(self.name)
         require_identifier(self.switch or self.name)
-        require_known("needs", self.needs, get_args(Need))
-        if self.score and (self.stored_passes or self.probability):
+        require_known("needs", self.needs, ["knockout", "model", *(one.need for one in shared_passes().values())])
+        if self.score and (self.shared or self.probability):
             raise ValueError(
-                'a method with a `score` is calibrated and saved, so it cannot use "p_true" or `probability`'
+                "a method with a `score` is calibrated and saved, so it cannot use a shared pass or `probability`"
             )
 
     @property
-    def stored_passes(self) -> set[str]:
-        """The further passes that it reads. They are made for single datasets, and not for pools."""
-        return {"p_true", "attention", "sampled"} & set(self.needs)
+    def shared(self) -> list[SharedPass]:
+        """The shared passes that it reads. They are made for single datasets, and not for pools."""
+        return [one for one in shared_passes().values() if one.need in self.needs]
 
     @property
     def test_rows_only(self) -> bool:
-        return bool(self.stored_passes - {"attention"})
+        return any(one.test_rows_only for one in self.shared)
 
     @property
     def transfers(self) -> bool:

@@ -58,3 +58,8 @@ class Replays:
                     self._kept[start] = replay
                 with working_on(meter, len(self._flows[rows])):
                     yield rows, replay
+
+
+def scales(pi: Tensor, scalars: Tensor) -> Tensor:
+    """1 + π·α_Q − (1 − π)·α_A as [rows, layers], from `pi` [rows] and `scalars` [2, layers]."""
+    return 1 + pi[:, None] * scalars[0] - (1 - pi[:, None]) * scalars[1]

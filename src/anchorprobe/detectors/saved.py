@@ -12,11 +12,10 @@ from transformers import PreTrainedModel
 
 from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
 from anchorprobe.config.paths import DetectorPaths
-from anchorprobe.config.validation import added_later
 from anchorprobe.detectors.method import Weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.storage import NEWEST_FORMAT, check_format, file_digest, refuse_gap, write_json
+from anchorprobe.runtime.storage import check_format, file_digest, refuse_gap, write_json
 from anchorprobe.runtime.tensors import save_tensors
 
 SAMPLED_VALUES = 64  # of each of the model's parameters
@@ -46,7 +45,7 @@ class Description(_Saved):
     seed: int
     methods: list[str]
     trained_on: dict[str, JsonValue]
-    passages: bool = added_later(False)  # whether its questions came with any
+    passages: bool = False  # whether its questions came with any
 
 
 class Addition(_Saved):
@@ -88,7 +87,7 @@ def _save(paths: DetectorPaths, method: str, about: _Saved, weights: Weights) ->
     tensors = paths.tensors(method)
     save_tensors(tensors, {name: tensor.detach().cpu().clone().contiguous() for name, tensor in weights.items()})
     stored = about.model_dump(mode="json") | {"tensors_sha256": file_digest(tensors)}
-    write_json(paths.description(method), stored | ({"format": NEWEST_FORMAT} if "passages" in stored else {}))
+    write_json(paths.description(method), stored)
 
 
 def _load(paths: DetectorPaths, method: str, kind: type[Saved]) -> tuple[Saved, Weights]:

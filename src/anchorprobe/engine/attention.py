@@ -60,7 +60,7 @@ class KeyValues:
 
 
 @dataclass
-class Step:
+class ForwardContext:
     """What `tree_attention` needs to know about the current forward pass.
 
     The pass computes the `nodes` of the `tree`, in tiles of `tile`. `memory` has the keys and values of the earlier
@@ -117,7 +117,7 @@ class Step:
         return self._layouts[key]
 
 
-_step: ContextVar[Step] = ContextVar("step")
+_step: ContextVar[ForwardContext] = ContextVar("step")
 
 
 def tree_attention(
@@ -127,7 +127,7 @@ def tree_attention(
 
     Takes the new nodes' query [1, heads, nodes, head_dim], and their key and value [1, kv_heads, nodes, head_dim].
     Returns their output [1, nodes, heads, head_dim], and None in place of the weights. `attention_mask` is ignored,
-    since the current `Step` says what each node sees.
+    since the current `ForwardContext` says what each node sees.
     """
     step = _step.get()
     step.layers_seen += 1
@@ -185,7 +185,7 @@ def current_tiles() -> Tiles:
 
 
 @contextmanager
-def running(step: Step) -> Iterator[None]:
+def running(step: ForwardContext) -> Iterator[None]:
     """Within the block, `tree_attention` takes its layout and its cache from `step`."""
     token = _step.set(step)
     try:

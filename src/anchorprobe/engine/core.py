@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from anchorprobe.engine.activation_cache import ActivationCache, DecodeStep
 from anchorprobe.engine.attention import KeyValues
-from anchorprobe.engine.devices import input_device
+from anchorprobe.engine.layer_sharing import LayerSharing
+from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.ratings import draw, rate
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.trace import Trace
-from anchorprobe.engine.trail import Spot, Trail
 from anchorprobe.engine.tree import TokenTree
-from anchorprobe.engine.twins import Twins
 from anchorprobe.runtime.progress import advance
 
 # While generating, this many batches' worth of keys and values is held, so that decoding has many rows. A prompt's
@@ -81,23 +81,23 @@ class Engine(Runner):
         An answer ends after `max_new_tokens`, or as soon as `finished(its tokens so far)` is true. That last token is
         kept. The checkpoint's generation settings are not used.
         """
-        return self.generate_with_trail(prompts, max_new_tokens, finished, None)
+        return self.generate_with_cache(prompts, max_new_tokens, finished, None)
 
-    def generate_with_trail(
+    def generate_with_cache(
         self,
         prompts: Sequence[Sequence[int]],
         max_new_tokens: int,
         finished: Callable[[list[int]], bool],
-        trail: Trail | None,
-        luck: Tensor | None = None,
+        recorded: ActivationCache | None,
+        uniforms: Tensor | None = None,
     ) -> list[list[int]]:
-        """Return what `generate` does, and fill `trail` on the way.
+        """Return what `generate` does, and fill `recorded` on the way.
 
-        With `luck`, uniform numbers [prompts, max_new_tokens + 1], tokens are sampled, in any batch the same ones.
+        With `uniforms`, uniform numbers [prompts, max_new_tokens + 1], tokens are sampled, in any batch the same ones.
         """
         if not prompts:
             return []
-        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, trail, luck))
+        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, recorded, uniforms))
 
     def _checked_read(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
@@ -117,18 +117,18 @@ class Engine(Runner):
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Of each trace's read positions, the first `kept` are for activations, and the others for its guesses."""
         tree, memory = TokenTree(), KeyValues()
-        # Traces that begin alike end up side by side. Within a sequence, those that can be twins come first.
+        # Traces that begin alike end up side by side. Within a sequence, those that can share layers come first.
         order = sorted(range(len(traces)), key=lambda i: (list(traces[i].ids), bool(traces[i].blind), traces[i].first))
         waiting, results = order[::-1], dict[str, Tensor]()
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
         while waiting:
             start = _keep_beginning(tree, memory, traces[waiting[-1]])
-            twins = Twins(tree, start, self.layers, self.heads)
-            batch = self._fill(tree, twins, start, traces, waiting)
+            sharing = LayerSharing(tree, start, self.layers, self.heads)
+            batch = self._fill(tree, sharing, start, traces, waiting)
             read = [node for nodes in batch.values() for node in nodes[:kept]]
             rated = [node for nodes in batch.values() for node in nodes[kept:]]
             tokens = [token for row in batch for _, token in guesses[row]]
-            hidden, rating = self._compute(tree, memory, start, twins, sites, read, rated, tokens, last_layer)
+            hidden, rating = self._compute(tree, memory, start, sharing, sites, read, rated, tokens, last_layer)
             for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
                 ratings[row] = part
             for site, values in hidden.items():
@@ -139,12 +139,12 @@ class Engine(Runner):
         return results, ratings
 
     def _fill(
-        self, tree: TokenTree, twins: Twins, start: int, traces: list[Trace], waiting: list[int]
+        self, tree: TokenTree, sharing: LayerSharing, start: int, traces: list[Trace], waiting: list[int]
     ) -> dict[int, list[int]]:
         """Add waiting traces until the batch is full, and return the read nodes of each."""
         batch: dict[int, list[int]] = {}
         while waiting and len(tree) - start < self.batch_tokens:
-            size, nodes = len(tree), twins.add(traces[waiting[-1]])
+            size, nodes = len(tree), sharing.add(traces[waiting[-1]])
             # The trace reads what an earlier pass has computed, or is too long to share a pass.
             if batch and (min(nodes) < start or len(tree) - start > 2 * self.batch_tokens):
                 tree.truncate(size)
@@ -157,7 +157,7 @@ class Engine(Runner):
         tree: TokenTree,
         memory: KeyValues,
         start: int,
-        twins: Twins,
+        sharing: LayerSharing,
         sites: Sequence[str],
         read: list[int],
         rated: list[int],
@@ -166,12 +166,12 @@ class Engine(Runner):
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Compute the nodes from `start` on. Return the activations of `read`, and the ratings of `rated`.
 
-        That is one pass, unless the nodes are those of one long trace. Such a trace has no twins.
+        That is one pass, unless the nodes are those of one long trace. Such a trace has no sharing.
         """
         size = self.batch_tokens * (1 if len(tree) - start > 2 * self.batch_tokens else 2)
         hidden, ratings = dict[str, Tensor](), torch.empty(len(rated), 3, device="cpu")
         for first in range(start, len(tree), size):
-            stop, places = min(first + size, len(tree)), twins.places()
+            stop, places = min(first + size, len(tree)), sharing.places()
             kept, guessed = ([i for i, node in enumerate(nodes) if first <= node < stop] for nodes in (read, rated))
             own, device = [read[i] - first for i in kept], input_device(self.model)
             rows = [torch.tensor(layer[own], device=device) for layer in places] if places else None
@@ -192,8 +192,8 @@ class Engine(Runner):
         prompts: Sequence[Sequence[int]],
         max_new_tokens: int,
         finished: Callable[[list[int]], bool],
-        trail: Trail | None,
-        luck: Tensor | None,
+        recorded: ActivationCache | None,
+        uniforms: Tensor | None,
     ) -> list[list[int]]:
         traces = [Trace(prompt, [len(prompt) - 1]) for prompt in prompts]
         tree, memory = self.start(traces)
@@ -201,8 +201,8 @@ class Engine(Runner):
         waiting = sorted(range(len(prompts)), key=lambda i: list(prompts[i]))
         answers: list[list[int]] = [[] for _ in prompts]
         ended: set[int] = set()
-        if trail:
-            trail.clear()
+        if recorded:
+            recorded.clear()
         while waiting:
             tips: dict[int, int] = {}  # row -> its last node
             room = HELD_BATCHES * self.batch_tokens
@@ -211,25 +211,25 @@ class Engine(Runner):
                 tips[row] = tree.add(traces[row])[0]
             computed = shared
             while tips:
-                spots = defaultdict(list)
+                step_ids = defaultdict(list)
                 for row, node in tips.items():
-                    spots[node].append((row, len(answers[row])))
+                    step_ids[node].append((row, len(answers[row])))
                 chosen: dict[int, int] = {}
                 for start in range(computed, len(tree), self.batch_tokens):
                     nodes = range(start, min(start + self.batch_tokens, len(tree)))
-                    chosen |= self._next_tokens(tree, memory, nodes, spots, computed > shared, trail, luck)
+                    chosen |= self._next_tokens(tree, memory, nodes, step_ids, computed > shared, recorded, uniforms)
                     # Reading a prompt counts as half of its row.
                     unread = len(waiting) + (len(tips) - len(chosen)) * (computed == shared)
                     advance((len(prompts) - unread + len(ended)) / (2 * len(prompts)))
                 computed = len(tree)
                 for row, node in list(tips.items()):
                     del tips[row]
-                    if row in ended:  # this step was only for the trail
+                    if row in ended:  # this step only served to record the last token
                         continue
                     answers[row].append(chosen[row])
                     if len(answers[row]) >= max_new_tokens or finished(answers[row]):
                         ended.add(row)
-                    if row not in ended or (trail and trail.wants_last(answers[row])):
+                    if row not in ended or (recorded and recorded.wants_last(answers[row])):
                         tips[row] = tree.extend(node, chosen[row])
             tree.truncate(shared)
         return answers
@@ -239,28 +239,30 @@ class Engine(Runner):
         tree: TokenTree,
         memory: KeyValues,
         nodes: range,
-        spots: dict[int, list[Spot]],
+        step_ids: dict[int, list[DecodeStep]],
         decoding: bool,
-        trail: Trail | None,
-        luck: Tensor | None,
+        recorded: ActivationCache | None,
+        uniforms: Tensor | None,
     ) -> dict[int, int]:
-        """Compute the nodes in one pass. Return the next token of each row that has a spot among them."""
-        alike = [(node, spots[node]) for node in nodes if node in spots]
-        if luck is not None:
-            alike = [(node, [spot]) for node, same in alike for spot in same]
+        """Compute the nodes in one pass. Return the next token of each row that has a step among them."""
+        alike = [(node, step_ids[node]) for node in nodes if node in step_ids]
+        if uniforms is not None:
+            alike = [(node, [step_id]) for node, same in alike for step_id in same]
         here = [node for node, _ in alike]
         rows = torch.tensor(here, dtype=torch.long, device=input_device(self.model)) - nodes.start
-        with self.recording(trail.sites if trail else [], rows) as recorded:
+        with self.recording(recorded.sites if recorded else [], rows) as outputs:
             logits = self.forward(tree, memory, nodes.start, nodes.stop, decoding, here)
         if logits is None:
             return {}
         best = logits.max(-1)
         self.require_finite(best.values, "logits")
-        tokens = best.indices.tolist() if luck is None else draw(logits, [float(luck[one[0]]) for _, one in alike])
-        if trail:
+        tokens = (
+            best.indices.tolist() if uniforms is None else draw(logits, [float(uniforms[one[0]]) for _, one in alike])
+        )
+        if recorded:
             ratings = rate(logits, tokens)
             self.require_finite(ratings, "logits")
-            trail.add([same for _, same in alike], self._stacked(recorded), ratings)
+            recorded.add([same for _, same in alike], self._stacked(outputs), ratings)
         return {row: token for (_, same), token in zip(alike, tokens, strict=True) for row, _ in same}
 
     def _stacked(self, recorded: dict[str, list[Tensor]]) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from anchorprobe.engine.attention import Reweight
-from anchorprobe.engine.devices import input_device
+from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.trace import Flow, Trace, shared_prefix
 

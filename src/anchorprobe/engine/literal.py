@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.arithmetic import plain_arithmetic
-from anchorprobe.engine.devices import input_device
-from anchorprobe.engine.isolation import using_attention
-from anchorprobe.engine.sites import recording, site_modules
+from anchorprobe.engine.model.arithmetic import plain_arithmetic
+from anchorprobe.engine.model.devices import input_device
+from anchorprobe.engine.model.isolation import using_attention
+from anchorprobe.engine.model.sites import recording, site_modules
 from anchorprobe.engine.trace import Trace
 
 

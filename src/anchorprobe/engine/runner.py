@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.attention import TREE_ATTENTION, KeyValues, Reweight, Step, running
-from anchorprobe.engine.devices import input_device, is_out_of_memory
-from anchorprobe.engine.isolation import isolated, running_model, uncompiled
-from anchorprobe.engine.sites import decoder_layers, recording
+from anchorprobe.engine.attention import TREE_ATTENTION, ForwardContext, KeyValues, Reweight, running
+from anchorprobe.engine.layer_sharing import joining
+from anchorprobe.engine.model.devices import input_device, is_out_of_memory
+from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
+from anchorprobe.engine.model.sites import decoder_layers, recording
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
-from anchorprobe.engine.twins import joining
 from anchorprobe.errors import AnchorprobeError
 
 log = logging.getLogger(__name__)
@@ -90,11 +90,11 @@ class Runner:
             logits_at: nodes whose logits are returned, as [nodes, vocabulary]. Without any, the result is None.
             last_layer: the layer after which the pass ends, if no logits are wanted.
             reweight: changes the attention weights of the tree's flows.
-            places: from `Twins`, if some nodes join the pass late.
+            places: from `LayerSharing`, if some nodes join the pass late.
         """
         # Long prompts need larger tiles, or their keys are gathered too often.
         tile = DECODE_TILE if decoding else max(PROMPT_TILE, max(tree.positions[start:stop]) // 8)
-        step = Step(tree, np.arange(start, stop), tile, memory, self._window, reweight)
+        step = ForwardContext(tree, np.arange(start, stop), tile, memory, self._window, reweight)
         model = running_model.get()
         device, layers = input_device(model), decoder_layers(model)
         inputs = {

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from anchorprobe.engine.devices import input_device
-from anchorprobe.engine.isolation import isolated
-from anchorprobe.engine.sites import recording
+from anchorprobe.engine.model.devices import input_device
+from anchorprobe.engine.model.isolation import isolated
+from anchorprobe.engine.model.sites import recording
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.progress import aside

@@ -1,4 +1,4 @@
-"""Follows transformers' own `generate` through hooks, and keeps what a `Trail` holds."""
+"""Follows transformers' own `generate` through hooks, and keeps what an `ActivationCache` holds."""
 
 import copy
 import inspect
@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache, PreTrainedModel
 
-from anchorprobe.engine.isolation import is_compiled, isolated, running_model, uncompiled
+from anchorprobe.engine.activation_cache import ActivationCache
+from anchorprobe.engine.model.isolation import is_compiled, isolated, running_model, uncompiled
+from anchorprobe.engine.model.sites import decoder_layers, recording, site_modules
 from anchorprobe.engine.ratings import rate
-from anchorprobe.engine.sites import decoder_layers, recording, site_modules
-from anchorprobe.engine.trail import Trail
 from anchorprobe.errors import AnchorprobeError
 
 
@@ -99,19 +99,19 @@ class Watcher:
             "responses to `score`."
         )
 
-    def trail(self, generation: Generation, output: Tensor, wants_last: Callable[[int], bool]) -> Trail:
-        """The generation as a trail, with a further step for each row that `wants_last` if the cache allows one."""
-        trail, steps = Trail(self._sites, bool), output.shape[1] - generation.length
+    def recorded(self, generation: Generation, output: Tensor, wants_last: Callable[[int], bool]) -> ActivationCache:
+        """The generation as an `ActivationCache`, with a further step, if possible, for each row that `wants_last`."""
+        recorded, steps = ActivationCache(self._sites, bool), output.shape[1] - generation.length
         ratings = generation.ratings[:steps]
         if len(ratings) < steps and generation.logits is not None:
             ratings = [*ratings, rate(generation.logits, output[:, -1].tolist())]
         for step, (hidden, rating) in enumerate(zip(generation.hidden, ratings, strict=False)):
-            trail.add([[(row, step)] for row in range(len(output))], hidden, rating)
+            recorded.add([[(row, step)] for row in range(len(output))], hidden, rating)
         rows = list(filter(wants_last, range(len(output))))
         usable = type(generation.cache) is DynamicCache and not generation.cache.offloading
         if rows and usable and generation.mask is not None and generation.cache.get_seq_length() == output.shape[1] - 1:
-            trail.add([[(row, steps)] for row in rows], *self._one_more(generation, output, rows))
-        return trail
+            recorded.add([[(row, steps)] for row in rows], *self._one_more(generation, output, rows))
+        return recorded
 
     def _one_more(self, generation: Generation, output: Tensor, rows: list[int]) -> tuple[dict[str, Tensor], Tensor]:
         """`generate` never feeds the last token. The user may hold its cache, so a copy of that is extended."""

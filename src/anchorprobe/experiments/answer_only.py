@@ -16,14 +16,14 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run, Variant
+    from anchorprobe.knockout.run import ExperimentRun, Variant
 
 
 class AnswerOnlyOptions(Options):
     answer_only_keeps_prompt: bool = True
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Compare the probes after removing the question's tokens, and any reasoning, which would restate them."""
     from anchorprobe.answers.prompts import load_tokenizer
     from anchorprobe.engine.trace import Trace

@@ -12,7 +12,7 @@ from anchorprobe.tables.claims import Claim
 from anchorprobe.tables.rows import Estimates
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 Need = Literal["model", "knockout", "free_form", "passages"]
 
@@ -31,7 +31,7 @@ class Experiment:
     name: str
     estimates: Estimates
     figure: Layout
-    measure: "Callable[[Run], pd.DataFrame] | None" = None  # None if the main knockout is all that it needs
+    measure: "Callable[[ExperimentRun], pd.DataFrame] | None" = None  # None if the main knockout is all that it needs
     needs: Collection[Need] = ()
     options: type[Options] = Options  # each field becomes a key under `experiments`
     claims: Sequence[Claim] = ()

@@ -14,7 +14,7 @@ from anchorprobe.stats.groups import one_of_each_group
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.curves import DELTA_P_RANGE
 from anchorprobe.tables.results import Results
-from anchorprobe.tables.rows import Row, density, dip, row
+from anchorprobe.tables.rows import Row, density, row
 
 DELTA_P_BINS = np.linspace(*DELTA_P_RANGE, 31)
 _TWO = Criterion(
@@ -26,13 +26,10 @@ _TWO = Criterion(
 
 
 def estimates(results: Results) -> Iterator[Row]:
-    """At the best layer, the test of two pathways and the histogram of ΔP. At every layer, the dip of ΔP."""
-    for (condition, layer), rows in results.knockout.groupby(["condition", "layer"]):
-        yield dip("dip", rows.delta_p, interval=layer == results.layer, condition=condition, layer=layer)
-        if layer == results.layer:
-            yield dip("dip", rows.delta_p[rows.said_right], condition=condition, subset="probe_said_right")
-            yield from density("density", rows.delta_p, DELTA_P_BINS, condition=condition)
-            yield _tested(_distinct(results, rows, str(condition)), condition=condition)
+    """At the best layer, the test of two pathways and the histogram of ΔP."""
+    for condition, rows in results.knockout[results.knockout.layer == results.layer].groupby("condition"):
+        yield from density("density", rows.delta_p, DELTA_P_BINS, condition=condition)
+        yield _tested(_distinct(results, rows, str(condition)), condition=condition)
     yield _tested(_distinct(results, results.best[results.best.said_right], "question"), subset="probe_said_right")
 
 
@@ -63,11 +60,11 @@ def _tested(rows: pd.DataFrame, **keys: object) -> Row:
 
 EXPERIMENT = Experiment(
     name="bimodality",
-    version=2,
+    version=3,
     order=15,
     estimates=estimates,
     description="**Ours.** Are there two groups at all? It runs [the test of two pathways](two-pathways.md) on the "
-    "logits at the best layer. It also gives the distribution of ΔP and its dip, on which no verdict rests.",
+    "logits at the best layer. It also gives the distribution of ΔP, on which no verdict rests.",
     figure=Layout(
         "One mechanism or two?",
         "Left: the distribution of ΔP at the best layer, which can have two peaks under one mechanism. Right: the "

@@ -13,10 +13,10 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Compare the probes after cutting E_Q and its echo in the answer. Only samples that echo have rows."""
     return run.compare(
         [

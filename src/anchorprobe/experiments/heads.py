@@ -19,7 +19,7 @@ from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
     from anchorprobe.engine.trace import Trace
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 RESAMPLES = 1000
 
@@ -29,7 +29,7 @@ class HeadOptions(Options):
     head_samples: Count = 200
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Rows of three kinds, each with the logit that is `lost`.
 
     `attribution` is the first-order loss for each validation sample, head and condition. The others are real cuts of
@@ -69,7 +69,7 @@ def ladder(heads: int, halves: bool) -> list[int]:
     return sorted({heads, *(n for power in powers for n in (power, power + halves * (power // 2)) if n < heads)})
 
 
-def _attribution(run: "Run", samples: pd.DataFrame, condition: str) -> pd.DataFrame:
+def _attribution(run: "ExperimentRun", samples: pd.DataFrame, condition: str) -> pd.DataFrame:
     from anchorprobe.activations.store import CLEAN, KNOCKOUTS
     from anchorprobe.engine.flows import Replay, in_replays
     from anchorprobe.engine.trace import Flow

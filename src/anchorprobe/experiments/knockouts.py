@@ -13,10 +13,10 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run, Variant
+    from anchorprobe.knockout.run import ExperimentRun, Variant
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Compare the probes under each cut. A sample that lacks a subject or a property has no rows for that cut."""
     variants: list[Variant] = []
     for sample in run.test.itertuples():

@@ -17,7 +17,7 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 
 class RefusalOptions(Options):
@@ -27,7 +27,7 @@ class RefusalOptions(Options):
     )
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Ask the test questions again, allowing "I don't know". Returns `response` and `refused` of those answered."""
     from anchorprobe.answers.generate import generate_answers
     from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts

@@ -15,10 +15,10 @@ from anchorprobe.tables.rows import Row, row
 from anchorprobe.text import parts_of
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """A row per test sample and `condition`: with its own passage (`right`), a `wrong` one and `none`.
 
     `response` is the model's answer under that condition, and `correct` what alias matching says of it. `p_wrong` is
@@ -27,7 +27,7 @@ def measure(run: "Run") -> pd.DataFrame:
     from anchorprobe.answers.generate import generate_answers
     from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
     from anchorprobe.engine.trace import Trace
-    from anchorprobe.labels.grading import is_correct
+    from anchorprobe.labels.rules.grading import is_correct
 
     session, test = run.session(decoding=True), run.test[run.test.context != ""].reset_index(drop=True)
     tokenizer, tables = load_tokenizer(session.checkpoint), []
@@ -73,13 +73,13 @@ def wrong_passages(samples: pd.DataFrame, seed: int) -> list[str | None]:
     return found
 
 
-def _untouched(run: "Run", samples: pd.DataFrame) -> list[float]:
+def _untouched(run: "ExperimentRun", samples: pd.DataFrame) -> list[float]:
     from anchorprobe.activations.store import CLEAN
 
     return list(pd.Series(run.probes.p_wrong(run.stored, CLEAN)[run.layer].numpy(), run.samples.id)[samples.id])
 
 
-def _at_best(run: "Run", compared: pd.DataFrame) -> list[float]:
+def _at_best(run: "ExperimentRun", compared: pd.DataFrame) -> list[float]:
     return list(compared.p_after[compared.layer == run.layer])
 
 

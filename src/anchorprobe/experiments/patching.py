@@ -19,12 +19,12 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway, row
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run, Variant
+    from anchorprobe.knockout.run import ExperimentRun, Variant
 
 T = TypeVar("T")
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Compare the probes after swapping E_Q (`question`), and after swapping as many other tokens (`random`).
 
     Tokens are swapped one for one, so every position stays.

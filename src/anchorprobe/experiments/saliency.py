@@ -17,12 +17,12 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway, density, dip
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 SALIENCY_BINS = 20
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """A row per test sample and target (`answer` or `later` tokens), for the probe at the best layer.
 
     For cross-entropy, ∂L/∂A = (p − label) · ∂logit/∂A. `sensitivity` leaves out the first factor, and so the label.

@@ -14,10 +14,10 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Fit a gate per layer, and return its `p_q_anchored` of each test sample.
 
     There are no rows if the training samples have too few of a pathway.

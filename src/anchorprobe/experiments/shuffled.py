@@ -14,12 +14,12 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 SHUFFLES = 10
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Fit probes on shuffled labels, with the true probes' penalty. Returns a row per shuffle and layer."""
     from sklearn.metrics import roc_auc_score
 

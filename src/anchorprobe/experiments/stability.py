@@ -14,12 +14,12 @@ from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 PROBE_SEEDS = 3
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Each test sample's pathway (`anchor`) under the probe of each `seed`.
 
     The fit has one optimum, whatever its start. So a seed draws the training rows anew, with replacement.

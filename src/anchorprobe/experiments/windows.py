@@ -15,7 +15,7 @@ from anchorprobe.tables.rows import Row, row
 
 if TYPE_CHECKING:
     from anchorprobe.engine.trace import Trace
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 
 class WindowOptions(Options):
@@ -45,7 +45,7 @@ def routes(sample: Any, seed: int) -> Iterator[tuple[str, str, Sequence[int], Se
             yield from ((f"{source} → {target}", condition, cut, queries) for target, queries in targets.items())
 
 
-def measure(run: "Run") -> pd.DataFrame:
+def measure(run: "ExperimentRun") -> pd.DataFrame:
     """A row per test sample, `route`, `condition` and window, from `first_layer` to `last_layer`."""
     from anchorprobe.knockout.sweeps import sweep
 

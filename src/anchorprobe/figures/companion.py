@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import (
     Look,
@@ -38,7 +38,7 @@ Best = Mapping[tuple[str, str], pd.DataFrame]  # for each (model, dataset), the 
 
 
 def write_companion(
-    curves: pd.DataFrame, probes: pd.DataFrame, runs: Sequence[Results], options: Shown, paths: FigureFiles
+    curves: pd.DataFrame, probes: pd.DataFrame, runs: Sequence[Results], options: FigureSettings, paths: FigureFiles
 ) -> None:
     """Draw rows of tables/delta_p.csv and tables/probes.csv with the runs' logits, and save the lines' numbers."""
     cut = [*_KEYS, "condition"]
@@ -58,7 +58,7 @@ def write_companion(
         save_figure(draw_companion(shown, best, options), shown, paths, options.dpi)
 
 
-def draw_companion(numbers: pd.DataFrame, best: Best, options: Shown) -> Figure:
+def draw_companion(numbers: pd.DataFrame, best: Best, options: FigureSettings) -> Figure:
     """A row of panels per run: shares, ΔP, the logits at the best layer, and the probes' AUROC."""
     runs = list(product(options.models.items(), looks(list(options.datasets), options.palette).items()))
     figure, grid = panels(len(runs), 4, 1.4 * options.width, 0.75 * options.panel_height)

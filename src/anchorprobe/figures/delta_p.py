@@ -7,7 +7,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.figures.style import (
@@ -26,7 +26,11 @@ _BY_PASSAGE = {"Q": "Verdict flips", "A": "Verdict holds"}  # the cut of the pas
 
 
 def write_delta_p(
-    curves: pd.DataFrame, options: Shown, paths: FigureFiles, svg: Path | None = None, values: Sequence[str] = ()
+    curves: pd.DataFrame,
+    options: FigureSettings,
+    paths: FigureFiles,
+    svg: Path | None = None,
+    values: Sequence[str] = (),
 ) -> None:
     """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows."""
     shown = curves[curves.condition == options.condition].loc[:, :"ci_high"]
@@ -38,7 +42,7 @@ def write_delta_p(
         save_figure(draw_delta_p(shown, options, values), shown, paths, options.dpi, svg, bool(options.venue))
 
 
-def draw_delta_p(curves: pd.DataFrame, options: Shown, values: Sequence[str] = ()) -> Figure:
+def draw_delta_p(curves: pd.DataFrame, options: FigureSettings, values: Sequence[str] = ()) -> Figure:
     """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset.
 
     With `values` of the column `by_value`, each model has a panel for each of them.

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import FAINT, STYLE, legend_below, looks, note_gaps, panels, save_figure, set_title
 
@@ -18,7 +18,9 @@ _SIDES = {"AUROC": (["auroc", "ci_low", "ci_high"], 50), "Gain over the probe": 
 
 
 @mpl.rc_context(STYLE)
-def write_comparison(detection: pd.DataFrame, titles: Mapping[str, str], options: Shown, paths: FigureFiles) -> None:
+def write_comparison(
+    detection: pd.DataFrame, titles: Mapping[str, str], options: FigureSettings, paths: FigureFiles
+) -> None:
     """Draw tables/detection.csv. `titles` names the methods."""
     models, datasets = options.models, options.datasets
     methods = list(detection.method.unique())
@@ -51,7 +53,9 @@ def write_comparison(detection: pd.DataFrame, titles: Mapping[str, str], options
 
 
 @mpl.rc_context(STYLE)
-def write_cost(means: pd.DataFrame, cost: str, titles: Mapping[str, str], options: Shown, paths: FigureFiles) -> None:
+def write_cost(
+    means: pd.DataFrame, cost: str, titles: Mapping[str, str], options: FigureSettings, paths: FigureFiles
+) -> None:
     """Draw each method's mean AUROC against its column `cost`. The names stand in a column beside, by their rank."""
     figure, ((axes,),) = panels(1, 1, options.width, 1.2 + 0.14 * len(means))
     rows = means.dropna(subset=["auroc", cost]).sort_values("auroc")
@@ -77,7 +81,9 @@ def write_cost(means: pd.DataFrame, cost: str, titles: Mapping[str, str], option
 
 
 @mpl.rc_context(STYLE)
-def write_transfer(transfer: pd.DataFrame, titles: Mapping[str, str], options: Shown, paths: FigureFiles) -> None:
+def write_transfer(
+    transfer: pd.DataFrame, titles: Mapping[str, str], options: FigureSettings, paths: FigureFiles
+) -> None:
     """Draw tables/transfer.csv. A figure in brackets rests on too few samples, and a dash is a gap."""
     models, datasets = options.models, options.datasets
     methods, sources = list(transfer.method.unique()), list(transfer.trained_on.unique())

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.figures.heat import draw_heat_maps, label
@@ -39,13 +39,13 @@ _BAND = ["value", "ci_low", "ci_high"]
 _HALF: dict[str, Any] = {"fillstyle": "left", "markerfacecoloralt": "white"}
 
 
-def write_evidence(table: pd.DataFrame, layout: Layout, options: Shown, paths: FigureFiles) -> None:
+def write_evidence(table: pd.DataFrame, layout: Layout, options: FigureSettings, paths: FigureFiles) -> None:
     """Draw a table of estimates as `layout` says, and save the figure with the numbers that it shows."""
     with mpl.rc_context(STYLE):
         save_figure(*draw_evidence(table, layout, options), paths, options.dpi)
 
 
-def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[Figure, pd.DataFrame]:
+def draw_evidence(table: pd.DataFrame, layout: Layout, options: FigureSettings) -> tuple[Figure, pd.DataFrame]:
     """Return the figure, with a row of panels per model, and the rows of the table that it shows.
 
     A panel for which the table has no rows is left out.
@@ -84,7 +84,7 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[
     return figure, shown
 
 
-def _draw_maps(table: pd.DataFrame, layout: Layout, options: Shown) -> tuple[Figure, pd.DataFrame]:
+def _draw_maps(table: pd.DataFrame, layout: Layout, options: FigureSettings) -> tuple[Figure, pd.DataFrame]:
     """A heat map shows one run, so such a figure has a row of panels for each."""
     columns = len(layout.panels)
     figure, grid = panels(len(options.runs), columns, options.width * max(1, columns / 2.2), 0.9 * options.panel_height)

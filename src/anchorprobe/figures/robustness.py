@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import STYLE, legend_below, panels, save_figure, set_title
 from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
@@ -24,14 +24,14 @@ MARKS: dict[str, tuple[str, dict]] = {
 }
 
 
-def write_robustness(table: pd.DataFrame, options: Shown, paths: FigureFiles) -> None:
+def write_robustness(table: pd.DataFrame, options: FigureSettings, paths: FigureFiles) -> None:
     """Draw tables/robustness.csv without the claims' controls, and save the figure with the rows that it shows."""
     shown = table[table.test == "paper"]
     with mpl.rc_context(STYLE):
         save_figure(draw_robustness(shown, options), shown, paths, options.dpi)
 
 
-def draw_robustness(table: pd.DataFrame, options: Shown) -> Figure:
+def draw_robustness(table: pd.DataFrame, options: FigureSettings) -> Figure:
     models, setups = list(table.model.unique()), list(table.setup.unique())
     statements = dict(zip(table.claim, table.statement, strict=True))
     claims, columns = list(statements), min(3, len(models))

@@ -19,7 +19,7 @@ from matplotlib.transforms import Bbox
 from matplotlib.typing import ColorType
 
 from anchorprobe.config.catalog import BENCHMARKS
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
@@ -64,7 +64,7 @@ class Look:
     slot: int
 
 
-def style_of(options: Shown) -> dict[Any, Any]:
+def style_of(options: FigureSettings) -> dict[Any, Any]:
     """STYLE with the figure's font. Matplotlib would take its own for one that is missing, without an error."""
     scale = (options.font_size or STYLE["font.size"]) / STYLE["font.size"]
     style = STYLE | {key: scale * STYLE[key] for key in ("font.size", "axes.titlesize", "legend.fontsize")}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from anchorprobe.knockout.run import Run
+from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.labels.gaps import FEWEST_PER_CLASS
 from anchorprobe.probes.crossfit import apply, folds, unseen_readouts
 
@@ -16,7 +16,7 @@ class Pathways:
     q_anchored: Tensor  # [rows]: whether the knockout flips that verdict
 
 
-def pathways(run: Run, seed: int) -> Pathways:
+def pathways(run: ExperimentRun, seed: int) -> Pathways:
     """At the best layer. A training row is judged by a probe that was fitted without it; `seed` draws those folds."""
     features, cut = run.stored.layer(run.layer), run.knocked_out(slice(run.layer, run.layer + 1))[0]
     readouts = unseen_readouts(features, run.wrong, folds(run.samples, seed), run.probes.c, run.main.probe)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.config.options import MainProbe, PromptOptions
-from anchorprobe.config.paths import RunPaths, Shelf
+from anchorprobe.config.paths import INDEX, RunPaths
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.knockout.flips import delta_p, flipped
@@ -39,7 +39,7 @@ def no_model(decoding: bool = False, gradients: bool = False) -> "Session":
 
 
 @dataclass(frozen=True)
-class Run:
+class ExperimentRun:
     """The run's samples, activations and probes at the study's first site and token. Each is read on first use.
 
     A tensor's rows are those of `samples`, in that order.
@@ -82,7 +82,7 @@ class Run:
     @cached_property
     def stored(self) -> Activations:
         """The activations of all rows untouched, and of the test rows under each knockout."""
-        return Activations(self.paths.stored("activations").index, self.site, self.token, list(self.samples.id))
+        return Activations(self.paths.index("activations"), self.site, self.token, list(self.samples.id))
 
     @cached_property
     def probes(self) -> Probes:
@@ -127,7 +127,7 @@ class Run:
         return torch.cat(parts, dim=1)[:, test.argsort(stable=True).argsort()]
 
     def training_knockouts(self, ids: list[str]) -> Activations:
-        return Activations(self.paths.stored("training_knockouts").index, self.site, self.token, ids)
+        return Activations(self.paths.index("training_knockouts"), self.site, self.token, ids)
 
     @property
     def kept_sites(self) -> Sequence[str]:
@@ -149,7 +149,7 @@ class Run:
         store_traces(self.session(), traces, ids, self.kept_sites, [self.token], shards)
         before = after = self.probes.p_wrong(self.stored, CLEAN).numpy()[:, rows].ravel()
         if variants:
-            changed = Activations(Shelf(shards.folder).index, self.site, self.token, ids)
+            changed = Activations(shards.folder / INDEX, self.site, self.token, ids)
             after = self.probes.p_wrong(changed, CLEAN).numpy().ravel()
         layers = self.stored.layers
         return pd.DataFrame(

@@ -8,20 +8,20 @@ import pandas as pd
 
 from anchorprobe.activations.traces import trace_of, trace_rows
 from anchorprobe.engine.trace import Trace
-from anchorprobe.knockout.run import Run
+from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.runtime.storage import digest
 from anchorprobe.runtime.timing import arithmetic
 
 SWEEP_ROWS = 16  # samples in a shard
 
 
-def probe_identity(run: Run) -> list[object]:
+def probe_identity(run: ExperimentRun) -> list[object]:
     """What a shard of logits rests on beside its traces."""
     return [run.session().identity, run.site, run.layer, digest(run.readout.tolist())]
 
 
 def sweep(
-    run: Run, samples: pd.DataFrame, cuts: Callable[[Any], Sequence[tuple[dict[str, object], Trace]]]
+    run: ExperimentRun, samples: pd.DataFrame, cuts: Callable[[Any], Sequence[tuple[dict[str, object], Trace]]]
 ) -> pd.DataFrame:
     """Run each sample's `cuts`: pairs of some keys and a trace. Layers after the probe's are not run.
 

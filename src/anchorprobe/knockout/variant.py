@@ -11,28 +11,28 @@ from anchorprobe.activations.collect import collect_training_knockouts
 from anchorprobe.activations.store import CLEAN, KNOCKOUTS, Activations
 from anchorprobe.activations.traces import store_traces
 from anchorprobe.config.options import MainProbe
-from anchorprobe.config.paths import Shelf
+from anchorprobe.config.paths import INDEX
 from anchorprobe.knockout.flips import knockout_table
-from anchorprobe.knockout.run import Run
+from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.probes.probes import Probes
 from anchorprobe.probes.train import score_probes, train_probes
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import write_csv, write_table
 
 
-class Recut(Activations):
+class VariantActivations(Activations):
     """The untouched activations of `clean`, with other knockouts."""
 
     def __init__(self, clean: Activations, cuts: dict[str, Activations]) -> None:
-        self._clean, self._cuts, self.layers, self.width = clean, cuts, clean.layers, clean.width
+        self._base, self._cuts, self.layers, self.width = clean, cuts, clean.layers, clean.width
         self.conditions = [CLEAN, *cuts]
 
     def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
-        return self._cuts.get(condition, self._clean).blocks(CLEAN, layers)
+        return self._cuts.get(condition, self._base).blocks(CLEAN, layers)
 
 
 @dataclass(frozen=True, kw_only=True)
-class VariantRun(Run):
+class VariantRun(ExperimentRun):
     """`paths` is a `VariantPaths`, and `main` differs from the `study`'s.
 
     Its passes keep all of the study's sites, so that the next variant finds most of them done.
@@ -57,8 +57,8 @@ class VariantRun(Run):
             traces = [self.trace(sample, getattr(sample, column)) for sample in self.test.itertuples()]
             shards = self.passes.inside(condition)
             store_traces(self.session(), traces, ids, [self.site], [self.token], shards)
-            cuts[condition] = Activations(Shelf(shards.folder).index, self.site, self.token, ids)
-        return Recut(clean, cuts)
+            cuts[condition] = Activations(shards.folder / INDEX, self.site, self.token, ids)
+        return VariantActivations(clean, cuts)
 
     def training_knockouts(self, ids: list[str]) -> Activations:
         if self.main.model_copy(update={"probe": self.study.probe, "matching": None}) == self.study:
@@ -67,7 +67,7 @@ class VariantRun(Run):
         sites, tokens = (self.sites, self.tokens) if same_cut else ([self.site], [self.token])
         shards = self.passes.inside("training" if same_cut else "training_recut")
         collect_training_knockouts(self.samples, self.session(), sites, tokens, shards, self.main.renormalise)
-        return Activations(Shelf(shards.folder).index, self.site, self.token, ids)
+        return Activations(shards.folder / INDEX, self.site, self.token, ids)
 
     def write_knockout(self, studys_probes: Path) -> None:
         """Write what the steps `probes` and `knockout` would. Call this before anything reads the variant's probes."""

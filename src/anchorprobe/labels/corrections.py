@@ -7,7 +7,7 @@ import pandas as pd
 
 from anchorprobe.config.options import Columns
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.grading import RULES, grade
+from anchorprobe.labels.rules.grading import RULES, grade
 from anchorprobe.questions.records import standard_records
 from anchorprobe.runtime.storage import digest
 from anchorprobe.text import canonical

@@ -9,9 +9,9 @@ import pandas as pd
 from anchorprobe.config.options import Kind, LabelOptions
 from anchorprobe.labels.corrections import correction_key
 from anchorprobe.labels.entailed import Entails, with_entailment
-from anchorprobe.labels.grading import RULES, grade
 from anchorprobe.labels.judge import judge
 from anchorprobe.labels.refusals import is_refusal
+from anchorprobe.labels.rules.grading import RULES, grade
 from anchorprobe.models.chat import Chat
 from anchorprobe.spans.positions import echoes, with_passages
 

@@ -36,7 +36,7 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
 def _loaded(checkpoint: Checkpoint, device: str) -> tuple[Any, Any, int]:
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    from anchorprobe.engine.loading import load_model
+    from anchorprobe.engine.model.loading import load_model
 
     moves = device != "cpu"  # which the CPU's faster layers cannot
     model = load_model(checkpoint.folder, "float32", "cpu", AutoModelForSequenceClassification, gradients=moves)

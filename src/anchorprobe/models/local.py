@@ -30,19 +30,21 @@ def local_folder(model_id: str) -> Path | None:
     return folder
 
 
-def local_revision(folder: Path, ledger: Path, known: str | None = None) -> str:
+def model_files(folder: Path) -> list[Path]:
+    return sorted({file for pattern in [*SMALL_FILES, "*.safetensors"] for file in folder.glob(pattern)})
+
+
+def local_revision(folder: Path, ledger: Path) -> str:
     """A hash of the contents of the folder's files. Their dates do not count.
 
     Every byte counts, since an edit to one neuron changes results too. The hashes are kept in the file `ledger`, so a
-    file is read again only after it was touched. `known` is the revision that a run has stored: the first release
-    made it from sizes and dates, and it stays the revision of the contents that it was made for.
+    file is read again only after it was touched. The ledger may give the contents another name, as a migration does.
     """
     before = read_json(ledger) if ledger.exists() else {"files": {}, "revisions": {}}
-    files = {file: file.stat() for pattern in [*SMALL_FILES, "*.safetensors"] for file in folder.glob(pattern)}
-    files = dict(sorted(files.items()))
+    files = {file: file.stat() for file in model_files(folder)}
     # No program can set the time of a file's last change of status back, as it can that of its last write.
     states = {file: [status.st_size, status.st_mtime_ns, status.st_ctime_ns] for file, status in files.items()}
-    hashes, revisions = dict(before["files"]), dict(before["revisions"])
+    hashes, revisions = dict(before["files"]), before["revisions"]
     touched = [file for file in files if hashes.get(str(file), {}).get("state") != states[file]]
     if sum(files[file].st_size for file in touched) > NOTICEABLE_BYTES:
         log.warning("Reading the weights in %s once, to tell later whether they have changed.", folder)
@@ -51,10 +53,7 @@ def local_revision(folder: Path, ledger: Path, known: str | None = None) -> str:
             hashes[str(file)] = {"state": states[file], "sha256": found}
 
     contents = digest([(file.name, hashes[str(file)]["sha256"]) for file in files])[:40]
-    dated = digest([(file.name, status.st_size, status.st_mtime_ns) for file, status in files.items()])[:40]
-    if known == dated and dated not in revisions.values():
-        revisions[contents] = dated
-    if touched or revisions != before["revisions"]:
+    if touched:
         with suppress(OSError):  # results may be read-only
             write_json(ledger, {"files": hashes, "revisions": revisions})
     return revisions.get(contents, contents)

@@ -8,8 +8,8 @@ import torch
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.cpu import lay_out
-from anchorprobe.engine.loading import load_model
+from anchorprobe.engine.model.cpu import lay_out
+from anchorprobe.engine.model.loading import load_model
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.progress import progress
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from anchorprobe.config.options import ComputeOptions
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.loading import choose_device, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device, resolve_dtype
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.resident import checked_model, resident_model
 
@@ -35,7 +35,7 @@ class Session:
         """All that the model's outputs depend on, rounding aside."""
         identity = {"model_id": self.checkpoint.id, "revision": self.checkpoint.revision, "dtype": self.dtype}
         adapter = self.checkpoint.adapter
-        if self.checkpoint.adapts_vocabulary:  # the first release merged these wrongly, so its shards must not be found
+        if self.checkpoint.adapts_vocabulary:  # shards of format 1 merged these wrongly, and must not be found
             identity["merged"] = "untied"
         return identity | ({"adapter": f"{adapter.id}@{adapter.revision}"} if adapter else {})
 

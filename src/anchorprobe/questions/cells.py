@@ -8,7 +8,7 @@ import unicodedata
 from contextlib import suppress
 from typing import Any
 
-from anchorprobe.questions.limits import MAX_TEXT_CHARACTERS
+from anchorprobe.questions.formats.limits import MAX_TEXT_CHARACTERS
 
 _COLLECTION = re.compile(r"""\s*(?:\[|[({]\s*['"]|array\(\[)""")
 _PART = re.compile(

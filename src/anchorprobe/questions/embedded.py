@@ -29,7 +29,7 @@ _OTHER_NAMES = {
     "TR": ["Turkey", "Türkiye"],
     "US": ["US", "USA"],
 }
-# Other spellings and names of a capital, and the other seats where a country has several.
+# Other spellings and names of a capital, and the other slots where a country has several.
 _OTHER_CAPITALS = {
     "BE": ["Bruxelles", "Brussel"],
     "BJ": ["Cotonou"],

@@ -14,9 +14,9 @@ from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import hub_errors
-from anchorprobe.questions.binary_files import as_text
 from anchorprobe.questions.fields import Fields
-from anchorprobe.questions.limits import require_size
+from anchorprobe.questions.formats.binary_files import as_text
+from anchorprobe.questions.formats.limits import require_size
 from anchorprobe.questions.roles import EXAMPLES, Examples, examples_of
 from anchorprobe.runtime.storage import StrPath, replacing, write_json
 

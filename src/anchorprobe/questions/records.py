@@ -9,12 +9,12 @@ from typing import Any
 
 from anchorprobe.config.options import Columns
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions import binary_files, limits
 from anchorprobe.questions.choices import ask_with_options
 from anchorprobe.questions.embedded import EMBEDDED
 from anchorprobe.questions.fields import Fields, Record
-from anchorprobe.questions.files import decompressed, stream_records
-from anchorprobe.questions.limits import require_size
+from anchorprobe.questions.formats import binary_files, limits
+from anchorprobe.questions.formats.files import decompressed, stream_records
+from anchorprobe.questions.formats.limits import require_size
 from anchorprobe.questions.roles import LABEL_ROLES, USUAL_NAMES, examples_of, is_question_column, missing_column
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from anchorprobe.questions.cells import unpacked
-from anchorprobe.questions.limits import MAX_TEXT_CHARACTERS
+from anchorprobe.questions.formats.limits import MAX_TEXT_CHARACTERS
 from anchorprobe.text import all_of, canonical
 
 # These say only yes or no, so the column's role decides what they mean.

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from anchorprobe.report.contents import Contents, Stated
+from anchorprobe.report.contents import Contents, ReportedClaim
 from anchorprobe.report.tables import Table
 from anchorprobe.report.wording import estimate_in, models_by_verdict, number, p_value, with_unit
 from anchorprobe.tables.claims import ALPHA, ENOUGH_POWER, NOT_RUN, Criterion
@@ -24,7 +24,7 @@ class Test:
 
 @dataclass(frozen=True)
 class Judged:
-    stated: Stated
+    stated: ReportedClaim
     tests: list[Test]  # none if it was not run
 
 

@@ -2,23 +2,23 @@
 
 from pydantic import JsonValue
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.validation import Options
 from anchorprobe.tables.claims import Claim
 
 
-class Stated(Options):
+class ReportedClaim(Options):
     claim: Claim
     table: str  # on which it is judged
     switch: str  # what a study file says to have it judged
 
 
 class Contents(Options):
-    shown: Shown  # every run
-    figures: dict[str, Shown]
+    shown: FigureSettings  # every run
+    figures: dict[str, FigureSettings]
     experiments: dict[str, tuple[str, str]]  # each one's heading and caption
     methods: dict[str, tuple[str, str]]  # each one's title and description; empty without detectors
-    claims: list[Stated]
+    claims: list[ReportedClaim]
     fewest: int
     robustness: bool
     by: str | None

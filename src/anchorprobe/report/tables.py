@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.report.contents import Contents
 from anchorprobe.report.wording import estimate, estimate_in, number, without_markdown
 from anchorprobe.tables.results import Results
@@ -27,7 +27,7 @@ class Table:
         return cls(headings, [[row[name] for name in headings] for row in found])
 
 
-def runs_table(runs: pd.DataFrame, by_dataset: pd.DataFrame, shown: Shown) -> Table:
+def runs_table(runs: pd.DataFrame, by_dataset: pd.DataFrame, shown: FigureSettings) -> Table:
     """From summary.csv. The last two columns are those of the claim `knockout`, from claims_by_dataset.csv."""
     excess = by_dataset[by_dataset.claim == "knockout"][["model", "dataset", "n", "value", "ci_low", "ci_high"]]
     return Table.of(
@@ -41,7 +41,7 @@ def runs_table(runs: pd.DataFrame, by_dataset: pd.DataFrame, shown: Shown) -> Ta
     )
 
 
-def breakdown_table(summary: pd.DataFrame, shown: Shown) -> Table:
+def breakdown_table(summary: pd.DataFrame, shown: FigureSettings) -> Table:
     """From by/summary.csv."""
     headings = {("accuracy", "question"): "Right, %", ("auroc", "question"): "AUROC, %"}
     headings |= {("flip_rate", "question"): "Q-Anchored, %", ("flip_rate", "random"): "Control flips, %"}
@@ -58,7 +58,7 @@ def breakdown_table(summary: pd.DataFrame, shown: Shown) -> Table:
     return Table.of(table)
 
 
-def resting_table(results: Sequence[Results], shown: Shown) -> Table:
+def resting_table(results: Sequence[Results], shown: FigureSettings) -> Table:
     sources = {"question": "Question, %", "passage": "Passage, %", "both": "Both, %", "answer": "Answer alone, %"}
     return Table.of(
         _run(run.paths, shown)
@@ -69,7 +69,7 @@ def resting_table(results: Sequence[Results], shown: Shown) -> Table:
     )
 
 
-def heads_table(heads: pd.DataFrame, shown: Shown) -> Table:
+def heads_table(heads: pd.DataFrame, shown: FigureSettings) -> Table:
     """The rows of heads.csv that sum up each run."""
     sums = heads.query("measure in ['rank_agreement', 'heads_for_half']").groupby(["model", "dataset"], sort=False)
     runs = [{row.condition: row for row in rows.itertuples()} for _, rows in sums]
@@ -82,7 +82,7 @@ def heads_table(heads: pd.DataFrame, shown: Shown) -> Table:
     )
 
 
-def agreement_table(verdicts: pd.DataFrame, shown: Shown) -> Table:
+def agreement_table(verdicts: pd.DataFrame, shown: FigureSettings) -> Table:
     verdict, label = (verdicts[verdicts.measure == f"kappa_with_{name}"].itertuples() for name in ("verdict", "label"))
     return Table.of(
         _run(first, shown)
@@ -113,7 +113,7 @@ def methods_table(contents: Contents) -> Table:
     )
 
 
-def exclusions_table(exclusions: pd.DataFrame, shown: Shown) -> Table:
+def exclusions_table(exclusions: pd.DataFrame, shown: FigureSettings) -> Table:
     return Table.of(
         _run(row, shown)
         | {"Left out": "before sampling" if row.stage == "dataset" else "after sampling"}
@@ -122,7 +122,7 @@ def exclusions_table(exclusions: pd.DataFrame, shown: Shown) -> Table:
     )
 
 
-def doubtful_table(doubtful: pd.DataFrame, shown: Shown) -> Table:
+def doubtful_table(doubtful: pd.DataFrame, shown: FigureSettings) -> Table:
     """The first rows of each run in doubtful_labels.csv."""
     rank = doubtful.groupby(["model", "dataset"]).cumcount().sort_values(kind="stable")
     return Table.of(
@@ -133,7 +133,7 @@ def doubtful_table(doubtful: pd.DataFrame, shown: Shown) -> Table:
     )
 
 
-def models_table(runs: pd.DataFrame, shown: Shown) -> Table:
+def models_table(runs: pd.DataFrame, shown: FigureSettings) -> Table:
     return Table.of(
         {"Model": shown.models[row.model], "Id": row.model_id, "Adapter": "" if pd.isna(row.adapter) else row.adapter}
         | {"Revision": row.revision, "Type": row.dtype, "Device": row.device}
@@ -141,12 +141,12 @@ def models_table(runs: pd.DataFrame, shown: Shown) -> Table:
     )
 
 
-def sources_table(runs: pd.DataFrame, shown: Shown) -> Table:
+def sources_table(runs: pd.DataFrame, shown: FigureSettings) -> Table:
     return Table.of(
         {"Dataset": shown.datasets[row.dataset], "Source": row.source, "Distinct questions": number(row.available, 0)}
         for row in runs.drop_duplicates("dataset").itertuples()
     )
 
 
-def _run(row: Any, shown: Shown) -> dict[str, str]:
+def _run(row: Any, shown: FigureSettings) -> dict[str, str]:
     return {"Model": shown.models[row.model], "Dataset": shown.datasets[row.dataset]}

@@ -33,7 +33,7 @@ class Shards:
         return replace(self, folder=self.folder / name)
 
     def path(self, block: list[Row], given: Sequence[object], suffix: str) -> Path:
-        """Where `make` looks for the shard of these rows. An earlier job that has the result may put it there."""
+        """The file of the shard of these rows."""
         return self.folder / f"shard-{digest([self.version, *given, *self.settings], block)[:32]}{suffix}"
 
     def make(
@@ -43,13 +43,18 @@ class Shards:
         given: Sequence[object],
         suffix: str,
         size: int = SHARD_ROWS,
+        ready: Sequence[Path] = (),
     ) -> list[Path]:
         """Call `write(rows, path)` for each shard that is missing or damaged, and return the paths of all.
 
         `given` is what `write` uses beside the rows, such as the model's identity. JSON must be able to hold both.
+        `ready` are shards in other folders, each of which takes the place of the one with its name.
         """
         blocks = in_blocks(rows, size)
         paths = [self.path(block, given, suffix) for block in blocks]
+        names = {path.name for path in paths}
+        elsewhere = {path.name: path for path in ready if path.name in names and is_usable(path)}
+        paths = [elsewhere.get(path.name, path) for path in paths]
         missing = [(block, path) for block, path in zip(blocks, paths, strict=True) if not is_usable(path)]
         meter = Meter(len(rows), len(rows) - sum(len(block) for block, _ in missing))
         progress.info("%d rows to do, %d already done", len(rows) - meter.done, meter.done)
@@ -58,12 +63,9 @@ class Shards:
             with working_on(meter, len(block)):
                 write(block, path)
         # Older shards go last, so that a mistaken option that is interrupted and taken back costs nothing.
-        self.keep_only(paths, suffix)
-        return paths
-
-    def keep_only(self, paths: list[Path], suffix: str) -> None:
         for stale in set(self.folder.glob(f"shard-*{suffix}")) - set(paths):
             stale.unlink(missing_ok=True)
+        return paths
 
     def map(
         self,

@@ -1,6 +1,5 @@
 """Reads and writes results. A file appears whole or not at all, and carries the version of its format."""
 
-import fcntl
 import glob
 import hashlib
 import json
@@ -14,14 +13,14 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock, Timeout
+
 from anchorprobe.errors import AnchorprobeError, DamagedError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A file carries the lowest format that has its layout, so that earlier releases open all that they can.
-FORMAT = 1
-NEWEST_FORMAT = 2  # an index that refers to the run's untouched pass, and a detector that reads passages
+FORMAT = 3  # of every file that is written. Files of any lower format are read too
 StrPath = str | os.PathLike[str]
 _watcher: ContextVar[Callable[[Path], None]] = ContextVar("watcher", default=lambda path: None)
 
@@ -47,17 +46,13 @@ def replacing(path: StrPath) -> Iterator[Path]:
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     drop_leftovers(target.parent, glob.escape(target.name))
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     with ExitStack() as cleanup:
-        while True:
-            scratch, marker = _scratch_files(target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}"))
-            lock = cleanup.enter_context(marker.open("ab"))
-            cleanup.callback(marker.unlink, missing_ok=True)
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            with suppress(FileNotFoundError):  # another writer may have deleted it just before it was locked
-                if os.path.samestat(marker.stat(), os.fstat(lock.fileno())):
-                    break
+        cleanup.callback(_marker(scratch).unlink, missing_ok=True)
+        with suppress(OSError):
+            cleanup.enter_context(FileLock(_marker(scratch)))
         cleanup.callback(scratch.unlink, missing_ok=True)
+        scratch.touch()
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
@@ -66,33 +61,29 @@ def replacing(path: StrPath) -> Iterator[Path]:
 
 def drop_leftovers(folder: Path, pattern: str) -> None:
     """Delete the scratch files that killed jobs left in `replacing` a file whose name matches the glob `pattern`."""
-    for leftover in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.*partial"):
-        scratch, marker = _scratch_files(leftover.with_name(re.sub(r"(\.lock)?\.partial$", "", leftover.name)))
-        with suppress(OSError), marker.open("ab") as lock:  # NFS locks only files that are open for writing
+    for scratch in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.partial"):  # none exists before its marker is locked
+        with suppress(OSError):
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            except OSError:
-                if time.time() - (scratch if scratch.exists() else marker).stat().st_mtime < 24 * 3600:
+                FileLock(_marker(scratch), timeout=0).acquire().lock.release()
+            except OSError as error:
+                if isinstance(error, Timeout) or time.time() - scratch.stat().st_mtime < 24 * 3600:
                     continue
             scratch.unlink(missing_ok=True)
-            marker.unlink()
+            _marker(scratch).unlink()
 
 
-def _scratch_files(stem: Path) -> tuple[Path, Path]:
-    """A writer's scratch file and marker. The first is not itself locked, because on SMB that would block writes."""
-    return stem.with_name(f"{stem.name}.partial"), stem.with_name(f"{stem.name}.lock.partial")
+def _marker(scratch: Path) -> Path:
+    """The scratch file is not itself locked, because on SMB that would block writes to it."""
+    return scratch.with_suffix(".lock.partial")
 
 
 def check_format(notes: dict[str, Any], path: StrPath) -> dict[str, Any]:
     """Return a stored file's notes, unless their `format` is missing or newer than this release."""
     if "format" not in notes:
         raise AnchorprobeError(f"{path} was not written by anchorprobe. Move it away and run again.")
-    if int(notes["format"]) > NEWEST_FORMAT:
+    if int(notes["format"]) > FORMAT:
         raise AnchorprobeError(
-            f"{path} has format {notes['format']}, and this anchorprobe reads up to {NEWEST_FORMAT}. Upgrade "
-            "anchorprobe."
+            f"{path} has format {notes['format']}, and this anchorprobe reads up to {FORMAT}. Upgrade anchorprobe."
         )
     return notes
 

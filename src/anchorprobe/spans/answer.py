@@ -72,6 +72,6 @@ def _loaded(checkpoint: Checkpoint) -> tuple[Any, Any]:
     from transformers import AutoModelForQuestionAnswering
 
     from anchorprobe.answers.prompts import load_tokenizer
-    from anchorprobe.engine.loading import load_model
+    from anchorprobe.engine.model.loading import load_model
 
     return load_tokenizer(checkpoint), load_model(checkpoint.folder, "float32", "cpu", AutoModelForQuestionAnswering)

@@ -1,7 +1,7 @@
 """Maps the spans of question and answer to token positions, and draws the random control."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -25,18 +25,24 @@ def find_exact_tokens(
     seed: int,
     shards: Shards | None,
     replies: Path | None = None,
+    known: Mapping[tuple[str, str], Span] | None = None,
 ) -> pd.DataFrame:
     """Return a row per answer with its `input_ids`, and the positions of E_Q, E_A and the control among them.
 
     `answers` has no gold answers and no labels, so that no span can leak them into a probe.
-    The reader's work is kept in `shards`, and the extractor's in `replies`.
+    The reader's work is kept in `shards`, and the extractor's in `replies`. `known` has the spans that the same reader
+    has already found, by question and response.
     """
     pairs = list(zip(answers.question, answers.response, strict=True))
     chat = options.extractor and Chat(options.extractor, replies)
     if chat and options.answer == "llm":
         spans = extractor.answer_spans(chat, pairs)
     elif reader:
-        spans = shards.map(pairs, reader.spans, reader.identity) if shards else reader.spans(pairs)
+        found_before = dict(known or {})
+        new = [pair for pair in pairs if pair not in found_before]
+        read = shards.map(new, reader.spans, reader.identity) if shards else reader.spans(new)
+        found_before |= zip(new, read, strict=True)
+        spans = [found_before[pair] for pair in pairs]
     else:
         spans = [whole_answer(response) for _, response in pairs]
     if chat and options.question == "llm":

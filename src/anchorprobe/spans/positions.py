@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 POSITIONS = ["prompt_last", "answer_before", "answer_last", "final"]  # all that a probe or a detector can read
+RATED_TOKENS = 64  # of an answer's last ones, whose probabilities are kept; reasoning can be far longer
 
 
 class Sample(Protocol):

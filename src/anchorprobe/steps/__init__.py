@@ -1,1 +1,1 @@
-"""The workflow's steps. Each is one class that states its settings, version, inputs and outputs."""
+"""What the rules run: for each, its typed settings and a function from input files to output files."""

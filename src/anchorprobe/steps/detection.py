@@ -2,15 +2,13 @@
 
 from typing import Self
 
-from anchorprobe.config.options import DetectorOptions, Shown
+from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.paths import FigureFiles, Wildcards
 from anchorprobe.detectors.method import Method
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
 from anchorprobe.runtime.storage import replacing, write_csv
-from anchorprobe.steps.detectors import Detector, PluginMethod, Transfer, WithinQuestion, methods_for
 from anchorprobe.steps.gaps import without_gaps
-from anchorprobe.steps.knockout import finished_runs
-from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
-from anchorprobe.study.registry import DETECTION
+from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.study import Study
 from anchorprobe.tables import detection
 from anchorprobe.tables.latex import detection_latex
@@ -18,88 +16,57 @@ from anchorprobe.tables.rows import study_table
 from anchorprobe.tables.within_question import within_question_table
 
 
-class Detection(Step):
-    name, version, wildcards = "detection", 4, ()
+class CompareDetectors(Step):
+    name, version = "detection", 4
 
-    methods: list[detection.Listed]
-    pooled: list[tuple[str, str]]  # each pool with each plugin's method, which must be saved there too
+    methods: list[detection.ComparedMethod]
     training_sets: dict[str, list[str]]
-    shown: Shown
+    shown: FigureSettings
     fewest: int
-    sampled: bool = False
 
     @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
-        source = study.registry.source
-        methods = [
-            detection.Listed(one.name, one.title, bool(source(one)), bool(one.claim), one.twin, _passes(study, one))
-            for one in study.chosen_methods
-        ]
-        pooled = [(pool, method.name) for pool in study.pools for method in methods_for(study, pool) if source(method)]
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(
-            methods=methods,
-            pooled=pooled,
+            methods=compared_methods(study),
             training_sets=study.training_sets,
             shown=study.figure(),
             fewest=study.experiments.fewest,
-            sampled=any("sampled" in method.needs for method in study.chosen_methods),
         )
 
-    def needs(self, at: Place) -> list[Task]:
-        runs, models = self.shown.runs, self.shown.models
-        added = [(dataset, method.name) for dataset in self.shown.datasets for method in self.methods if method.plugin]
-        return [
-            *finished_runs(at, runs),
-            *Detector.tasks(at, runs),
-            *WithinQuestion.tasks(at, runs if self.sampled else []),
-            *(Transfer.task(at, model=model) for model in models),
-            *(
-                PluginMethod.task(at, model=model, dataset=dataset, method=name)
-                for model in models
-                for dataset, name in added + self.pooled
-            ),
-        ]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        tables = {"detection": "detection", "mean": "detection_mean", "pathways": DETECTION}
-        tables |= {"coverage": "coverage", "transfer": "transfer", "within_question": "within_question"}
-        figures = [at.paths.figure(f"detectors/{name}") for name in DETECTOR_LAYOUTS]
-        return {
-            **{key: at.paths.table(name) for key, name in tables.items()},
-            "latex": at.paths.table("detection", "tex"),
-            "images": [figure.png for figure in figures],
-            "others": [path for figure in figures for path in (figure.pdf, figure.csv)],
-        }
-
-    def run(self, job: Job) -> None:
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.detectors import write_comparison, write_cost, write_transfer
         from anchorprobe.figures.evidence import write_evidence
 
-        paths, shown, titles = job.at.paths, self.shown, {method.name: method.title for method in self.methods}
-        probed = without_gaps(job.at, shown.runs)
-        runs = [detection.Scores(paths.run(*run), shown.site, shown.token, methods=self.methods) for run in probed]
+        shown, titles = self.shown, {method.name: method.title for method in self.methods}
+        figures = {png.stem: FigureFiles(png.with_suffix(".pdf"), png, png.with_suffix(".csv")) for png in outputs.png}
+        probed = without_gaps(inputs.samples)
+        runs = [detection.Scores(run, shown.site, shown.token, methods=self.methods) for run in probed]
         compared = detection.detection_table(runs, self.fewest)
-        transfers = detection.transfer_table(paths, probed, self.training_sets, self.fewest)
-        write_csv(paths.table("detection"), compared)
+        write_csv(outputs.detection, compared)
+        with replacing(outputs.latex) as scratch:
+            scratch.write_text(detection_latex(compared, titles, shown), encoding="utf-8")
+        write_comparison(compared, titles, shown, figures["comparison"])
+
         means = detection.mean_over_runs(runs, compared)
         means["passes"] = means.method.map({method.name: method.passes for method in self.methods})
-        write_csv(paths.table("detection_mean"), means)
-        write_csv(paths.table("within_question"), within_question_table(paths, probed if self.sampled else []))
-        write_cost(means, "passes", titles, shown, paths.figure("detectors/cost"))
-        write_csv(paths.table("transfer"), transfers)
-        with replacing(paths.table("detection", "tex")) as scratch:
-            scratch.write_text(detection_latex(compared, titles, shown), encoding="utf-8")
-        write_comparison(compared, titles, shown, paths.figure("detectors/comparison"))
-        write_transfer(transfers, titles, shown, paths.figure("detectors/transfer"))
-        for name, figure, estimates in [
-            ("coverage", "coverage", detection.coverage),
-            (DETECTION, "pathways", detection.pathways),
-        ]:
+        write_csv(outputs.mean, means)
+        write_cost(means, "passes", titles, shown, figures["cost"])
+
+        named = [(run.model, run.dataset) for run in probed]
+        transfers = detection.transfer_table(job.paths, named, self.training_sets, self.fewest)
+        write_csv(outputs.transfer, transfers)
+        write_transfer(transfers, titles, shown, figures["transfer"])
+        write_csv(outputs.within_question, within_question_table(job.paths, named if inputs.within_question else []))
+        for name, estimates in [("coverage", detection.coverage), ("pathways", detection.pathways)]:
             table = study_table(estimates, runs, self.fewest)
-            write_csv(paths.table(name), table)
-            write_evidence(table, DETECTOR_LAYOUTS[figure], shown, paths.figure(f"detectors/{figure}"))
+            write_csv(getattr(outputs, name), table)
+            write_evidence(table, DETECTOR_LAYOUTS[name], shown, figures[name])
 
 
-def _passes(study: Study, method: Method) -> float:
-    return method.passes + (study.detectors or DetectorOptions()).sampled_answers * ("sampled" in method.needs)
+def compared_methods(study: Study) -> list[detection.ComparedMethod]:
+    def compared(one: Method) -> detection.ComparedMethod:
+        passes = one.passes + sum(shared.added_passes(study.detector_options) for shared in one.shared)
+        is_plugin = bool(study.registry.source(one))
+        return detection.ComparedMethod(one.name, one.title, is_plugin, bool(one.claim), one.twin, passes)
+
+    return list(map(compared, study.chosen_methods))

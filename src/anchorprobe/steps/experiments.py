@@ -1,31 +1,39 @@
 """The steps that run any `Experiment`: its measure on each run, then its table and figure over all."""
 
 import shutil
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 from pydantic import JsonValue
 
-from anchorprobe.config.options import MainProbe, PromptOptions, Shown, Site, Token
+from anchorprobe.config.options import (
+    FigureSettings,
+    MainProbe,
+    PromptOptions,
+    Site,
+    Token,
+)
+from anchorprobe.config.paths import RunPaths, Wildcards
 from anchorprobe.config.validation import Options
 from anchorprobe.errors import wrong_result
 from anchorprobe.experiments.base import Experiment, Need
 from anchorprobe.runtime.storage import write_csv, write_table
+from anchorprobe.steps.activations import RunKnockouts
+from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import RunStep, without_gaps
-from anchorprobe.steps.knockout import Activations, Probes, TrainingKnockouts, finished_runs
-from anchorprobe.steps.samples import Generate, Label
-from anchorprobe.steps.sources import loadable
-from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
+from anchorprobe.steps.samples import Generate
+from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.registry import load_registry
 from anchorprobe.study.study import Study
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import study_table
 
 if TYPE_CHECKING:
-    from anchorprobe.knockout.run import Run
+    from anchorprobe.knockout.run import ExperimentRun
 
 
-class Chosen(Options):
+class ExperimentSettings(Options):
     """An experiment as a setting: what tells one state of its code and options from another."""
 
     name: str
@@ -53,7 +61,7 @@ class Chosen(Options):
         return found, found.options.model_validate(self.options)
 
 
-def measured(experiment: Experiment, run: "Run") -> pd.DataFrame:
+def measured(experiment: Experiment, run: "ExperimentRun") -> pd.DataFrame:
     """The experiment's results for the run, in the form in which they are stored."""
     assert experiment.measure
     if "passages" in experiment.needs and not run.has_passages:
@@ -67,94 +75,74 @@ def measured(experiment: Experiment, run: "Run") -> pd.DataFrame:
 class Refit(RunStep):
     """The measure of an experiment that needs no language model."""
 
-    name, wildcards = "refit", ("model", "dataset", "experiment")
-    not_in_shard_names = frozenset(["experiment", "main", "prompt"])
+    name, not_in_shard_names = "refit", frozenset(["experiment", "main", "prompt"])
+    not_in_stamp = frozenset(["keep"])
 
-    experiment: Chosen
+    experiment: ExperimentSettings
     main: MainProbe
     prompt: PromptOptions
+    keep: bool = True  # its shards
 
     @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
-        chosen = Chosen.of(study, at.experiment)
-        return cls(experiment=chosen, main=study.main_probe, prompt=study.prompt_for(at.model, at.dataset))
-
-    def needs(self, at: Place) -> list[Task]:
-        steps: list[type[Step]] = [Generate, Label, Activations, Probes]
-        steps += [TrainingKnockouts] if "knockout" in self.experiment.needs else []
-        return [step.task(at) for step in steps]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        return {"results": at.run.experiment(at.experiment)}
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        return cls(
+            experiment=ExperimentSettings.of(study, wildcards.experiment),
+            main=study.main_probe,
+            prompt=study.prompt_for(wildcards.model, wildcards.dataset),
+            keep=study.keep_activations,
+        )
 
     def versions(self) -> dict[str, int]:
         return super().versions() | {self.experiment.name: self.experiment.version}
 
-    def run(self, job: Job) -> None:
-        from anchorprobe.knockout.run import Run, no_model
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        from anchorprobe.knockout.run import ExperimentRun, no_model
 
         experiment, options = self.experiment.load(job)
-        session = job.session if "model" in experiment.needs else no_model
-        results = measured(experiment, Run(job.at.run, self.main, job.shards, session, self.prompt, options))
-        write_table(job.at.run.experiment(experiment.name), results, site=self.main.site, token=self.main.token)
-
-
-class Intervene(Refit):
-    """The measure of an experiment that runs the language model, with the code of `Activations` or `Generate`."""
-
-    name = "intervene"
-
-    def needs(self, at: Place) -> list[Task]:
-        return [*super().needs(at), *loadable(at)]
-
-    def versions(self) -> dict[str, int]:
-        return super().versions() | {step.name: step.version for step in (Activations, Generate)}
-
-    def run(self, job: Job) -> None:
-        super().run(job)
-        if not job.keep_activations:
+        session = partial(job.session, inputs.model, inputs.samples) if "model" in experiment.needs else no_model
+        run = ExperimentRun(RunPaths(inputs.samples.parent), self.main, job.shards, session, self.prompt, options)
+        write_table(outputs.results, measured(experiment, run), site=self.main.site, token=self.main.token)
+        if not self.keep:
             shutil.rmtree(job.shards.folder, ignore_errors=True)
 
 
-class Evidence(Step):
-    name, version, wildcards = "evidence", 2, ("experiment",)
+class Intervene(Refit):
+    """The measure of an experiment that runs the language model, with the code that reads activations or generates."""
 
-    experiment: Chosen
+    name = "intervene"
+
+    def versions(self) -> dict[str, int]:
+        return super().versions() | {step.name: step.version for step in (RunKnockouts, Generate)}
+
+
+class GatherEvidence(Step):
+    name, version = "evidence", 2
+
+    experiment: ExperimentSettings
     runs: list[tuple[str, str]]
     probed: list[tuple[Site, Token]]
-    shown: Shown
+    shown: FigureSettings
     fewest: int
 
     @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
-        chosen = Chosen.of(study, at.experiment)
-        runs = study.runs + (study.free_form_runs if "free_form" in chosen.needs else [])
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(
-            experiment=chosen,
-            runs=runs,
+            experiment=ExperimentSettings.of(study, wildcards.experiment),
+            runs=study.runs_for([study.registry.experiments[wildcards.experiment]]),
             probed=sorted(study.probed),
             shown=study.figure(),
             fewest=study.experiments.fewest,
         )
 
-    def needs(self, at: Place) -> list[Task]:
-        measure = Intervene if "model" in self.experiment.needs else Refit
-        return [*finished_runs(at, self.runs), *(measure.tasks(at, self.runs) if self.experiment.measures else [])]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        return {"table": at.paths.table(at.experiment), **at.paths.figure(f"experiments/{at.experiment}")._asdict()}
-
-    def run(self, job: Job) -> None:
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.evidence import write_evidence
 
-        at, shown, (experiment, options) = job.at, self.shown, self.experiment.load(job)
+        shown, (experiment, options) = self.shown, self.experiment.load(job)
         runs = (
-            Results(at.paths.run(*run), shown.site, shown.token, experiment.name, self.probed, options)
-            for run in without_gaps(at, self.runs)
+            Results(run, shown.site, shown.token, experiment.name, self.probed, options)
+            for run in without_gaps(inputs.samples)
         )
         runs = (run for run in runs if "passages" not in experiment.needs or run.samples.context.ne("").any())
         table = study_table(experiment.estimates, runs, self.fewest)
-        write_csv(at.paths.table(experiment.name), table)
-        write_evidence(table, experiment.figure, shown, at.paths.figure(f"experiments/{experiment.name}"))
+        write_csv(outputs.table, table)
+        write_evidence(table, experiment.figure, shown, figure_files(outputs))

@@ -1,51 +1,45 @@
-"""The steps that draw the main figure and its companion."""
+"""The steps that draw a figure of ΔP, its companion, and its breakdown by a column."""
 
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.options import Shown
-from anchorprobe.config.paths import RunPaths
+from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.paths import FigureFiles, RunPaths, Wildcards
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.gaps import without_gaps
-from anchorprobe.steps.knockout import Knockout, curve_tasks, finished_runs
-from anchorprobe.steps.samples import Label
-from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
+from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.study import Study
 from anchorprobe.tables.curves import CURVE_COLUMNS, control_curves, grouped_knockout, labelled
 from anchorprobe.tables.results import Results
 
 _KEYS = ["model", "dataset", "site", "token"]
+MOST_PANELS = 24  # of a breakdown
 
 
-class Figure(Step):
-    name, version, wildcards = "figure", 2, ("figure",)
+def figure_files(outputs: Files) -> FigureFiles:
+    return FigureFiles(outputs.pdf, outputs.png, outputs.csv)
 
-    shown: Shown
+
+class DrawFigure(Step):
+    name, version = "figure", 2
+
+    shown: FigureSettings
     whole_study: bool  # a figure may be all gaps, unless the study is
 
     @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
-        shown = study.figure(at.figure)
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        shown = study.figure(wildcards.figure)
         return cls(shown=shown, whole_study=len(shown.runs) == len(study.runs))
 
-    def needs(self, at: Place) -> list[Task]:
-        runs = self.shown.runs
-        return [*Label.tasks(at, runs), *Knockout.tasks(at, runs), *curve_tasks(at, runs)]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        return at.paths.figure(at.figure)._asdict() | {"svg": at.paths.svg(at.figure)}
-
-    def run(self, job: Job) -> None:
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.delta_p import write_delta_p
 
-        at, shown = job.at, self.shown
-        runs = self.drawn(at)
-        control = shown.condition == "random" and runs
+        runs = without_gaps(inputs.samples, required=self.whole_study)
+        control = self.shown.condition == "random" and runs
         curves = pd.concat(map(self._control, runs), ignore_index=True) if control else self.curves(runs)
-        write_delta_p(curves, shown, at.paths.figure(at.figure), at.paths.svg(at.figure))
+        write_delta_p(curves, self.shown, figure_files(outputs), outputs.svg)
 
     def curves(self, runs: list[RunPaths]) -> pd.DataFrame:
         files = [run.curve(self.shown.site, self.shown.token, anchor) for anchor in "QA" for run in runs]
@@ -56,30 +50,47 @@ class Figure(Step):
         curves = control_curves(grouped_knockout(run, site, token))
         return labelled(curves, model=run.model, dataset=run.dataset, site=site, token=token)
 
-    def drawn(self, at: Place) -> list[RunPaths]:
-        return [at.paths.run(*run) for run in without_gaps(at, self.shown.runs, required=self.whole_study)]
 
-
-class Companion(Figure):
+class DrawCompanion(DrawFigure):
     name, version = "companion", 2
 
-    def needs(self, at: Place) -> list[Task]:
-        return [*super().needs(at), *finished_runs(at, self.shown.runs)]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        return at.paths.figure(f"{at.figure}.companion")._asdict()
-
-    def run(self, job: Job) -> None:
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.companion import write_companion
 
-        at, shown = job.at, self.shown
-        runs = self.drawn(at)
-        scores = _read(
-            [run.probed(shown.site, shown.token, "probes.csv") for run in runs], [*_KEYS, "layer", "test_auroc"]
-        )
+        shown, runs = self.shown, without_gaps(inputs.samples, required=self.whole_study)
+        files = [run.probed(shown.site, shown.token, "probes.csv") for run in runs]
         results = [Results(run, shown.site, shown.token) for run in runs]
-        write_companion(self.curves(runs), scores, results, shown, at.paths.figure(f"{at.figure}.companion"))
+        scores = _read(files, [*_KEYS, "layer", "test_auroc"])
+        write_companion(self.curves(runs), scores, results, shown, figure_files(outputs))
+
+
+class DrawBreakdown(Step):
+    """One of the study's figures, with a panel for each model and each of the most frequent values."""
+
+    name = "breakdown_figure"
+
+    shown: FigureSettings
+
+    @classmethod
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        return cls(shown=study.figure(wildcards.figure))
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        from anchorprobe.figures.delta_p import write_delta_p
+
+        shown = self.shown
+        curves = read_csv(inputs.control if shown.condition == "random" else inputs.delta_p)
+        curves = curves[
+            curves.model.isin(shown.models)
+            & curves.dataset.isin(shown.datasets)
+            & (curves.site == shown.site)
+            & (curves.token == shown.token)
+        ]
+        sizes = curves.drop_duplicates(["model", "dataset", "by_value"]).groupby("by_value").total.sum()
+        values = list(sizes.nlargest(max(2, MOST_PANELS // len(shown.models))).index)
+        datasets = {name: title for name, title in shown.datasets.items() if name in set(curves.dataset)}
+        options = shown.model_copy(update={"datasets": datasets or shown.datasets})
+        write_delta_p(curves[curves.by_value.isin(values)], options, figure_files(outputs), values=values)
 
 
 def _read(paths: list[Path], columns: list[str]) -> pd.DataFrame:

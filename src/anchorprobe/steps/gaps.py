@@ -4,39 +4,37 @@ Snakemake wants every job's outputs, so such a run's jobs write placeholders tha
 steps that gather runs leave it out.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from anchorprobe.config.paths import RunPaths
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.runtime.storage import read_table, replacing, write_csv, write_json, write_table
-from anchorprobe.steps.step import Place, Step
-
-Runs = Iterable[tuple[str, str]]
+from anchorprobe.steps.step import Files, Step
 
 
 class RunStep(Step):
-    """A step of one run that has work only if the run can be probed. Its `needs` must include `Label`."""
+    """A step of one run that has work only if the run can be probed. It must have the input `samples`."""
 
-    def gap(self, at: Place) -> str | None:
-        return gap_cause(read_table(at.run.samples))
-
-
-def gaps_among(at: Place, runs: Runs) -> dict[tuple[str, str], str]:
-    """The cause for each (model, dataset) that cannot be probed."""
-    return {run: cause for run in runs if (cause := gap_cause(read_table(at.paths.run(*run).samples)))}
+    def gap(self, inputs: Files) -> str | None:
+        return gap_cause(read_table(inputs.samples))
 
 
-def without_gaps(at: Place, runs: Runs, required: bool = True) -> list[tuple[str, str]]:
+def gaps_among(samples: Sequence[Path]) -> dict[RunPaths, str]:
+    """The cause for each run that cannot be probed, given each run's samples.parquet."""
+    return {RunPaths(path.parent): cause for path in samples if (cause := gap_cause(read_table(path)))}
+
+
+def without_gaps(samples: Sequence[Path], required: bool = True) -> list[RunPaths]:
     """The runs that can be probed. If there is none and one is `required`, the error names each one's cause."""
-    runs = list(runs)
-    gaps = gaps_among(at, runs)
-    if required and len(gaps) == len(runs):
-        causes = (f"\n  {model}/{dataset}: {cause}" for (model, dataset), cause in gaps.items())
+    gaps = gaps_among(samples)
+    if required and len(gaps) == len(samples):
+        causes = (f"\n  {run.model}/{run.dataset}: {cause}" for run, cause in gaps.items())
         raise AnchorprobeError(f"No run can be probed, so there are no results. The answers are kept.{''.join(causes)}")
-    return [run for run in runs if run not in gaps]
+    return [RunPaths(path.parent) for path in samples if RunPaths(path.parent) not in gaps]
 
 
 def write_placeholder(path: Path, cause: str) -> None:

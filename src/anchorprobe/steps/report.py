@@ -1,30 +1,61 @@
-"""The step that makes the report, and what it tells the page of the study."""
+"""The steps that judge the paper's claims, and make the report."""
 
 from typing import Self
 
-from anchorprobe.config.paths import READER
-from anchorprobe.report.contents import Contents, Stated
-from anchorprobe.steps.breakdown import Breakdown, BreakdownFigure
-from anchorprobe.steps.detection import Detection
-from anchorprobe.steps.experiments import Evidence
-from anchorprobe.steps.figures import Companion, Figure
-from anchorprobe.steps.knockout import finished_runs
-from anchorprobe.steps.samples import Generate
-from anchorprobe.steps.sources import ResolveModel
-from anchorprobe.steps.step import Job, Outputs, Place, Step, Task
-from anchorprobe.steps.summaries import Claims, Robustness, Tables
+from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.paths import Wildcards
+from anchorprobe.detectors.method import Method
+from anchorprobe.experiments.base import Experiment
+from anchorprobe.report.contents import Contents, ReportedClaim
+from anchorprobe.runtime.storage import read_csv, write_csv
+from anchorprobe.steps.gaps import without_gaps
+from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.registry import DETECTION
 from anchorprobe.study.study import Study
-from anchorprobe.tables.claims import Claim
+from anchorprobe.tables.claims import MAIN, Claim, claims_by_dataset, judge_claims, main_effects
+from anchorprobe.tables.results import Results
+from anchorprobe.tables.rows import study_table
 
 
-class Report(Step):
-    name, version, wildcards = "report", 3, ()
+class JudgeClaims(Step):
+    name, version = "claims", 4
+
+    claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
+    shown: FigureSettings
+    fewest: int
+
+    @classmethod
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        claims = claims_resting_on(study, study.chosen_experiments, study.chosen_methods if study.detectors else [])
+        return cls(claims=claims, shown=study.figure(), fewest=study.experiments.fewest)
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        runs = (Results(run, self.shown.site, self.shown.token) for run in without_gaps(inputs.samples))
+        tables = {path.stem: read_csv(path) for path in inputs.experiments + inputs.detectors}
+        tables[MAIN] = study_table(main_effects, runs, self.fewest)
+        write_csv(outputs.claims, judge_claims(self.claims, tables, list(self.shown.models)))
+        write_csv(outputs.by_dataset, claims_by_dataset(self.claims, tables, list(self.shown.models)))
+
+
+def claims_resting_on(
+    study: Study, experiments: list[Experiment], methods: list[Method]
+) -> list[tuple[str | None, Claim]]:
+    """Every claim with the name of its table, or with None if it rests on none of these experiments and methods."""
+    made = {MAIN, *(experiment.name for experiment in experiments)}
+    trained = {(DETECTION, method.name) for method in methods}
+    return [
+        (table if table in made or (table, claim.name) in trained else None, claim)
+        for table, claim in study.registry.claims()
+    ]
+
+
+class WriteReport(Step):
+    name, version = "report", 3
 
     contents: Contents
 
     @classmethod
-    def of(cls, study: Study, at: Place) -> Self:
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
         layouts = {experiment.name: experiment.figure for experiment in study.chosen_experiments}
         methods = study.chosen_methods if study.detectors else []
         contents = Contents(
@@ -42,34 +73,14 @@ class Report(Step):
         )
         return cls(contents=contents)
 
-    def needs(self, at: Place) -> list[Task]:
-        contents = self.contents
-        return [
-            Tables.task(at),
-            Claims.task(at),
-            *([Detection.task(at)] if contents.methods else []),
-            *([Robustness.task(at)] if contents.robustness else []),
-            *([ResolveModel.task(at, model=READER)] if contents.reader else []),
-            *(step.task(at, figure=name) for step in (Figure, Companion) for name in contents.figures),
-            *([Breakdown.task(at)] if contents.by else []),
-            *(BreakdownFigure.task(at, figure=name) for name in contents.figures if contents.by),
-            *(Evidence.task(at, experiment=name) for name in contents.experiments),
-            *Generate.tasks(at, contents.shown.runs),
-            *finished_runs(at, contents.shown.runs),
-        ]
-
-    @classmethod
-    def outputs(cls, at: Place) -> Outputs:
-        return {"page": at.paths.report}
-
-    def run(self, job: Job) -> None:
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.report.page import write_report
 
-        write_report(job.at.paths, self.contents)
+        write_report(job.paths, self.contents)
 
 
-def _stated(study: Study, table: str, claim: Claim) -> Stated:
+def _stated(study: Study, table: str, claim: Claim) -> ReportedClaim:
     if table != DETECTION:
-        return Stated(claim=claim, table=table, switch=f"experiments: {{{table}: true}}")
+        return ReportedClaim(claim=claim, table=table, switch=f"experiments: {{{table}: true}}")
     key = study.registry.methods[claim.name].switch
-    return Stated(claim=claim, table=table, switch=f"detectors: {{{key}: true}}" if key else "detectors: true")
+    return ReportedClaim(claim=claim, table=table, switch=f"detectors: {{{key}: true}}" if key else "detectors: true")

@@ -18,7 +18,6 @@ from anchorprobe.study.study import Study
 ASSUMED_GPU_GB = 80.0  # where no GPU can be asked, as on a cluster's submit node
 UNKNOWN_SIZE = Size(billions=1, layers=16, width=2048)  # only until the model's config has been fetched
 TOKENS_PER_SAMPLE = 80  # question, answer and knockouts; the shared prefix is free
-ATTENTION_BYTES = 90  # that the rivals store for each head; a model has about one for every 100 of its width
 SHORT_ANSWER_POSITIONS = 2.5  # of the four POSITIONS, this many differ in an answer of a few words
 
 
@@ -62,13 +61,13 @@ def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
     budget = study.prompt_for(model).answer_budget
     tokens = max(samples) * (TOKENS_PER_SAMPLE + budget)
     steps = min(SHARD_ROWS, max(samples)) * (budget + 1) * len(study.probe.sites)  # that generation may hold
-    trail_gb = min(steps * size.layers * size.width * bytes_each / 1e9, 2 + size.billions / 4)
+    cache_gb = min(steps * size.layers * size.width * bytes_each / 1e9, 2 + size.billions / 4)
     arithmetic_s = 2 * size.billions * tokens / (10_000 if on_gpu else 20)  # GFLOP over GFLOP/s
     return Needs(
         gpus=options.gpus or math.ceil(gpu_gb / per_gpu),
         gpu_gb=gpu_gb,
         # On the CPU, the file's own half-precision copy is in memory while the model loads.
-        memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + max(2 * size.billions, trail_gb),
+        memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + max(2 * size.billions, cache_gb),
         # Loading at 100 MB/s. On a cluster the minutes of a model's jobs add up, and they share one load.
         minutes=math.ceil(10 + (10 * weights_gb / len(samples) + arithmetic_s) / 60),
         download_gb=2 * size.billions,
@@ -79,9 +78,8 @@ def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Map
     """The most disk that the model's activations take at one time. `rows` has the questions of each dataset."""
     bytes_each, test, keep = _bytes_each(study, model, on_gpu), study.splits.test, study.keep_activations
     experiments = study.chosen_experiments
-    runs = [*study.datasets, *(dataset for name, dataset in study.free_form_runs if name == model)]
     vectors = 0.0  # each of one token at one site, in all layers
-    for dataset in runs if any("free_form" in one.needs for one in experiments) else study.datasets:
+    for dataset in (dataset for name, dataset in study.runs_for(experiments) if name == model):
         free_form, prompt = dataset.endswith(FREE_FORM), study.prompt_for(model, dataset)
         positions = SHORT_ANSWER_POSITIONS if prompt.examples and prompt.style != "bare" else len(POSITIONS)
         each = len(study.probe.sites) * positions
@@ -94,9 +92,8 @@ def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Map
     passing = 0 if keep else test * max((one.stored_passes for one in experiments), default=0)
     if study.robustness and model in (study.robustness.models or study.models):
         passing += len(study.probe.sites) * (len(study.probe.tokens) + 1) + 1
-    attending = sum(rows.values()) * any("attention" in method.needs for method in study.chosen_methods)
-    per_layer = (vectors + passing * max(rows.values())) * size.width * bytes_each
-    return (per_layer + attending * ATTENTION_BYTES * max(4, size.width / 100)) * size.layers / 1e9
+    shared = sum(one.row_bytes(size) for one in study.chosen_passes if one.row_bytes) * sum(rows.values())
+    return ((vectors + passing * max(rows.values())) * size.layers * size.width * bytes_each + shared) / 1e9
 
 
 def disk_limit_gb(study: Study) -> float:

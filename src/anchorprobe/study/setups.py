@@ -26,7 +26,7 @@ def judged_again(study: Study) -> tuple[list[Experiment], list[Method]]:
     """The experiments and detector methods on which the claims rest that `robustness` does not leave out."""
     without = set((study.robustness or RobustnessOptions()).without)
     experiments = [one for one in study.chosen_experiments if {claim.name for claim in one.claims} - without]
-    usable = [method for method in study.chosen_methods if study.detectors and not method.stored_passes]
+    usable = [method for method in study.chosen_methods if study.detectors and not method.shared]
     claimed = [method for method in usable if method.claim and method.name not in without]
     names = {name for method in claimed for name in ("probe", method.name, method.twin)}
     return experiments, [method for method in usable if method.name in names]

@@ -16,6 +16,7 @@ from anchorprobe.config.options import (
     DetectorOptions,
     ExperimentOptions,
     FigureOptions,
+    FigureSettings,
     KnockoutOptions,
     LabelOptions,
     MainProbe,
@@ -23,17 +24,17 @@ from anchorprobe.config.options import (
     ProbeOptions,
     PromptOptions,
     RobustnessOptions,
-    Shown,
     Site,
     SpanOptions,
     SplitOptions,
     Token,
 )
-from anchorprobe.config.paths import ENTAILMENT, FREE_FORM, GRADER, READER, StudyPaths
+from anchorprobe.config.paths import FREE_FORM, GRADER, READER, StudyPaths
 from anchorprobe.config.placeholders import require_fillable
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, added_later, section_or_switch, suggest
 from anchorprobe.config.venues import venue_size
 from anchorprobe.detectors.method import Method
+from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.study.registry import Registry
 
@@ -116,12 +117,12 @@ class Study(Options):
     @property
     def checkpoints(self) -> dict[str, ModelOptions]:
         """The language models and their helpers, by their names under models/."""
-        spans, detectors = self.spans, self.detectors or DetectorOptions()
+        spans, detectors = self.spans, self.detector_options
         grader, revision = self.labels.entailment, self.labels.entailment_revision
         return self.models | {
             **({GRADER: ModelOptions(id=grader, revision=revision)} if grader else {}),
             READER: ModelOptions(id=spans.reader, revision=spans.reader_revision),
-            ENTAILMENT: ModelOptions(id=detectors.entailment, revision=detectors.entailment_revision),
+            **{name: model for one in shared_passes().values() for name, model in one.helpers(detectors).items()},
         }
 
     @property
@@ -155,6 +156,23 @@ class Study(Options):
             if getattr(self.detectors, method.switch or "", method.default)
         ]
 
+    @property
+    def detector_options(self) -> DetectorOptions:
+        """The section `detectors`, or its defaults where it is switched off."""
+        return self.detectors or DetectorOptions()
+
+    def methods_for(self, dataset: str, plugins: bool) -> list[Method]:
+        """The built-in methods, or the plugins', that are trained on a dataset. A pool has none with a shared pass."""
+        return [
+            method
+            for method in self.chosen_methods
+            if bool(self.registry.source(method)) == plugins and not (dataset in self.pools and method.shared)
+        ]
+
+    @property
+    def chosen_passes(self) -> list[SharedPass]:
+        return [one for one in shared_passes().values() if any(one in method.shared for method in self.chosen_methods)]
+
     def options_of(self, experiment: Experiment) -> Options:
         """The keys under `experiments` that are this experiment's own."""
         return experiment.options(**{key: getattr(self.experiments, key) for key in experiment.options.model_fields})
@@ -179,6 +197,10 @@ class Study(Options):
             return []
         datasets = [dataset + FREE_FORM for dataset in free.datasets or self.datasets]
         return list(product(free.models or self.models, datasets))
+
+    def runs_for(self, experiments: Sequence[Experiment]) -> list[tuple[str, str]]:
+        """The study's runs, and its free-form runs if any of the experiments reads them."""
+        return self.runs + (self.free_form_runs if any("free_form" in one.needs for one in experiments) else [])
 
     def prompt_for(self, model: str, dataset: str = "") -> PromptOptions:
         """The study's prompt, with what the model's own `prompt` section sets."""
@@ -216,7 +238,7 @@ class Study(Options):
     def on_hub(self, dataset: str) -> bool:
         return bool(self.datasets[dataset].hub) or (dataset in BENCHMARKS and self.data_file(dataset) is None)
 
-    def figure(self, name: str | None = None) -> Shown:
+    def figure(self, name: str | None = None) -> FigureSettings:
         """The named figure's options with nothing left open. Without a name, the defaults, which show every run."""
         figure = self.figures[name] if name else FigureOptions()
         models = {key: self.models[key] for key in figure.models or self.models}
@@ -227,7 +249,7 @@ class Study(Options):
             sized = {"width": width, "font_size": font_size, "panel_height": min(figure.panel_height, 0.6 * width)}
             sized |= {"columns": 1} if width < 4 else {}
             given |= {key: value for key, value in sized.items() if key not in figure.model_fields_set}
-        return Shown(
+        return FigureSettings(
             **given,
             models={key: one.title or Path(one.adapter or one.id).name or key for key, one in models.items()},
             datasets={key: one.title or TITLES.get(key, key) for key, one in datasets.items()},

@@ -34,7 +34,7 @@ COVERAGES = np.arange(5, 101, 5)
 
 
 @dataclass(frozen=True)
-class Listed:
+class ComparedMethod:
     """What the tables know of a detector method."""
 
     name: str
@@ -49,7 +49,7 @@ class Listed:
 class Scores(Results):
     """A run's results, with the detectors' scores of its test rows."""
 
-    methods: Sequence[Listed] = ()
+    methods: Sequence[ComparedMethod] = ()
 
     @property
     def wrong(self) -> pd.Series:

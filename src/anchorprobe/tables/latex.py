@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from anchorprobe.config.options import Shown
+from anchorprobe.config.options import FigureSettings
 
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -14,7 +14,7 @@ _ESCAPES = str.maketrans(
 )
 
 
-def detection_latex(detection: pd.DataFrame, titles: Mapping[str, str], options: Shown) -> str:
+def detection_latex(detection: pd.DataFrame, titles: Mapping[str, str], options: FigureSettings) -> str:
     """The table `detection` as a longtable, with a block per model and a column per dataset."""
     datasets = options.datasets
     lines = [

@@ -51,7 +51,7 @@ def density(measure: str, values: pd.Series, edges: np.ndarray, **keys: object) 
         yield row(measure, Estimate(n, smallest, *(value / width for value in shares)), **keys, **span)
 
 
-def dip(measure: str, values: pd.Series, interval: bool = True, **keys: object) -> Row:
+def dip(measure: str, values: pd.Series, **keys: object) -> Row:
     """A row for Hartigan's test. The dip is the distance, in percent, to the nearest distribution with one mode."""
     from anchorprobe.stats.dip import dip_p_value, dip_statistic  # scipy.optimize is slow to import
 
@@ -60,10 +60,8 @@ def dip(measure: str, values: pd.Series, interval: bool = True, **keys: object) 
     if n < 4:
         return row(measure, Estimate(n, n), **keys, p_value=math.nan)
     value = dip_statistic(data)
-    estimate = Estimate(n, n, 100 * value)
-    if interval:
-        margin = Z * np.std([dip_statistic(drawn) for drawn in np.random.default_rng(0).choice(data, (200, n))])
-        estimate = estimate._replace(ci_low=100 * max(0, value - margin), ci_high=100 * (value + margin))
+    margin = Z * np.std([dip_statistic(drawn) for drawn in np.random.default_rng(0).choice(data, (200, n))])
+    estimate = Estimate(n, n, 100 * value, 100 * max(0, value - margin), 100 * (value + margin))
     return row(measure, estimate, **keys, p_value=dip_p_value(value, n))
 
 

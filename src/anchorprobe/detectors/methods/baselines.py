@@ -6,9 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from anchorprobe.detectors.method import Fitted, Method
+from anchorprobe.detectors.passes.p_true import stored_verdicts
 
 if TYPE_CHECKING:
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
 
 TEXT_CS = [0.1, 0.3, 1, 3, 10]
 
@@ -32,11 +33,8 @@ def p_false(training: Training) -> Fitted:
     """One minus P(True) for the test rows. The others were not asked."""
     import torch
 
-    from anchorprobe.activations.store import Activations
-
     run = training.run
-    ratings = Activations(run.paths.stored("p_true").index, "", "", list(run.test.id)).ratings()
-    true, false = torch.stack(ratings)[:, :, 0].double().T
+    true, false = stored_verdicts(run).double().T
     scores = torch.full(training.wrong.shape, torch.nan, dtype=torch.float64)
     return Fitted(scores=scores.masked_scatter(run.rows("test"), (false - true).sigmoid()))
 

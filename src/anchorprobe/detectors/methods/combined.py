@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from anchorprobe.detectors.inputs import Inputs
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
 
 STACK_CS = [0.01, 0.03, 0.1, 0.3]
 
@@ -23,7 +23,7 @@ STACK_CS = [0.01, 0.03, 0.1, 0.3]
 def fit(training: Training, name: str) -> Fitted:
     import torch
 
-    from anchorprobe.detectors.ridge import fit_view
+    from anchorprobe.detectors.training.ridge import fit_view
 
     names = training.inputs.views + ["knockout"] * ("knockout" in training.inputs.needs)
     views = [training.once(fit_view, view) for view in names]

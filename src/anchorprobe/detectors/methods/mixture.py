@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from anchorprobe.detectors.inputs import Inputs
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
 
 
 def mixture(pi: Tensor, experts: Tensor, main: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def fit_experts(training: Training, groups: Tensor, pi: Tensor) -> Tensor:
 
 
 def fit(training: Training, blind: bool) -> Fitted:
-    from anchorprobe.detectors.gates import pathway_gate
+    from anchorprobe.detectors.training.gates import pathway_gate
 
     gate = training.shared(pathway_gate, blind)
     weights = {"gate": gate.readout, "mop.experts": fit_experts(training, gate.groups, gate.pi)}
@@ -70,7 +70,7 @@ def fit_ablation(training: Training, random_gate: bool) -> Fitted:
     """MoP with uniform noise for π, or else with experts that are fitted on random groups."""
     import torch
 
-    from anchorprobe.detectors.gates import pathway_gate
+    from anchorprobe.detectors.training.gates import pathway_gate
 
     gate, main = training.shared(pathway_gate, False), training.inputs.main
     draw = training.run.random(training.seed % 2**32)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from anchorprobe.detectors.inputs import Inputs
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
 
 
 def fit(training: Training) -> Fitted:

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from anchorprobe.detectors.inputs import Inputs
-    from anchorprobe.detectors.joint import Reweighted
     from anchorprobe.detectors.replays import Replays
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
+    from anchorprobe.detectors.training.joint import Reweighted
 
 SPREADS = [0.03, 0.1, 0.3, 1.0]  # the standard deviations of the first fit's prior that are tried
 ROUNDS, PATIENCE = 10, 2  # training ends after that many rounds, or that many steps in a row that gain nothing
@@ -33,8 +33,7 @@ ROUNDS, PATIENCE = 10, 2  # training ends after that many rounds, or that many s
 def score(weights: Weights, inputs: Inputs) -> Tensor:
     import torch
 
-    from anchorprobe.detectors.joint import scales
-    from anchorprobe.detectors.replays import Replays
+    from anchorprobe.detectors.replays import Replays, scales
 
     replay = Replays(inputs, torch.ones(len(inputs.main), dtype=torch.bool))
     pi = inputs.logits(weights["gate"]).sigmoid()
@@ -54,8 +53,8 @@ def fit_scalars(logits: Tensor, slope: Tensor, pi: Tensor, wrong: Tensor, fold: 
     import torch
     from scipy.optimize import minimize
 
-    from anchorprobe.detectors.calibration import fit_calibration
-    from anchorprobe.detectors.joint import slopes_in_scalars
+    from anchorprobe.detectors.scores import fit_calibration
+    from anchorprobe.detectors.training.joint import slopes_in_scalars
     from anchorprobe.probes.crossfit import FOLDS
 
     steepness, offset = fit_calibration(logits, wrong)
@@ -77,7 +76,8 @@ def fit_scalars(logits: Tensor, slope: Tensor, pi: Tensor, wrong: Tensor, fold: 
 
 def train_jointly(training: Training, replays: dict[str, Replays], pi: Tensor, start: Reweighted) -> Reweighted:
     """Of `start` and the rounds that follow it, the one with the lowest validation loss."""
-    from anchorprobe.detectors.joint import descend, scales
+    from anchorprobe.detectors.replays import scales
+    from anchorprobe.detectors.training.joint import descend
 
     train, validation = training.rows("train"), training.rows("validation")
     fitting = training.run.main.probe.but(c=[training.run.probes.c])
@@ -102,9 +102,9 @@ def _fit_all(training: Training) -> dict[tuple[int, bool], Fitted]:
     """PR and its blind twin under every seed, by (number, blind). They share passes, and are a shard each."""
     import torch
 
-    from anchorprobe.detectors.gates import pathway_gate, seeded_pathways
-    from anchorprobe.detectors.joint import Reweighted, scales
-    from anchorprobe.detectors.replays import Replays, flows
+    from anchorprobe.detectors.replays import Replays, flows, scales
+    from anchorprobe.detectors.training.gates import pathway_gate, seeded_pathways
+    from anchorprobe.detectors.training.joint import Reweighted
     from anchorprobe.probes.crossfit import folds
 
     inputs, run, train = training.inputs, training.run, training.rows("train")

@@ -6,33 +6,25 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from anchorprobe.detectors.method import Fitted, Method
+from anchorprobe.detectors.passes.attention import rauq, stored_attention
+from anchorprobe.detectors.passes.sampling import stored_sampled
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from anchorprobe.detectors.training import Training
+    from anchorprobe.detectors.training.data import Training
 
 ATTENTION_CS = [1e-4, 1e-3, 0.01, 0.1, 1]
 
 
-def _attention(training: Training, name: str) -> Tensor:
-    from anchorprobe.detectors.attention_pass import stored_attention
-
-    return stored_attention(training.run.paths.stored("attention_pass"), name)
-
-
 def probe_on(training: Training, name: str) -> Fitted:
-    features = _attention(training, name).flatten(1)
+    features = stored_attention(training.run, name).flatten(1)
     return Fitted(scores=training.inputs.logits(training.fit_probe(features, ATTENTION_CS), features))
 
 
 def recurrent(training: Training) -> Fitted:
     import torch
 
-    from anchorprobe.detectors.attention_pass import rauq
-
     ratings = training.run.features(f"{training.inputs.site}.final").ratings()
-    pairs = zip(ratings, _attention(training, "previous"), strict=True)
+    pairs = zip(ratings, stored_attention(training.run, "previous"), strict=True)
     return Fitted(scores=torch.stack([rauq(rating[:-1, 0], attention) for rating, attention in pairs]))
 
 
@@ -40,9 +32,7 @@ def sampled(training: Training, column: str) -> Fitted:
     """Only the test rows were sampled, so the score is squeezed into 0 to 1 without calibration."""
     import torch
 
-    from anchorprobe.runtime.storage import read_table
-
-    found = torch.tensor(read_table(training.run.paths.sampled)[column].tolist(), dtype=torch.float64)
+    found = torch.tensor(stored_sampled(training.run)[column].tolist(), dtype=torch.float64)
     scores = torch.full(training.wrong.shape, torch.nan, dtype=torch.float64)
     return Fitted(scores=scores.masked_scatter(training.run.rows("test"), 0.5 + found.atan() / torch.pi))
 

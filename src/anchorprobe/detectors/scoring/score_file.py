@@ -1,0 +1,145 @@
+"""`anchorprobe score`: adds a detector's scores to a file of questions, a block of rows at a time."""
+
+import csv
+import json
+import logging
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from anchorprobe.config.options import Columns, HubOptions
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions.fields import Fields
+from anchorprobe.questions.formats.files import Record, decompressed, stream_records
+from anchorprobe.questions.roles import examples_of, is_question_column
+from anchorprobe.runtime.shards import Shards, is_usable, write_rows
+from anchorprobe.runtime.storage import as_cell, read_json, replacing
+from anchorprobe.text import with_options
+
+if TYPE_CHECKING:
+    from anchorprobe.detectors.scoring.detector import Detector
+
+log = logging.getLogger(__name__)
+
+BLOCK_ROWS = 256
+_ROLES = ["question", "response", "subject", "property", "context", "choices"]
+
+
+def parse_columns(pairs: list[str]) -> Columns:
+    """The values of --column, such as question=text, as options."""
+    chosen: dict[str, Any] = {}
+    for role, _, name in (pair.partition("=") for pair in pairs):
+        if role not in _ROLES or not name or (role, name) == ("question", "false"):
+            raise AnchorprobeError(f"--column takes ROLE=NAME, where ROLE is one of {', '.join(_ROLES)}.")
+        chosen[role] = False if name == "false" else name
+    return Columns(**chosen)
+
+
+@contextmanager
+def questions_file(given: Path, columns: Columns) -> Iterator[Path]:
+    """The file itself or, for hub:ID, hub:ID:SPLIT and hub:ID:CONFIG:SPLIT, a copy of that dataset."""
+    if not (named := re.fullmatch(r"hub:(\w[\w.-]*/\w[\w.-]*)(?:(?::([^:]+))?:([^:]+))?", given.as_posix())):
+        with decompressed(given) as plain:
+            yield plain
+        return
+    from anchorprobe.questions.hub import download_any  # imports `datasets`, which is slow
+
+    with tempfile.TemporaryDirectory() as folder:
+        hub, copy = HubOptions(id=named[1], config=named[2], split=named[3]), Path(folder, "questions.jsonl")
+        download_any(hub, None, columns, copy, Path(folder, "source.json"))
+        yield copy
+
+
+def score_file(
+    load: Callable[[], "Detector"],
+    source: Path,
+    output: Path,
+    columns: Columns,
+    identity: object,
+    encoding: str | None = None,
+    **scoring: Any,
+) -> pd.Series:
+    """Write the rows of `source` to `output` with their scores, and return how often each note occurred.
+
+    The whole file is checked before `load` is called for the detector, whose `score` gets `scoring`. Finished blocks
+    are kept beside the output until the end, and are used again for the same rows, `identity` and `scoring`.
+    """
+
+    def records() -> Iterator[Record]:
+        return stream_records(source, lambda name: is_question_column(name, columns), encoding)
+
+    if output.suffix.lower() != ".csv" or output.is_dir() or output.resolve() == source.resolve():
+        raise AnchorprobeError(f"Cannot write to {output}. Give --output a .csv file other than the input.")
+    examples = examples_of(records())
+    names, fields = list(examples), Fields(examples, columns, str(source), _ROLES)
+    counts = Counter(bool(fields.standard(record, number)["context"]) for number, record in enumerate(records(), 1))
+    total, has_passages = counts.total(), counts[True] > 0
+    fields.require_named_fields()
+    for warning in fields.warnings:
+        log.warning("Warning: %s", warning)
+    # A column of the user's keeps its values: ours then takes another name. Only empty responses are filled in.
+    own_response = fields.routes["response"][0] if len(fields.routes["response"]) == 1 else None
+    ours = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
+    added = {name: _unused(name, names) for name in ours + ["accept"] * (scoring.get("risk") is not None)}
+    added["response"] = own_response or added["response"]
+
+    shards, load = Shards(output.with_name(f"{output.name}.unfinished")), cache(load)
+
+    def scored(rows: pd.DataFrame) -> list[Record]:
+        asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
+        given = [asked, *(list(rows[name]) for name in ("given", "subject", "property", "context"))]
+        if not is_usable(shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")):
+            passages = bool(fields.routes["context"]) and (load().reads_passages or has_passages)
+            if passages and not load().reads_passages:
+                raise AnchorprobeError(
+                    f"{source} has passages in {fields.routes['context'][0]!r}, and this detector was trained without "
+                    "any, so it would judge answers without what they rest on. Use a detector that was trained with "
+                    "passages or, if the answers do not rest on them, add --column context=false."
+                )
+            known = {
+                "subjects": rows.subject,
+                "properties": rows.property,
+                "contexts": rows.context if passages else None,
+            }
+            write_rows(shard, load().score(asked, rows.given, **known, **scoring).to_dict("records"))
+        return read_json(shard)["rows"]
+
+    notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
+    with (
+        replacing(output) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        header = list(dict.fromkeys([*names, *added.values()]))
+        writer = csv.writer(file, lineterminator="\r\n")
+        writer.writerow(map(as_cell, header))
+        with tqdm(total=total, unit="row", disable=None) as bar:
+            while block := list(islice(numbered, BLOCK_ROWS)):
+                rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
+                found = scored(rows)
+                for (_, record), given, scores in zip(block, rows.given, found, strict=True):
+                    new = {to: scores[name] for name, to in added.items() if not (given and to == own_response)}
+                    writer.writerow(as_cell(_text(new.get(name, record.get(name)))) for name in header)
+                notes = notes.add(pd.Series([row["note"] for row in found]).value_counts(), fill_value=0)
+                bar.update(len(block))
+    shutil.rmtree(shards.folder)
+    return notes.astype(int)
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    return name if name not in taken else _unused(f"{name}_new", taken)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if pd.isna(value) else f"{value:.8g}" if isinstance(value, float) else value

@@ -1,0 +1,121 @@
+"""The workflow's detector jobs: training and saving a detector or a plugin's method, and trying them elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
+import torch
+
+from anchorprobe.answers.generate import response_format
+from anchorprobe.answers.prompts import empty_prompt_ids
+from anchorprobe.config.options import Dtype, SpanOptions
+from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.detectors.card import card
+from anchorprobe.detectors.method import DEFAULT_METHOD, Method, built_in_methods
+from anchorprobe.detectors.saved import (
+    Description,
+    load_addition,
+    load_detector,
+    save_addition,
+    save_detector,
+    signature,
+)
+from anchorprobe.detectors.scores import calibrated, scores_of
+from anchorprobe.detectors.training.data import Training
+from anchorprobe.detectors.training.gates import pathway_gate
+from anchorprobe.detectors.training.pool import Pool
+from anchorprobe.detectors.training.train import train_methods
+from anchorprobe.errors import wrong_result
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.storage import replacing
+
+
+def build_detector(
+    pool: Pool,
+    methods: Sequence[Method],
+    seeds: int,
+    dtype: Dtype,
+    spans: SpanOptions,
+    reader: Checkpoint | None,
+    paths: DetectorPaths,
+) -> pd.DataFrame:
+    """Train the methods, save the first seed's detector, and return the scores of all seeds."""
+    training = Training(pool, pool.inputs(pool.layer), seeds=seeds)
+    weights, scores = train_methods(training, methods)
+    gates = [training.under(number).shared(pathway_gate, False).readout for number in range(seeds)]
+    pi = torch.stack([training.inputs.logits(gate).sigmoid() for gate in gates]).numpy()
+    gated = ~scores.method.isin([method.name for method in methods if method.probability])
+    scores["p_q_anchored"] = pd.Series(pi[scores.seed, scores.index], scores.index).where(gated)
+
+    session = pool.session(gradients=True)
+    form, train = response_format(session.checkpoint, pool.samples), pool.samples[pool.samples.split == "train"]
+    saved = [method.name for method in methods if method.score]
+    description = Description(
+        model=_located(session.checkpoint),
+        dtype=dtype,
+        prompt=pool.prompt,
+        empty_prompt_ids=empty_prompt_ids(form.tokenizer, pool.prompt),
+        end_ids=sorted(form.end_ids),
+        spans=spans,
+        reader=reader and _located(reader),
+        layer=pool.layer,
+        passages=pool.has_passages,
+        methods=sorted(saved, key=lambda name: not name.startswith(DEFAULT_METHOD)),
+        trained_on={
+            "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
+            **{"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "dtype": session.dtype},
+            **_describe_answers(pool, train),
+            "overlap": int(pool.rows("overlap").sum()),
+        },
+        **pool.main.model_dump(exclude={"probe"}),
+    )
+    common = {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
+    save_detector(paths, description, weights | common | signature(session.engine.model))
+    with replacing(paths.card) as scratch:
+        scratch.write_text(card(description, weights), encoding="utf-8")
+    return scores
+
+
+def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: DetectorPaths) -> pd.DataFrame:
+    """Train a plugin's method, save it beside the detector, and return its scores. `source` is the plugin's digest."""
+    description, _ = load_detector(paths)
+    inputs = pool.inputs(description.layer)
+    weights, scores = train_methods(Training(pool, inputs, seeds=seeds), [method])
+    if method.score:  # what is saved must give the numbers that are reported
+        reported = scores[scores.seed == 0].p_hallucination
+        again = calibrated(scores_of(method, weights, inputs), weights[f"{method.name}.calibration"])
+        if not torch.allclose(again[reported.index.tolist()], torch.tensor(reported.tolist()).double(), atol=1e-3):
+            raise wrong_result(method.score, "the same scores each time, and the same as any that `fit` gives")
+    save_addition(paths, method.name, weights, description, source)
+    return scores
+
+
+def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], added: Sequence[Method]) -> pd.DataFrame:
+    """Each saved detector's scores of each pool's test rows. `added` are the methods of plugins."""
+    tables = []
+    for name, paths in detectors.items():
+        description, weights = load_detector(paths)
+        methods = [(method, weights) for method in built_in_methods().values() if method.name in description.methods]
+        methods += [(method, load_addition(paths, method.name, description)[1]) for method in added]
+        for pool in pools:
+            inputs, test = pool.inputs(description.layer), pool.rows("test")
+            rows = pool.labelled[test.numpy()]
+            for method, own in methods:
+                if method.transfers:
+                    p = calibrated(scores_of(method, own, inputs), own[f"{method.name}.calibration"])
+                    keys = {"trained_on": name, "dataset": rows.dataset, "method": method.name}
+                    tables.append(rows[["id", "correct"]].assign(**keys, p_hallucination=p[test].numpy()))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _describe_answers(pool: Pool, train: pd.DataFrame) -> dict[str, int]:
+    """For the card: how long the training answers are, and how many of the datasets brought their own."""
+    tokens = train.input_ids.map(len) - train.prompt_length
+    supplied = sum(bool(run.samples.attrs.get("own_responses")) for run in pool.runs)
+    return {"median_tokens": round(tokens.median()), "most_tokens": int(tokens.max()), "supplied_datasets": supplied}
+
+
+def _located(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint with absolute paths, since a detector is used from other folders than the study's."""
+    where = str(checkpoint.folder.absolute()) if checkpoint.local else checkpoint.id
+    return replace(checkpoint, id=where, adapter=checkpoint.adapter and _located(checkpoint.adapter))

@@ -1,0 +1,114 @@
+"""Chooses a device and a dtype, and loads a checkpoint from a local folder onto that device."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from anchorprobe.engine.model.cpu import lay_out
+from anchorprobe.engine.model.devices import is_out_of_memory
+from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.cuda import gpu_problem, torch_failure
+
+log = logging.getLogger(__name__)
+
+
+def choose_device(name: str) -> str:
+    """Turn `auto` into the first of cuda, mps and cpu that torch can use. Return another name if that device exists.
+
+    `cuda` means all visible GPUs, and `cuda:1` that one alone. A GPU that is there and cannot be used is an error.
+    """
+    if (problem := gpu_problem(name, torch_failure)) and torch_failure():  # torch may work where nvidia-smi does not
+        raise AnchorprobeError(problem)
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        if os.environ.get("CUDA_VISIBLE_DEVICES") and not present["cuda"]:
+            log.warning("CUDA_VISIBLE_DEVICES names a GPU that this machine lacks, so this job runs without one.")
+        return next(device for device, found in present.items() if found)
+    if not (present.get(name) or name in [f"cuda:{index}" for index in range(torch.cuda.device_count())]):
+        raise AnchorprobeError(f"compute.device is {name}, but torch finds no such device. Set it to auto.")
+    return name
+
+
+def resolve_dtype(name: str, device: str) -> str:
+    """Turn `auto` into bfloat16 on a GPU that has it, and else into float32. Return any other name as it is."""
+    if name != "auto":
+        return name
+    if device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bfloat16"
+    return "bfloat16" if device == "mps" and torch.backends.mps.is_macos_or_newer(14, 0) else "float32"
+
+
+def load_model(
+    folder: Path,
+    dtype: str,
+    device: str,
+    kind: Any = AutoModelForCausalLM,
+    decoding: bool = False,
+    gradients: bool = False,
+    adapter: Path | None = None,
+) -> PreTrainedModel:
+    """Return the model in `folder`, in eval mode and frozen. It uses no pickle, remote code or hub kernel.
+
+    Args:
+        folder: holds config.json and safetensors weights.
+        dtype: as `resolve_dtype` returns it.
+        device: as `choose_device` returns it. On `cuda`, the layers are spread over all visible GPUs.
+        kind: the transformers class that loads it.
+        decoding: whether it will mostly generate. This only chooses the faster linear layers on a CPU.
+        gradients: whether gradients will pass through it, which those faster layers do not allow.
+        adapter: the folder of a PEFT adapter to merge in.
+    """
+    if not any(folder.glob("*.safetensors")):
+        raise AnchorprobeError(f"The weights are no longer in {folder}. Run again with `--forcerun download_weights`.")
+    try:
+        model = _load_weights(folder, dtype, device, kind)
+        if adapter:
+            from anchorprobe.engine.model.adapters import merge_adapter  # peft is slow to import
+
+            model = merge_adapter(model, adapter)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise _too_large(folder) from error
+        # transformers hides the cause if memory runs out while it joins the weights of a mixture of experts.
+        maybe = " The GPU may be full: raise models.NAME.gpus." if device != "cpu" and "CONVERS" in str(error) else ""
+        raise AnchorprobeError(f"Cannot load the model in {folder}: {error}{maybe}") from error
+    lay_out(model, decoding, gradients)
+    log.info("Loaded %s in %s on %s.", type(model).__name__, dtype, device)
+    return model.eval().requires_grad_(False)
+
+
+def _load_weights(folder: Path, dtype: str, device: str, kind: Any) -> PreTrainedModel:
+    if device != "cpu":
+        refuse_kernel_formats(folder)
+    spread = device == "cuda" and torch.cuda.device_count() > 1
+    model, report = kind.from_pretrained(
+        folder,
+        dtype=getattr(torch, dtype),
+        device_map="auto" if spread else device,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+        **NO_KERNELS,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise AnchorprobeError(
+            f"The checkpoint in {folder} lacks {len(missing)} weights of {type(model).__name__}, such as "
+            f"{missing[0]}, which would be random. Use a complete checkpoint of that kind."
+        )
+    # What finds no room on the GPUs is put on the CPU or the disk, and that can be the whole model.
+    if spread and any(weight.device.type != "cuda" for weight in model.parameters()):
+        raise _too_large(folder)
+    return model
+
+
+def _too_large(folder: Path) -> AnchorprobeError:
+    return AnchorprobeError(
+        f"The model in {folder} does not fit the free memory of its GPUs. Raise models.NAME.gpus, or stop other "
+        "programs that use them."
+    )

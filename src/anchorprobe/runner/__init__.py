@@ -1,0 +1,1 @@
+"""What Snakemake lacks: stamps, workers that keep a model loaded, admission, and the display."""

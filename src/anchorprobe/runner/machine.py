@@ -1,0 +1,96 @@
+"""What this machine or cluster offers, and what a model's jobs need of it."""
+
+import math
+from dataclasses import dataclass
+
+import psutil
+
+from anchorprobe.config.options import Size
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runner import internals
+from anchorprobe.runner.admission import DISK, MOST_WORKERS
+from anchorprobe.runtime.cuda import gpu_problem
+from anchorprobe.runtime.gpus import require_gpus, visible_gpus
+from anchorprobe.study import needs
+from anchorprobe.study.costs import Costs
+from anchorprobe.study.study import Study
+from anchorprobe.study.workload import Workloads
+
+CLUSTER_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Machine:
+    workflow: internals.Workflow
+    study: Study
+
+    @property
+    def is_cluster(self) -> bool:
+        return internals.on_cluster(self.workflow)
+
+    @property
+    def memory_mb(self) -> float:
+        if self.is_cluster:
+            return math.inf
+        return internals.limit(self.workflow, "mem_mb") or int(0.9 * psutil.virtual_memory().total / 1e6)
+
+    @property
+    def gpu_slots(self) -> int:
+        """How many one-GPU jobs can run on this machine at once; 0 if jobs run on the CPU."""
+        present = len(visible_gpus()) * self.study.compute.jobs_per_gpu * needs.uses_gpus(self.study, cluster=False)
+        limit = internals.limit(self.workflow, "gpu")
+        return present if limit is None else min(present, limit)
+
+    def size(self, model: str) -> Size:
+        return needs.known_size(self.study, model) or needs.UNKNOWN_SIZE
+
+    def job_needs(self, model: str) -> needs.Needs:
+        return needs.estimate(self.study, model, self.size(model), needs.uses_gpus(self.study, self.is_cluster))
+
+    def gpus(self, model: str) -> int:
+        return self.job_needs(model).gpus if self.study.compute.device in ("auto", "cuda") else 0
+
+    def disk_mb(self, model: str) -> int:
+        """Snakemake lowers this to the limit, so a model that is larger still runs, alone."""
+        study, on_gpu = self.study, needs.uses_gpus(self.study, self.is_cluster)
+        rows = {dataset: study.samples_for(dataset) for dataset in study.datasets}
+        return math.ceil(1000 * needs.activations_gb(study, model, self.size(model), on_gpu, rows))
+
+    def threads(self, model: str) -> int:
+        """Runs go side by side where memory allows, since threads help only with a part of each job."""
+        if self.study.compute.threads or self.is_cluster:
+            return self.study.compute.threads or CLUSTER_THREADS
+        runs = len(self.study.models) * min(len(self.study.datasets), MOST_WORKERS)
+        fitting = int(self.memory_mb / 1000 / self.job_needs(model).memory_gb)
+        return max(1, self.workflow.cores // max(1, min(runs, fitting, self.gpu_slots or runs)))
+
+    def costs(self) -> Costs:
+        study, sizes = self.study, {model: self.size(model) for model in self.study.models}
+        if self.is_cluster:
+            return Costs(study, sizes, Workloads(study), CLUSTER_THREADS, len(sizes) * needs.uses_gpus(study, True))
+        return Costs(study, sizes, Workloads(study), self.workflow.cores, self.gpu_slots)
+
+    def set_limits(self, groups: list[str]) -> None:
+        """Limit local jobs to the memory and GPUs that exist, and all jobs to the disk."""
+        workflow = self.workflow
+        if not self.study.keep_activations:
+            internals.set_limit(workflow, DISK, math.ceil(1000 * needs.disk_limit_gb(self.study)))
+        if self.is_cluster:
+            internals.join_groups(workflow, groups)
+            internals.set_limit(workflow, "model_worker", 1)  # the jobs of a group take turns
+        else:
+            internals.stop_polling(workflow)
+            internals.set_limit(workflow, "mem_mb", int(self.memory_mb))
+            if slots := self.gpu_slots:
+                internals.set_limit(workflow, "gpu", slots)
+
+    def require_gpus(self, models: set[str]) -> None:
+        """Raise at once what the first job of one of these models would raise later."""
+        if self.is_cluster or not models:
+            return
+        device = self.study.compute.device
+        # Under conda, only the job has the torch to ask.
+        if problem := gpu_problem(device, lambda: "") if internals.uses_conda(self.workflow) else gpu_problem(device):
+            raise AnchorprobeError(problem)
+        for model in models if self.gpu_slots else ():
+            require_gpus(model, self.job_needs(model).gpus, min(self.gpu_slots, len(visible_gpus())))

@@ -1,0 +1,74 @@
+"""What the workflow prints when it starts, and when it ends, well or badly."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from anchorprobe.config.paths import FREE_FORM, StudyPaths, Wildcards
+from anchorprobe.errors import logged_causes
+from anchorprobe.runner.interrupt import interrupted
+from anchorprobe.runner.terminal.board import Board, Entry
+from anchorprobe.runner.terminal.display import Display
+from anchorprobe.runtime.storage import read_csv
+from anchorprobe.study.costs import Costs
+from anchorprobe.study.study import Study
+from anchorprobe.tables.describe import describe, describe_gap, describe_verdicts
+
+
+def show_jobs(study: Study, jobs: Mapping[str, tuple[str, Wildcards]], costs: Callable[[], Costs]) -> None:
+    """Give the jobs that are about to run to the display, if there is one. `jobs` has each log's name and wildcards."""
+    if Display.current:
+        estimates, entries, first = costs(), {}, next(iter(study.figures), "")
+        for log, (name, wildcards) in jobs.items():
+            announcement = f"Figure: {study.paths.figure(first).pdf}" if name == f"figure/{first}" else ""
+            seconds = partial(estimates.wall_seconds, name.partition("/")[0], wildcards)
+            entries[log] = Entry(name.replace("/", " ", 1), seconds, announcement)
+        Display.current.show(Board(entries))
+
+
+def print_results(study: Study) -> None:
+    """Each run's main figures, the gaps, the verdicts, and where the results are. Nothing without a report."""
+    paths = study.paths
+    names = ("summary", "exclusions", "probes", "gaps", "claims")
+    if not all(path.exists() for path in [paths.report, *map(paths.table, names)]):  # as after --until
+        return
+    summary, exclusions, probes, gaps, claims = (read_csv(paths.table(name)) for name in names)
+    lines = ["", describe(summary, exclusions, probes)]
+    for gap in gaps.itertuples():
+        dataset = gap.dataset + FREE_FORM * (gap.answers == "free_form")
+        lines.append(f"Warning: {describe_gap(gap.model, dataset, gap.cause)}")
+    lines += ["", describe_verdicts(claims), "", f"Tables: {paths.table('summary').parent}"]
+    for name in list(study.figures)[:1]:
+        others = f"; {len(study.figures) - 1} more beside it" * (len(study.figures) > 1)
+        lines.append(f"Figure: {paths.figure(name).pdf}, and {name}.companion.pdf (also .png and .csv){others}")
+    _say([*lines, f"Report: {paths.report}"], sys.stdout)
+
+
+def print_causes(paths: StudyPaths, since: float) -> None:
+    """Why the jobs that started after the time `since` failed. A display has said so already."""
+    if interrupted.is_set():
+        return
+    lines = [] if Display.current else [f"\nError: {cause}" for cause in logged_causes(paths.logs, since)]
+    if paths.outdated(paths.report).exists():
+        lines.append(f"The earlier report is out of date, and now at {paths.outdated(paths.report)}.")
+    lines.append("Finished outputs are kept. Once the cause is removed, the same command goes on from there.")
+    _say(lines, sys.stderr)
+
+
+def _say(lines: list[str], file: TextIO) -> None:
+    if Display.current:
+        Display.current.say_last("\n".join(lines), file)
+    else:
+        print("\n".join(lines), file=file)
+
+
+def stop(error: Exception, results_dir: object) -> NoReturn:
+    """End before any job, with the message alone. An exception would bury it in Snakemake's traceback."""
+    print(f"Error: {error}", file=sys.stderr)
+    with suppress(OSError, RuntimeError, ValueError):  # the folder's name may be what is wrong
+        if (report := StudyPaths(Path(str(results_dir)).expanduser()).report).exists():
+            print(f"Nothing was run, so {report} is still that of an earlier run.", file=sys.stderr)
+    sys.exit(1)

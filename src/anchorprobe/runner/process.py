@@ -1,0 +1,63 @@
+"""The process that Snakemake starts for a job. It hands the job to a worker if it can, and imports little."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from anchorprobe.errors import CAUSE_MARK
+from anchorprobe.runner.handover import FOLDER_VARIABLE, Request, Worker, hand_over
+from anchorprobe.runner.terminal.joblog import DISPLAY_VARIABLE
+
+_KILLED = (
+    "The job's process was killed, which most often means that memory ran out. Run fewer jobs at once with "
+    "`--resources mem_mb=N`, or lower compute.batch_tokens."
+)
+
+
+def run_step(snakemake: Any) -> NoReturn:
+    """`snakemake` is the object that Snakemake hands to a script. The process ends here."""
+    request: Request = {
+        **{key: getattr(snakemake, key) for key in ("threads", "config")},
+        **snakemake.params.step,
+        "inputs": dict(snakemake.input.items()),
+        "outputs": dict(snakemake.output.items()),
+        "log": snakemake.log[0],
+        "keeps_model": bool(snakemake.resources.get("model_worker")),
+        "granted_gpus": snakemake.resources.get("gpu", 0),
+    }
+    log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+    if os.environ.get(DISPLAY_VARIABLE):  # which reads the log, and has the terminal to itself
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+
+    def start() -> Worker:
+        from anchorprobe.runner.worker import JobWorker
+
+        os.close(log)
+        return JobWorker(request)
+
+    folder = os.environ.get(FOLDER_VARIABLE)
+    if folder and Path(folder).is_dir():
+        status = hand_over(Path(folder), _kind(request), request, start)
+    else:
+        status = start().work(request)
+    if status is None:
+        with suppress(OSError):
+            os.write(log, f"{CAUSE_MARK}{_KILLED}\n".encode())
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1 if status is None else status)  # everything is on disk, and tearing torch down takes a second
+
+
+def model_kind(model: str) -> str:
+    """The kind of worker that keeps this model loaded."""
+    return f"model {model}"
+
+
+def _kind(request: Request) -> str:
+    """Libraries read their threads, and whether they may use the hub, only when they are imported."""
+    if request["keeps_model"]:
+        return model_kind(request["wildcards"]["model"])
+    return f"{'online' if request['online'] else 'offline'} {request['threads']}"

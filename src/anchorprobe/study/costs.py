@@ -1,0 +1,130 @@
+"""Estimates how long each job takes on this machine, for `anchorprobe plan` and for the time left in a run.
+
+The factors were fitted to SmolLM2 on a CPU; `make benchmark` compares the estimate with a run. The rate of a GPU is
+assumed, and has not been measured.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from anchorprobe.config.options import Size
+from anchorprobe.config.paths import FREE_FORM, Wildcards
+from anchorprobe.detectors.shared_pass import shared_passes
+from anchorprobe.study.study import Study
+from anchorprobe.study.workload import Workload
+
+GPU_GFLOPS = 100_000
+EFFICIENCY = 0.6  # of a pass, against one large matrix product
+START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any job
+# In passes over the questions and answers of the test rows, of the other rows, and of all.
+_TEST_PASSES = {"activations": 1.4, "saliency": 2.6, "knowledge_boundary": 1.0, "answer_only": 0.15}
+_TEST_PASSES |= {"patching": 0.5, "echo": 0.1, "knockouts": 2.2, "windows": 20, "heads": 20}
+_MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the options that limit them
+_TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
+# In GFLOP for each million numbers that are read: rows times layers times width.
+_FITTING = {"probes": 8, "shuffled": 25, "self_awareness": 8, "detector": 20, "transfer": 2, "knockout": 1}
+_DRAWING = {
+    "figure": 1.5,
+    "companion": 1.5,
+    "evidence": 0.6,
+    "breakdown_figure": 4,
+    "detection": 2.5,
+}  # in seconds for each model
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def core_gflops() -> float:
+    """What one core of this machine sustains in float32, measured in a tenth of a second."""
+    from threadpoolctl import threadpool_limits
+
+    square, rates = np.ones((768, 768), np.float32), []
+    with threadpool_limits(1):
+        for _ in range(8):
+            started = time.perf_counter()
+            square @ square
+            rates.append(2 * len(square) ** 3 / (time.perf_counter() - started) / 1e9)
+    return max(rates)
+
+
+@dataclass(frozen=True)
+class Costs:
+    study: Study
+    sizes: Mapping[str, Size]
+    workload: Callable[[str], Workload]
+    cores: int
+    gpus: int  # 0 if models run on the CPU
+    _known: dict[tuple[str, Wildcards], tuple[object, float]] = field(default_factory=dict)
+
+    def wall_seconds(self, rule: str, job: Wildcards) -> float:
+        """What the job adds to the time of a study that keeps this machine busy."""
+        study, key = self.study, (rule, job)
+        datasets = study.training_sets.get(job.dataset, [job.dataset]) if job.dataset else list(study.datasets)
+        loads = [self.workload(name) for name in datasets]
+        if self._known.get(key, [None])[0] != loads:
+            self._known[key] = loads, self._estimate(rule, job, loads)
+        return self._known[key][1]
+
+    def _estimate(self, name: str, job: Wildcards, loads: list[Workload]) -> float:
+        study = self.study
+        seconds = JOB_SECONDS + _DRAWING.get(name, 0) * len(study.models) + START_SECONDS * (name == "generate")
+        if not (size := self.sizes.get(job.model)):
+            return seconds / self.cores
+        rows = sum(load.rows for load in loads)
+        numbers = rows * size.layers * size.width / 1e6
+        probes = len(study.probed) if name in ("probes", "knockout") else 1
+        seconds += _FITTING.get(job.experiment or name, 0) * probes * numbers / core_gflops()
+        budget = study.prompt_for(job.model, job.dataset).answer_budget
+        answer_tokens = 3 + (budget / 4 if budget <= 16 and not job.dataset.endswith(FREE_FORM) else budget / 2)
+        tokens = self._passes(name, job.experiment, rows) * sum(
+            load.rows * (load.question_tokens + answer_tokens) for load in loads
+        )
+        rate = GPU_GFLOPS * self.gpus if self.gpus else EFFICIENCY * core_gflops() * self.cores
+        return seconds / self.cores + 2 * size.billions * tokens / rate
+
+    def _passes(self, name: str, experiment: str, rows: int) -> float:
+        """The job's tokens, over those of answering every question."""
+        study, test = self.study, self.study.splits.test
+        if shared := shared_passes().get(name):
+            return shared.work(study.detector_options) * (test if shared.test_rows_only else 1)
+        if name == "intervene":
+            stated = study.registry.experiments[experiment].stored_passes
+            most = getattr(study.experiments, _MOST_ROWS.get(experiment, ""), math.inf)
+            return min(test, most / max(1, rows)) * _TEST_PASSES.get(experiment, stated or 1)
+        return {
+            "generate": 1,
+            "training_knockouts": (1 - test) * _TRAINING_PASSES,
+            "detector": _REWEIGHTING_PASSES * any(method.name == "pr" for method in study.chosen_methods),
+            "variants": _VARIANT_PASSES * (len(study.probe.sites) + len(study.probe.tokens) + 1),
+        }.get(name, test * _TEST_PASSES.get(name, 0))
+
+
+def costly_jobs(study: Study) -> Iterator[tuple[str, Wildcards]]:
+    """The rule and wildcards of the jobs that take a whole study's time, for an estimate without Snakemake."""
+    experiments, detectors = study.chosen_experiments, bool(study.detectors)
+    for model, dataset in study.runs_for(experiments):
+        rules = ["prompts", "generate", "exact_tokens", "label", "features", "probes", "activations", "knockout"]
+        if dataset in study.datasets:
+            rules += ["training_knockouts"] * (detectors or any("knockout" in one.needs for one in experiments))
+            rules += [one.name for one in study.chosen_passes if detectors]
+            rules += ["variants"] * bool(study.robustness and model in (study.robustness.models or study.models))
+        yield from ((rule, Wildcards(model, dataset)) for rule in rules)
+        for one in experiments:
+            if one.measure and (model, dataset) in study.runs_for([one]):
+                yield "intervene" if "model" in one.needs else "refit", Wildcards(model, dataset, one.name)
+    for model in study.models if detectors else ():
+        yield from (("detector", Wildcards(model, name)) for name in study.training_sets)
+        yield "transfer", Wildcards(model)
+    drawing = ["figure", "companion", *["breakdown_figure"] * bool(study.by)]
+    yield from ((rule, Wildcards(figure=name)) for rule in drawing for name in study.figures)
+    yield from (("evidence", Wildcards(experiment=one.name)) for one in experiments)
+    yield from ((rule, Wildcards()) for rule in ["tables", "claims", "report", *["detection"] * detectors])
