@@ -33,7 +33,7 @@ def test_the_papers_study_is_planned_under_the_slurm_profile(tmp_path):
     assert groups == {
         f"{one}_{model}" for one in ("answers", "passes", "interventions") for model in project.config["models"]
     }
-    assert re.search(r"wildcards: model=llama-3-70b.*\n(.*\n){2}.*gpu=2", project.output)
+    assert re.search(r"wildcards: model=llama-3-70b.*\n(.*\n){1,2}.*gpu=2,", project.output)
     assert not project.results.exists()
 
     # `plan` lists the jobs by itself, and must agree with the rules.

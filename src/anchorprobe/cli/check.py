@@ -9,17 +9,18 @@ import pandas as pd
 
 from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
 from anchorprobe.config.options import SpanOptions
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import correction_key, doubtful_labels, read_corrections
 from anchorprobe.labels.gaps import ADVICE, empty_split
 from anchorprobe.labels.rules.grading import kind_of
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
-from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.report.samples import marked
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.spans.exact_tokens import find_exact_tokens
+from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study.study import Study
 from anchorprobe.tables.breakdown import values_by
 from anchorprobe.text import UNSPACED, words, zipf
@@ -129,15 +130,7 @@ def _questions(study: Study, name: str) -> pd.DataFrame:
                 hub.download_any(options.hub, options.revision, options.columns, source, notes, HUB_ROWS)
             else:
                 hub.download_benchmark(name, options.revision, source, notes)
-        return prepare_questions(
-            source,
-            options.columns,
-            options.separator,
-            study.samples_for(name),
-            study.splits,
-            study.seed,
-            options.encoding,
-        )
+        return DrawQuestions.of(study, Wildcards(dataset=name)).draw(source)
 
 
 def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Iterator[str | AnchorprobeError]:

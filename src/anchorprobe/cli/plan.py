@@ -7,14 +7,14 @@ import pandas as pd
 import psutil
 
 from anchorprobe.config.options import Size
-from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.config.paths import FREE_FORM, Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
-from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.runner.admission import MOST_WORKERS
 from anchorprobe.runner.terminal.display import about
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import visible_gpus
+from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study import needs
 from anchorprobe.study.costs import GPU_GFLOPS, Costs, costly_jobs, usable_cores
 from anchorprobe.study.study import Study
@@ -93,18 +93,8 @@ def _row(study: Study, name: str, size: Size, on_gpu: bool, rows: dict[str, int]
 def _workload(study: Study, name: str) -> Workload:
     """From the questions themselves, unless they are on the hub. What is wrong with a file is for `check` to say."""
     if not study.on_hub(name):
-        dataset, source = study.datasets[name], study.data_file(name) or name
         with suppress(AnchorprobeError, OSError):
-            drawn = prepare_questions(
-                source,
-                dataset.columns,
-                dataset.separator,
-                study.samples_for(name),
-                study.splits,
-                study.seed,
-                dataset.encoding,
-            )
-            return Workload.of(drawn)
+            return Workload.of(DrawQuestions.of(study, Wildcards(dataset=name)).draw(study.data_file(name) or name))
     return usual_workload(study, name)
 
 

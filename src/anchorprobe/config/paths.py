@@ -1,8 +1,8 @@
 """Where the library finds stored results. The rules in workflow/rules say which job writes each of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 READER = "_reader"  # the reader's name under models/; no name in a study starts with an underscore
 GRADER = "_grader"  # that of `labels.entailment`
@@ -34,11 +34,20 @@ class FigureFiles(NamedTuple):
     csv: Path
 
 
+def _inside(name: str) -> Any:
+    """An attribute with the path of that name, in the folder that is its owner's first field."""
+    return property(lambda paths: getattr(paths, fields(paths)[0].name) / name)
+
+
 @dataclass(frozen=True)
 class RunPaths:
     """The files of one model's run on one dataset."""
 
     folder: Path
+    answers = _inside("answers.parquet")
+    samples = _inside("samples.parquet")
+    detection = _inside("detection.parquet")
+    within_question = _inside("within_question.parquet")
 
     @property
     def model(self) -> str:
@@ -47,22 +56,6 @@ class RunPaths:
     @property
     def dataset(self) -> str:
         return self.folder.name
-
-    @property
-    def answers(self) -> Path:
-        return self.folder / "answers.parquet"
-
-    @property
-    def samples(self) -> Path:
-        return self.folder / "samples.parquet"
-
-    @property
-    def detection(self) -> Path:
-        return self.folder / "detection.parquet"
-
-    @property
-    def within_question(self) -> Path:
-        return self.folder / "within_question.parquet"
 
     def index(self, kind: str) -> Path:
         """The index of stored activations: `features`, `activations` or `training_knockouts`."""
@@ -108,13 +101,10 @@ class DetectorPaths:
     """A saved detector. Each method of a plugin has two files of its own."""
 
     folder: Path
+    card = _inside("card.md")
 
     def description(self, plugin_method: str = "") -> Path:
         return self.folder / (f"plugins/{plugin_method}.json" if plugin_method else "detector.json")
-
-    @property
-    def card(self) -> Path:
-        return self.folder / "card.md"
 
     def tensors(self, plugin_method: str = "") -> Path:
         return self.description(plugin_method).with_suffix(".safetensors")
@@ -125,6 +115,12 @@ class StudyPaths:
     """The files under a study's `results_dir`."""
 
     root: Path
+    report = _inside("report.html")
+    replies = _inside("replies")
+    logs = _inside("logs")
+    stamps = _inside("stamps")
+    owner = _inside("owner.json")  # says which study file these are the results of
+    lock = _inside(".lock")
 
     def run(self, model: str, dataset: str) -> RunPaths:
         return RunPaths(self.root / "runs" / model / dataset)
@@ -141,40 +137,15 @@ class StudyPaths:
     def questions(self, dataset: str) -> Path:
         return self.root / "datasets" / dataset / "questions.parquet"
 
-    def table(self, name: str, suffix: str = "csv") -> Path:
-        return self.root / "tables" / f"{name}.{suffix}"
+    def table(self, name: str) -> Path:
+        return self.root / "tables" / f"{name}.csv"
 
     def figure(self, name: str) -> FigureFiles:
         """`name` may lie in a folder, as in experiments/saliency."""
         return FigureFiles(*(self.root / "figures" / f"{name}.{kind}" for kind in FigureFiles._fields))
 
-    @property
-    def report(self) -> Path:
-        return self.root / "report.html"
-
-    @property
-    def replies(self) -> Path:
-        return self.root / "replies"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def stamps(self) -> Path:
-        return self.root / "stamps"
-
     def stamp(self, job: str) -> Path:
         return self.stamps / f"{job}.json"
-
-    @property
-    def owner(self) -> Path:
-        """Says which study file these are the results of."""
-        return self.root / "owner.json"
-
-    @property
-    def lock(self) -> Path:
-        return self.root / ".lock"
 
     def outdated(self, path: Path) -> Path:
         """Where a result is moved once it no longer describes the study."""

@@ -1,4 +1,4 @@
-"""The scores that a detector keeps of answers that fitted nothing. `threshold` rests on them."""
+"""The scores that a detector keeps of held-out answers, which no fit has seen. `threshold` rests on them."""
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ def held_out_scores(name: str, weights: Weights) -> tuple[np.ndarray, np.ndarray
     """P(wrong) of the held-out answers, and whether they are wrong."""
     if f"{name}.held_out" not in weights:
         raise AnchorprobeError(
-            "This detector was saved without held-out scores, by an earlier release. Run its study again, or give a "
+            "This detector was saved without held-out scores. Run its study again, or give a "
             "few hundred labelled answers to `calibrate`."
         )
     p, wrong = weights[f"{name}.held_out"].numpy()

@@ -46,7 +46,7 @@ def _read(path: Path, changed: int) -> dict[str, bool]:
 def doubtful_labels(samples: pd.DataFrame) -> pd.DataFrame:
     """The usable samples whose labels are least certain, in the form of a file of corrections."""
     kept = samples[samples.excluded.isna()]
-    if "label_rule" not in kept:  # labelled by an earlier release
+    if "label_rule" not in kept:  # as in format 1
         rules = pd.Series(list(map(grade, kept.response, kept.gold, kept.question)), kept.index, dtype="str")
         kept = kept.assign(label_rule=rules)
     doubt = kept.label_rule.map({name: rule.doubt for name, rule in RULES.items()}).astype(float)

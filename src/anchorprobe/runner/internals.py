@@ -42,7 +42,10 @@ def is_main_process(workflow: Workflow) -> bool:
 
 
 def on_cluster(workflow: Workflow) -> bool:
-    return workflow.non_local_exec or workflow.remote_exec
+    """Also in a dry run for one, whose only sign is the `use_threads` that every remote executor gets."""
+    return (
+        workflow.non_local_exec or workflow.remote_exec or (workflow.dryrun and workflow.execution_settings.use_threads)
+    )
 
 
 def builds_everything(workflow: Workflow) -> bool:

@@ -16,14 +16,12 @@ _BANNER = (
 
 def retire_report(paths: StudyPaths) -> None:
     """Move the report away and mark it. Jobs that start together may all call this."""
-    if not paths.report.exists():
-        return
     moved = paths.outdated(paths.report)
-    moved.parent.mkdir(exist_ok=True)
     with suppress(FileNotFoundError):
-        page = paths.report.replace(moved).read_bytes()
+        page = paths.report.read_bytes()
         with replacing(moved) as scratch:
             scratch.write_bytes(page.replace(b"<body>", _BANNER, 1))
+        paths.report.unlink()
 
 
 def tidy_after_report(paths: StudyPaths) -> None:

@@ -26,7 +26,7 @@ class Sample(Protocol):
 
 
 def with_passages(samples: "pd.DataFrame") -> "pd.DataFrame":
-    """The samples with the columns `context` and `context_tokens`, which runs of earlier releases lack."""
+    """The samples with the columns `context` and `context_tokens`, which format 1 lacks."""
     return samples if "context_tokens" in samples else samples.assign(context="", context_tokens=[[]] * len(samples))
 
 

@@ -58,11 +58,6 @@ class RunKnockouts(EveryProbe):
         collect_activations(read_table(inputs.samples), stored, inputs.features, self.renormalise, reducers)
 
 
-class StoresActivations(RunStep):
-    def versions(self) -> dict[str, int]:
-        return super().versions() | {RunKnockouts.name: RunKnockouts.version}
-
-
 def untouched_pass(session: "Session", sites: list[Site], folder: Path) -> "UntouchedPass":
     """A run's untouched pass. Its shards have the same names, whether generation records them or not."""
     from anchorprobe.activations.untouched import UntouchedPass
@@ -70,10 +65,10 @@ def untouched_pass(session: "Session", sites: list[Site], folder: Path) -> "Unto
     return UntouchedPass(session, sites, Shards(folder, RunKnockouts.version))
 
 
-class CompleteFeatures(StoresActivations):
+class CompleteFeatures(RunStep):
     """Lists the untouched pass, at every position that a probe or a detector can read."""
 
-    name = "features"
+    name, borrows = "features", (RunKnockouts,)
 
     sites: list[Site]
 
@@ -92,8 +87,9 @@ class CompleteFeatures(StoresActivations):
         Pass(session, self.sites, [], job.shards).write_index([], conditions=[CLEAN], ids=ids, untouched=listed)
 
 
-class RunTrainingKnockouts(StoresActivations):
+class RunTrainingKnockouts(RunStep):
     name, not_in_shard_names = "training_knockouts", frozenset(["site", "token", "renormalise"])
+    borrows = (RunKnockouts,)
 
     site: Site
     token: Token

@@ -109,10 +109,7 @@ class Refit(RunStep):
 class Intervene(Refit):
     """The measure of an experiment that runs the language model, with the code that reads activations or generates."""
 
-    name = "intervene"
-
-    def versions(self) -> dict[str, int]:
-        return super().versions() | {step.name: step.version for step in (RunKnockouts, Generate)}
+    name, borrows = "intervene", (RunKnockouts, Generate)
 
 
 class GatherEvidence(Step):

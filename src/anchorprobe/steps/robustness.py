@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 class RunVariants(RunStep):
     """Its output has the rows of the tables on which claims are judged, with the columns `setup` and `table`."""
 
-    name, version = "variants", 2
+    name, version, borrows = "variants", 2, (RunKnockouts, Generate, FitProbes)
 
     setups: dict[str, MainProbe]
     experiments: list[ExperimentSettings]
@@ -79,9 +79,6 @@ class RunVariants(RunStep):
             fewest=study.experiments.fewest,
             kind=study.datasets[wildcards.dataset].kind,
         )
-
-    def versions(self) -> dict[str, int]:
-        return super().versions() | {step.name: step.version for step in (RunKnockouts, Generate, FitProbes)}
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         # One layout serves all set-ups, so the model is loaded once.

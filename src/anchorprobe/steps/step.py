@@ -65,6 +65,7 @@ class Job:
 class Step(Options):
     name: ClassVar[str]  # that of its rule
     version: ClassVar[int] = 1  # Snakemake does not see edits to the library: raise it when the results change
+    borrows: ClassVar[tuple[type["Step"], ...]] = ()  # the steps whose code it runs too
     online: ClassVar[bool] = False  # whether it may use the hub
     # Fields that change how the job works and not what it finds, and so rerun nothing. Each needs a default.
     not_in_stamp: ClassVar[frozenset[str]] = frozenset()
@@ -87,7 +88,7 @@ class Step(Options):
 
     def versions(self) -> dict[str, int]:
         """The versions of all code that shapes the results: the step's own, and any that it borrows."""
-        return {self.name: self.version}
+        return {step.name: step.version for step in (type(self), *self.borrows)}
 
     def gap(self, inputs: Files) -> str | None:
         """Why the job can compute nothing, if that is so. Its outputs are then only placeholders."""

@@ -46,7 +46,7 @@ class Results:
         """knockout.parquet, with the columns `flipped` and `said_right` (the probe's verdict before the cut)."""
         table = read_table(self.paths.probed(self.site, self.token, "knockout.parquet")).set_index("id")
         table = table if self.only is None else table[table.index.isin(self.only)]
-        if "logit_before" not in table:  # earlier releases stored only probabilities, which round to 1 beyond 36
+        if "logit_before" not in table:  # format 1 has only probabilities, which round to 1 beyond 36
             table[["logit_before", "logit_after"]] = logit(table[["p_before", "p_after"]].clip(1e-300, 1 - 2**-53))
         return table.assign(flipped=table.anchor == "Q", said_right=table.p_before <= 0.5)
 
