@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 ROOT = Path(__file__).parents[1]
-EARLIER = "103ca37"  # the release that the benchmarks compare with
+EARLIER = "5e030f2"  # the release that the benchmarks compare with
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,11 @@ class Release:
 
     @classmethod
     def earlier(cls, folder: Path) -> "Release":
-        """Unpack it from git into `folder`, with the one dependency that only it has."""
+        """Unpack it from git into `folder`."""
         if not folder.exists():
             folder.mkdir()
             archive = subprocess.run(["git", "archive", EARLIER], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
             subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-            install = ["install", "--quiet", "--no-deps", "--target", folder / "src", "diptest"]
-            subprocess.run([sys.executable, "-m", "pip", *install], capture_output=True, check=True)
             # Or Snakemake would find this checkout's plugins, which need this checkout's package.
             hidden = f"import sys\nsys.path[:] = [one for one in sys.path if one != {str(ROOT / 'src')!r}]\n"
             (folder / "src" / "sitecustomize.py").write_text(hidden)

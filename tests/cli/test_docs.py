@@ -16,6 +16,8 @@ from warm import request
 
 from anchorprobe import cli
 from anchorprobe.config.files import read_config
+from anchorprobe.config.paths import Wildcards
+from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study.reading import study_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +58,7 @@ def test_the_commands(project, monkeypatch):
         elif program == "snakemake":
             given = [*arguments, "--dry-run", "--snakefile", str(ROOT / "Snakefile")]
             status, output = request(project.warm, project.folder, os.environ | ENV, arguments=given)
-            assert status == 0 and "rule report" in output, output
+            assert status == 0 and "rule figure" in output, output
         elif program != "anchorprobe":
             pytest.fail(f"{program} is not checked")
         elif arguments[0] == "score":
@@ -86,3 +88,12 @@ def test_the_python_example_repeats_a_stored_knockout(project, monkeypatch):
     exec(blocks(ROOT / "docs/outputs.md", "python")[0], names := {})
     stored = pd.read_parquet(knockout).query(f"condition == 'question' and id == '{names['sample'].id}'")
     np.testing.assert_allclose([names["p_before"], names["p_after"]], [stored.p_before, stored.p_after], atol=1e-4)
+
+
+def test_the_tutorials_script_writes_the_questions_that_its_study_reads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/tutorial.md"
+    exec(blocks(page, "python")[0], {})
+    study = study_of(yaml.safe_load(blocks(page, "yaml")[0]))
+    questions = DrawQuestions.of(study, Wildcards(dataset="states")).draw(study.data_file("states"))
+    assert len(questions) == 900 and list(questions.set_index("subject").gold["Los Angeles"]) == ["California"]
