@@ -48,14 +48,11 @@ class Release:
             folder.mkdir()
             archive = subprocess.run(["git", "archive", EARLIER], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
             subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-            # Or Snakemake would find this checkout's plugins, which need this checkout's package.
-            hidden = f"import sys\nsys.path[:] = [one for one in sys.path if one != {str(ROOT / 'src')!r}]\n"
-            (folder / "src" / "sitecustomize.py").write_text(hidden)
         return cls(folder)
 
     def python(self, folder: Path, *arguments: str) -> str:
-        """All that Python prints when it runs in `folder` with this release."""
-        env = os.environ | {"PYTHONPATH": str(self.tree / "src")}
+        """All that Python prints when it runs in `folder` with this release, and any modules in `folder`/site."""
+        env = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), str(self.tree / "src")])}
         merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         done = subprocess.run([sys.executable, *arguments], cwd=folder, env=env, **merged)
         if done.returncode:

@@ -1,0 +1,80 @@
+"""Counts what each job does, in this release or the earlier one. The benchmark installs it as `sitecustomize`.
+
+It appends a line of JSON for each job to the file that HOST_METER names. Times are the processor's, so other programs
+on the machine hardly change them.
+"""
+
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+counts: Counter[str] = Counter()
+
+
+def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *given, **named: around(original, *given, **named))
+
+
+def _job(work: Callable[..., int], worker: Any, request: dict[str, Any]) -> int:
+    counts.clear()
+    started, status = time.process_time(), work(worker, request)
+    with open(os.environ["HOST_METER"], "a", encoding="utf-8") as file:  # noqa: PTH123
+        print(json.dumps({"log": request["log"], "cpu": time.process_time() - started, **counts}), file=file)
+    return status
+
+
+def _copy(cpu: Callable[..., Any], tensor: Any) -> Any:
+    """Here nothing is on a device, but `cpu()` is called wherever a GPU would be waited for."""
+    counts.update(copies=1, copied_bytes=tensor.numel() * tensor.element_size())
+    return cpu(tensor)
+
+
+def _pass(
+    forward: Callable[..., Any], runner: Any, tree: Any, memory: Any, start: int, stop: int, *more: Any, **named: Any
+) -> Any:
+    layers = named.get("last_layer", -1) % runner.model.config.num_hidden_layers + 1
+    times = 2 if sys.modules["torch"].is_grad_enabled() else 1  # a backward pass without the weights' gradients
+    counts.update(layer_calls=times * layers, token_layers=times * layers * (stop - start))
+    return forward(runner, tree, memory, start, stop, *more, **named)
+
+
+def _timed(key: str) -> Callable[..., Any]:
+    def around(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        started, result = time.process_time(), function(*given, **named)
+        counts[key] += time.process_time() - started
+        return result
+
+    return around
+
+
+def _timing(module: ModuleType) -> None:
+    module.time = SimpleNamespace(perf_counter=time.process_time)  # type: ignore[attr-defined]
+
+
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "torch": lambda module: _wrap(module.Tensor, "cpu", _copy),
+    "anchorprobe.runtime.timing": _timing,
+    "anchorprobe.engine.runner": lambda module: _wrap(module.Runner, "forward", _pass),
+    "anchorprobe.engine.tree": lambda module: _wrap(module.TokenTree, "tiles", _timed("layout")),
+    "anchorprobe.steps.worker": lambda module: _wrap(module.JobWorker, "work", _job),
+    "anchorprobe.runner.worker": lambda module: _wrap(module.JobWorker, "work", _job),
+}
+
+
+class _Patcher(PathFinder):
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+        if name in _PATCHES and (spec := super().find_spec(name, path, target)):
+            _wrap(spec.loader, "exec_module", lambda run, module: (run(module), _PATCHES[name](module)))
+            return spec
+        return None
+
+
+sys.meta_path.insert(0, _Patcher)
