@@ -35,3 +35,4 @@ dependencies:
       - tueplots==0.2.6
       - urllib3==2.8.1
       - wordfreq==3.1.1
+      - xxhash==4.1.0

@@ -28,3 +28,4 @@ dependencies:
       - transformers==5.27.1
       - urllib3==2.8.1
       - wordfreq==3.1.1
+      - xxhash==4.1.0

@@ -4,6 +4,7 @@ It appends a line of JSON for each job to the file that HOST_METER names. Times 
 on the machine hardly change them.
 """
 
+import importlib._bootstrap
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 counts: Counter[str] = Counter()
+_timers: list[float] = []
 
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -32,7 +34,8 @@ def _job(work: Callable[..., int], worker: Any, request: dict[str, Any]) -> int:
 
 def _copy(cpu: Callable[..., Any], tensor: Any) -> Any:
     """Here nothing is on a device, but `cpu()` is called wherever a GPU would be waited for."""
-    counts.update(copies=1, copied_bytes=tensor.numel() * tensor.element_size())
+    if sys._getframe(2).f_globals["__name__"].startswith("anchorprobe.engine"):
+        counts.update(copies=1, copied_bytes=tensor.numel() * tensor.element_size())
     return cpu(tensor)
 
 
@@ -46,12 +49,22 @@ def _pass(
 
 
 def _timed(key: str) -> Callable[..., Any]:
+    """Adds a function's time to `key`, unless it is called from another that is timed."""
+
     def around(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
-        started, result = time.process_time(), function(*given, **named)
-        counts[key] += time.process_time() - started
-        return result
+        _timers.append(time.process_time())
+        try:
+            return function(*given, **named)
+        finally:
+            started = _timers.pop()
+            counts[key] += 0 if _timers else time.process_time() - started
 
     return around
+
+
+def _drawing(module: ModuleType) -> None:
+    for name in [name for name in vars(module) if name.startswith("write_") and name != "write_csv"]:
+        _wrap(module, name, _timed("drawing"))
 
 
 def _timing(module: ModuleType) -> None:
@@ -63,6 +76,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "anchorprobe.runtime.timing": _timing,
     "anchorprobe.engine.runner": lambda module: _wrap(module.Runner, "forward", _pass),
     "anchorprobe.engine.tree": lambda module: _wrap(module.TokenTree, "tiles", _timed("layout")),
+    **{f"anchorprobe.figures.{name}": _drawing for name in ("delta_p", "evidence", "detectors")},
     "anchorprobe.steps.worker": lambda module: _wrap(module.JobWorker, "work", _job),
     "anchorprobe.runner.worker": lambda module: _wrap(module.JobWorker, "work", _job),
 }
@@ -78,3 +92,4 @@ class _Patcher(PathFinder):
 
 
 sys.meta_path.insert(0, _Patcher)
+_wrap(importlib._bootstrap, "_find_and_load", _timed("imports"))

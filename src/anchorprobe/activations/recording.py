@@ -42,7 +42,7 @@ class GenerationRecorder:
             generated = engine.generate_with_cache(block, self.max_new_tokens, form.finished, recorded)
         responses = list(map(form.parse, generated))
         questions = dict(zip(map(tuple, self.prompts.prompt_ids), self.prompts.question, strict=True))
-        spans = self._find([(questions[tuple(ids)], one.text) for ids, one in zip(block, responses, strict=True)])
+        spans = self.find([(questions[tuple(ids)], one.text) for ids, one in zip(block, responses, strict=True)])
         rows = [
             answered([*ids, *one.ids], len(ids), overlapping(map(tuple, one.offsets), [span], len(ids)))  # type: ignore[arg-type]
             for ids, one, span in zip(block, responses, spans, strict=True)
@@ -51,7 +51,7 @@ class GenerationRecorder:
             self._save(part, number * self.untouched.size, recorded)
         return generated
 
-    def _find(self, pairs: list[tuple[str, str]]) -> list[Span]:
+    def find(self, pairs: list[tuple[str, str]]) -> list[Span]:
         if not self.reader:
             return [whole_answer(response) for _, response in pairs]
         new = [pair for pair in pairs if pair not in self.spans]
@@ -65,4 +65,6 @@ class GenerationRecorder:
                 start = row["prompt_length"] - 1
                 read += [(number, position - start) for position in distinct(row)]
                 ratings.append(recorded.ratings([(number, at - start) for at, _ in guesses(row["ids"], start + 1)]))
-        self.untouched.save(rows, recorded.hidden(read), ratings)
+        with arithmetic():
+            hidden = recorded.hidden(read)
+        self.untouched.save(rows, hidden, ratings)

@@ -27,6 +27,7 @@ REPEAT = "repeat"
 RATINGS = "ratings"
 LOGITS = "logits"
 SHARD_BYTES = 2**29  # of one condition's activations; large models get fewer rows per shard
+Part = tuple[Tensor, Tensor]  # a stored tensor [layers, vectors, width], and which of its vectors are the rows
 
 
 class UntouchedShard(TypedDict):
@@ -35,14 +36,12 @@ class UntouchedShard(TypedDict):
     vectors: dict[str, list[int]]  # for each token, those of the same samples
 
 
-def listed_tensors(
-    index: Path, shards: Iterable[str], name: str, part: slice = slice(None), optional: bool = False
-) -> Iterator[Tensor]:
+def listed_tensors(index: Path, shards: Iterable[str], name: str, optional: bool = False) -> Iterator[Tensor]:
     """The tensor of that name from each of the index's `shards`. If it is `optional`, a shard may lack it."""
     for path in (index.parent / shard for shard in shards):
         try:
             if not optional or name in tensor_names(path):
-                yield read_tensor(path, name, part)
+                yield read_tensor(path, name)
         except DamagedError as error:
             remedy = f"Run the study again with `--forcerun {index.parent.name}` to remake it."
             raise DamagedError(path, error.reason, index, remedy) from error
@@ -60,6 +59,7 @@ class Activations:
         refuse_gap(stored, index)
         if stored["ids"] != ids:
             raise AnchorprobeError(f"{index} was made from other samples. Delete it and run again.")
+        self.rows = len(ids)
         self.layers: int = stored["layers"]
         self.width: int = stored["width"]
         self.conditions: list[str] = stored["conditions"]
@@ -69,21 +69,37 @@ class Activations:
         clean = stored.get("clean")
         self._clean = Activations(os.path.normpath(self.index.parent / clean), site, token, ids) if clean else None
 
-    def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
-        """[layers, rows, width] in float32, shard by shard, in the order of the samples."""
+    def parts(self, condition: str, layers: slice) -> Iterator[Part]:
+        """Where the condition's rows lie, shard by shard and in the order of the samples. Nothing is copied."""
         if condition == CLEAN and self._clean:
-            yield from self._clean.blocks(CLEAN, layers)
+            yield from self._clean.parts(CLEAN, layers)
         elif condition == CLEAN and self._untouched:
             for shard in self._untouched:
-                for block in listed_tensors(self.index, [shard["file"]], self._site, layers):
-                    yield block.index_select(1, torch.tensor(shard["vectors"][self._token])).to(torch.float32)
+                for block in listed_tensors(self.index, [shard["file"]], self._site):
+                    yield block[layers], torch.tensor(shard["vectors"][self._token])
         elif self.reduced:
             raise AnchorprobeError(f"The knockouts of {self._name} were not kept. Set keep_activations to true.")
         else:  # a shard may have no test row
-            for block in listed_tensors(
-                self.index, self._shards, f"{condition}.{self._name}", layers, optional=condition != CLEAN
-            ):
-                yield block.to(torch.float32)
+            name = f"{condition}.{self._name}"
+            for block in listed_tensors(self.index, self._shards, name, optional=condition != CLEAN):
+                yield block[layers], torch.arange(block.shape[1])
+
+    def read(self, condition: str, layers: slice = slice(None), rows: Tensor | None = None) -> Tensor:
+        """[layers, rows, width] in the stored precision: of all the condition's rows, or those that `rows` marks."""
+        parts = list(self.parts(condition, layers))
+        if rows is not None:
+            marks = rows.split([len(places) for _, places in parts])
+            parts = [(block, places[own]) for (block, places), own in zip(parts, marks, strict=True)]
+        sizes = [len(places) for _, places in parts]
+        found = parts[0][0].new_empty(len(parts[0][0]), sum(sizes), self.width)
+        for (block, places), target in zip(parts, found.split(sizes, dim=1), strict=True):
+            for source, own in zip(block, target, strict=True):  # a layer at a time, so that whole rows are copied
+                torch.index_select(source, 0, places, out=own)
+        return found
+
+    def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
+        """The same for all rows, in float32 and a shard at a time."""
+        return (block.index_select(1, places).float() for block, places in self.parts(condition, layers))
 
     def logits(self, condition: str) -> Tensor:
         """[layers, rows]: what the run's probes say under a knockout that is `reduced`."""
@@ -93,7 +109,7 @@ class Activations:
 
     def layer(self, number: int, condition: str = CLEAN) -> Tensor:
         """One layer's activations of all rows, as [rows, width]."""
-        return torch.cat([block[0] for block in self.blocks(condition, slice(number, number + 1))])
+        return self.read(condition, slice(number, number + 1))[0].float()
 
     def ratings(self) -> list[Tensor]:
         """For each row, its rated tokens as [guesses, 3]: log-probability, entropy and margin."""

@@ -1,12 +1,13 @@
 """What a detector method is given about some answers. It holds no gold answer and no label."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.probes.crossfit import apply
@@ -32,7 +33,7 @@ class Inputs:
     sites: Sequence[str]  # all that have views
     main: Tensor  # [rows, width]: the activations that the plain probe reads
     confidence: Tensor  # [rows, 12]: the model's confidence in its tokens; see `confidence`
-    read_view: Callable[[str, slice], Iterable[Tensor]]
+    read_view: Callable[[str, slice], Tensor]
     load_engine: Callable[[], "Engine"]
     needs: Collection[str] = ()
 
@@ -43,10 +44,10 @@ class Inputs:
 
     def view(self, name: str, layers: slice = slice(None)) -> Tensor:
         """One of `views`, or "knockout", as [layers, rows, width]. Of a large model, take few layers at a time."""
-        return torch.cat(list(self.blocks(name, layers)), dim=1)
+        return self.stored_view(name, layers).to(torch.float32, copy=True)
 
-    def blocks(self, name: str, layers: slice = slice(None)) -> Iterable[Tensor]:
-        """The same, a few hundred rows at a time."""
+    def stored_view(self, name: str, layers: slice) -> Tensor:
+        """The same in the precision in which it is stored, and perhaps no copy."""
         if name == KNOCKOUT:
             self._require("knockout")
         elif name not in self.views:
@@ -78,11 +79,19 @@ def confidence(ratings: list[Tensor]) -> Tensor:
     The first three columns are the mean, lowest and highest log-probability of the answer's tokens. The others sum up
     its doubt, and the entropies and margins of the model's distributions.
     """
-    rows = []
-    for rating in ratings:
-        log_p, entropy, margin = rating[:-1].T
-        doubt = (1e-3 - log_p.clamp(max=0)).log()  # spreads out the many tokens that are nearly certain
-        scores = [log_p.mean(), log_p.min(), log_p.max(), doubt.exp().sum().log(), doubt[0], doubt.mean()]
-        spread = [entropy[0], entropy.mean(), entropy.max(), rating[-1, 1], margin[0].log1p(), margin.min().log1p()]
-        rows.append(torch.stack([*scores, *spread]))
-    return torch.stack(rows)
+    log_p, entropy, margin = pad_sequence([rating[:-1] for rating in ratings], True, torch.nan).unbind(2)
+    doubt = (1e-3 - log_p.clamp(max=0)).log()  # spreads out the many tokens that are nearly certain
+
+    def lowest(values: Tensor) -> Tensor:
+        return values.nan_to_num(torch.inf, torch.inf, -torch.inf).amin(1)
+
+    scores = [
+        log_p.nanmean(1),
+        lowest(log_p),
+        -lowest(-log_p),
+        doubt.exp().nansum(1).log(),
+        doubt[:, 0],
+        doubt.nanmean(1),
+    ]
+    spread = [entropy[:, 0], entropy.nanmean(1), -lowest(-entropy), torch.stack([rating[-1, 1] for rating in ratings])]
+    return torch.stack([*scores, *spread, margin[:, 0].log1p(), lowest(margin).log1p()], dim=1)

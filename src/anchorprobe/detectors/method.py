@@ -1,6 +1,6 @@
 """What a detector method is. The built-in ones and those of plugins are values of this one class."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -47,6 +47,8 @@ class Method:
     title: str
     fit: "Callable[[Training], Fitted]"
     score: "Callable[[Weights, Inputs], Tensor] | None" = None
+    # `score` for several detectors' weights at once, as [detectors, rows], where that saves reading the inputs again.
+    score_many: "Callable[[Sequence[Weights], Inputs], Tensor] | None" = None
     needs: Collection[str] = ()
     switch: str | None = None  # a key under `detectors` that turns it off
     default: bool = True  # of that key

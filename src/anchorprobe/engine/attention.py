@@ -74,7 +74,8 @@ class ForwardContext:
     model_window: int | None  # the shortest attention span that the model's config mentions
     reweight: Reweight | None = None
     layers_seen: int = 0
-    _layouts: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = field(default_factory=dict)
+    _layouts: dict[tuple[Any, ...], tuple[Tensor, ...]] = field(default_factory=dict)
+    _cuts: dict[tuple[bool, torch.device], tuple[bytes, Tensor]] = field(default_factory=dict)
 
     @cached_property
     def tiles(self) -> Tiles:
@@ -82,7 +83,7 @@ class ForwardContext:
 
     def narrow(self, nodes: NDArray[np.int64]) -> None:
         """From the next layer on, the pass has these nodes."""
-        self.nodes, self._layouts = nodes, {}
+        self.nodes, self._layouts, self._cuts = nodes, {}, {}
         vars(self).pop("tiles", None)
 
     def cut(self, renormalise: bool, kv_heads: int, groups: int, device: torch.device) -> Tensor | None:
@@ -97,10 +98,27 @@ class ForwardContext:
         if tiles.marked is None or not table.any():
             return None
         table = table[:, :groups] if (table == table[:, :1]).all() else table
-        chosen = torch.from_numpy(table[tiles.cut_of]).to(device).unflatten(2, (-1, groups)).transpose(1, 2)
-        return (chosen[..., None] & torch.from_numpy(tiles.marked).to(device)[:, None, :, None]).flatten(2, 3)
+        key = (renormalise, device)
+        if self._cuts.get(key, [None])[0] != table.tobytes():  # most often it is that of the layer before
+            chosen = torch.from_numpy(table[tiles.cut_of]).to(device).unflatten(2, (-1, groups)).transpose(1, 2)
+            self._cuts[key] = table.tobytes(), (chosen[..., None] & self.marked(device)).flatten(2, 3)
+        return self._cuts[key][1]
 
-    def layout(self, like: Tensor, groups: int, window: int | None) -> tuple[Tensor, Tensor]:
+    def marked(self, device: torch.device) -> Tensor:
+        """The tiles' marks as [tiles, 1, size, 1, width]. Like all that follows, it is sent to a device only once."""
+        if ("marked", device) not in self._layouts:
+            self._layouts["marked", device] = (torch.from_numpy(self.tiles.marked).to(device)[:, None, :, None],)
+        return self._layouts["marked", device][0]
+
+    def own_keys(self, device: torch.device) -> tuple[Tensor, ...]:
+        """Which of the gathered keys are of this pass's nodes, and of which."""
+        if ("own", device) not in self._layouts:
+            own = torch.from_numpy(self.tiles.keys).flatten() - int(self.nodes[0])
+            places = (own >= 0).nonzero()[:, 0]
+            self._layouts["own", device] = places.to(device), own[places].to(device)
+        return self._layouts["own", device]
+
+    def layout(self, like: Tensor, groups: int, window: int | None) -> tuple[Tensor, ...]:
         """Return the nodes to gather keys from, [tiles * width], and the mask, [tiles, 1, size * groups, width].
 
         The mask is 0 where a query sees a key, and -inf elsewhere, also beyond a sliding `window`. Both are on the
@@ -146,9 +164,8 @@ def tree_attention(
         new = new[0].transpose(0, 1)
         rows = step.memory.write(step.layers_seen - 1, name, step.nodes, new).index_select(0, index)
         if new.requires_grad:  # the memory holds no gradients
-            own = index - int(step.nodes[0])
-            places = (own >= 0).nonzero()[:, 0]
-            rows = rows.index_copy_(0, places, new.index_select(0, own[places]))
+            places, own = step.own_keys(new.device)
+            rows = rows.index_copy_(0, places, new.index_select(0, own))
         return rows.unflatten(0, (count, -1)).transpose(1, 2)  # [tiles, kv_heads, width, dim]
 
     # Heads that share keys are folded into the query axis, so that no key is copied per head.
@@ -167,7 +184,7 @@ def tree_attention(
         if after is not None:
             weights = weights.masked_fill(after, 0)
         if reweight:
-            marked = torch.from_numpy(step.tiles.marked).to(weights.device)[:, None, :, None]
+            marked = step.marked(weights.device)
             weights = reweight(step.layers_seen - 1, weights.unflatten(2, (size, groups)), marked).flatten(2, 3)
         mixed = weights.to(values.dtype) @ values
     else:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.activation_cache import ActivationCache, DecodeStep
+from anchorprobe.engine.activation_cache import ActivationCache, DecodeStep, to_host
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
+from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.ratings import draw, rate
 from anchorprobe.engine.runner import Runner
@@ -97,7 +98,14 @@ class Engine(Runner):
         """
         if not prompts:
             return []
-        return self.within_memory(lambda: self._generate(prompts, max_new_tokens, finished, recorded, uniforms))
+        size = self.batch_tokens
+
+        def attempt() -> list[list[int]]:
+            if recorded and self.batch_tokens < size:  # memory has run out, and the cache may be what took it
+                recorded.on_host = True
+            return self._generate(prompts, max_new_tokens, finished, recorded, uniforms)
+
+        return self.within_memory(attempt)
 
     def _checked_read(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
@@ -179,9 +187,12 @@ class Engine(Runner):
                 at = [rated[i] for i in guessed]
                 logits = self.forward(tree, memory, first, stop, logits_at=at, last_layer=last_layer, places=places)
             if logits is not None:
-                ratings[guessed] = rate(logits, [tokens[i] for i in guessed])
-                self.require_finite(ratings[guessed], "logits")
-            for site, values in self._stacked(recorded).items() if kept else ():
+                ratings[guessed] = rate(logits, [tokens[i] for i in guessed]).cpu()
+                require_finite(ratings[guessed], "logits", self.model.dtype)
+            for site, values in to_host(recorded).items() if kept else ():
+                if len(kept) == len(read):
+                    hidden[site] = values
+                    continue
                 if site not in hidden:
                     hidden[site] = values.new_empty(len(values), len(read), values.shape[2])
                 hidden[site][:, kept] = values
@@ -255,22 +266,15 @@ class Engine(Runner):
         if logits is None:
             return {}
         best = logits.max(-1)
-        self.require_finite(best.values, "logits")
-        tokens = (
-            best.indices.tolist() if uniforms is None else draw(logits, [float(uniforms[one[0]]) for _, one in alike])
-        )
+        # The one wait for the device in this step. A logit that is not finite is told by the token -1.
+        tokens = best.indices.where(best.values.isfinite(), -1).tolist()
+        if min(tokens) < 0:
+            require_finite(best.values, "logits", self.model.dtype)
+        if uniforms is not None:
+            tokens = draw(logits, [float(uniforms[one[0]]) for _, one in alike])
         if recorded:
-            ratings = rate(logits, tokens)
-            self.require_finite(ratings, "logits")
-            recorded.add([same for _, same in alike], self._stacked(outputs), ratings)
+            recorded.add([same for _, same in alike], outputs, rate(logits, tokens))
         return {row: token for (_, same), token in zip(alike, tokens, strict=True) for row, _ in same}
-
-    def _stacked(self, recorded: dict[str, list[Tensor]]) -> dict[str, Tensor]:
-        """What `recording` has kept, as [layers, rows, width] on the CPU."""
-        found = {site: torch.stack([layer.cpu() for layer in layers]) for site, layers in recorded.items()}
-        for site, values in found.items():
-            self.require_finite(values, f"{site} activations")
-        return found
 
 
 def _keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:

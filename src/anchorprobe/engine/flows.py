@@ -6,6 +6,7 @@ reweighting and the saliency of attention.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from anchorprobe.engine.attention import Reweight
+from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.trace import Flow, Trace, shared_prefix
@@ -97,9 +99,12 @@ class Replay:
                 return torch.where(marked, weights * factors[-1], weights)
 
             hidden, sizes = self._run(rows, reweight), self._sizes(rows)
+            slopes = [
+                slope.abs().sum((1, 3, 4)).flatten() for slope in _gradients(hidden, readout.expand_as(hidden), factors)
+            ]
             per_node = torch.zeros(sum(sizes), device="cpu")
-            for slope in _gradients(hidden, readout.expand_as(hidden), factors):
-                per_node += slope.abs().sum((1, 3, 4)).flatten()[: len(per_node)].cpu()
+            if slopes:
+                per_node += torch.stack([slope.to(slopes[0].device) for slope in slopes]).sum(0)[: len(per_node)].cpu()
             return per_node.split(sizes)
 
         return [part for batch in self._each_batch(one, gradients=True) for part in batch]
@@ -161,12 +166,14 @@ class Replay:
 
     def _scaling(self, rows: slice, scales: Tensor) -> Reweight:
         """The `Reweight` that applies `scales` [rows, layer + 1] to the flows in `rows`."""
-        per_node = scales.repeat_interleave(torch.tensor(self._sizes(rows), device=scales.device), dim=0)
+        per_node = cache(scales.repeat_interleave(torch.tensor(self._sizes(rows), device=scales.device), dim=0).to)
 
         def reweight(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
             count, _, size = marked.shape[:3]
-            factor = pad(per_node[:, layer], (0, count * size - len(per_node))).view(count, 1, size, 1, 1)
-            return torch.where(marked, weights * factor.to(weights.device), weights)
+            own = per_node(weights.device)[:, layer]
+            return torch.where(
+                marked, weights * pad(own, (0, count * size - len(own))).view(count, 1, size, 1, 1), weights
+            )
 
         return reweight
 
@@ -179,7 +186,7 @@ class Replay:
         with runner.recording([self._site], read) as recorded:
             runner.forward(tree, self._memory, self.held, len(tree), last_layer=self._layer, reweight=reweight)
         hidden = recorded[self._site][self._layer].float().cpu()
-        runner.require_finite(hidden.detach(), f"{self._site} activations")
+        require_finite(hidden.detach(), f"{self._site} activations", runner.model.dtype)
         return hidden
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def rate(logits: Tensor, tokens: list[int]) -> Tensor:
-    """Turn logits [guesses, vocabulary], and a token for each, into [guesses, 3] on the CPU.
+    """Turn logits [guesses, vocabulary], and a token for each, into [guesses, 3] on their device.
 
     The columns are the token's log-probability, the entropy, and the gap between the two highest log-probabilities.
     """
@@ -17,7 +17,7 @@ def rate(logits: Tensor, tokens: list[int]) -> Tensor:
         chosen = log_p[range(len(log_p)), tokens[first : first + step]]
         entropy = -torch.linalg.vecdot(log_p.exp(), log_p.clamp(min=torch.finfo(log_p.dtype).min))
         parts.append(torch.stack([chosen, entropy, best - second], dim=1))
-    return torch.cat(parts).cpu()
+    return torch.cat(parts)
 
 
 def draw(logits: Tensor, uniform: list[float]) -> list[int]:

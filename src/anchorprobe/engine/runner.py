@@ -148,11 +148,3 @@ class Runner:
                 log.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
                 gc.collect()
                 torch.cuda.empty_cache()
-
-    def require_finite(self, values: Tensor, what: str) -> None:
-        """Raise if any of `values` is NaN or infinite. `what` names them in the message."""
-        if not all(extreme.isfinite() for extreme in values.aminmax()):
-            raise AnchorprobeError(
-                f"The model's {what} are not finite in {self.model.dtype}. Set models.NAME.dtype to bfloat16 "
-                "or float32. If that is its type already, the checkpoint is damaged: download it again."
-            )

@@ -104,7 +104,7 @@ class Watcher:
         recorded, steps = ActivationCache(self._sites, bool), output.shape[1] - generation.length
         ratings = generation.ratings[:steps]
         if len(ratings) < steps and generation.logits is not None:
-            ratings = [*ratings, rate(generation.logits, output[:, -1].tolist())]
+            ratings = [*ratings, rate(generation.logits, output[:, -1].tolist()).cpu()]
         for step, (hidden, rating) in enumerate(zip(generation.hidden, ratings, strict=False)):
             recorded.add([[(row, step)] for row in range(len(output))], hidden, rating)
         rows = list(filter(wants_last, range(len(output))))
@@ -128,7 +128,9 @@ class Watcher:
         ):
             positions = mask.sum(1, keepdim=True) - 1
             logits = model(input_ids=tokens, attention_mask=mask, position_ids=positions, **{name: cache}).logits
-        return {site: _stacked(layers) for site, layers in recorded.items()}, rate(logits[:, -1], tokens[:, 0].tolist())
+        return {site: _stacked(layers) for site, layers in recorded.items()}, rate(
+            logits[:, -1], tokens[:, 0].tolist()
+        ).cpu()
 
     def _begin(self, model: PreTrainedModel, arguments: tuple[Any, ...], given: dict[str, Any] | None = None) -> None:
         """torch leaves `given` out in a pass that begins while another thread sets or removes this hook."""
@@ -149,7 +151,7 @@ class Watcher:
             and (len(ids), past + ids.shape[1]) == (len(last.logits), last.length + len(last.fed))
             and (ids.shape[1] == 1 if cache is not None else ids[:, :-1].equal(torch.cat(last.fed, dim=1)))
         ):
-            last.ratings.append(rate(last.logits, ids[:, -1].tolist()))
+            last.ratings.append(rate(last.logits, ids[:, -1].tolist()).cpu())
             last.fed.append(ids[:, -1:].clone())
             last.reordered |= _first_keys(cache) is not thread.keys  # beam search puts new tensors in the cache
         else:

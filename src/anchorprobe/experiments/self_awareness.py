@@ -31,7 +31,7 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
     if not learnable(labels[run.rows("train")]):
         return table.assign(p_q_anchored=np.nan).iloc[:0]
     gates = train_probes(run.stored, run.samples, run.main.probe, labels)
-    return table.assign(p_q_anchored=gates.p_wrong(run.stored, CLEAN)[:, run.rows("test")].numpy().ravel())
+    return table.assign(p_q_anchored=gates.p_wrong(run.stored, CLEAN, run.rows("test")).numpy().ravel())
 
 
 def estimates(results: Results) -> Iterator[Row]:

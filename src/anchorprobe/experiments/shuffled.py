@@ -1,6 +1,5 @@
 """Shuffled labels: whether a probe that has learnt nothing would show the same picture."""
 
-import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import FLIPPED, Layout, Panel, conditions
-from anchorprobe.stats.estimates import mean, ranking, share
+from anchorprobe.stats.estimates import auroc, mean, ranking, share
 from anchorprobe.stats.groups import grouped_by
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
@@ -21,25 +20,26 @@ SHUFFLES = 10
 
 def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Fit probes on shuffled labels, with the true probes' penalty. Returns a row per shuffle and layer."""
-    from sklearn.metrics import roc_auc_score
+    import torch
 
     from anchorprobe.activations.store import CLEAN, KNOCKOUTS
     from anchorprobe.knockout.flips import delta_p, flipped
-    from anchorprobe.probes.train import train_probes
+    from anchorprobe.probes.probes import logits_of_many
+    from anchorprobe.probes.train import train_many
 
     fitting, test, rows = run.main.probe.but(c=[run.probes.c]), run.rows("test"), []
-    wrong = run.wrong[test].numpy()
-    for shuffle in range(SHUFFLES):
-        labels = run.shuffled_labels(shuffle)
-        probes = train_probes(run.stored, run.samples, fitting, labels)
-        after = {condition: probes.p_wrong(run.stored, condition).numpy() for condition in KNOCKOUTS}
-        for layer, before in enumerate(probes.p_wrong(run.stored, CLEAN)[:, test].numpy()):
+    wrong, labels = run.wrong[test].numpy(), torch.stack(list(map(run.shuffled_labels, range(SHUFFLES))))
+    probes = train_many(run.stored, run.samples, fitting, labels)
+    cut = {condition: logits_of_many(probes, run.stored, condition).sigmoid().numpy() for condition in KNOCKOUTS}
+    for shuffle, untouched in enumerate(logits_of_many(probes, run.stored, CLEAN, test).sigmoid().numpy()):
+        after = {condition: p[shuffle] for condition, p in cut.items()}
+        for layer, before in enumerate(untouched):
             flips, change = flipped(before, after["question"][layer]), delta_p(before, after["question"][layer])
             rows.append(
                 {
                     "shuffle": shuffle,
                     "layer": layer,
-                    "auroc": 100 * roc_auc_score(wrong, before) if 0 < wrong.mean() < 1 else math.nan,
+                    "auroc": auroc(wrong, before),
                     "q_share": 100 * flips.mean(),
                     "control_share": 100 * flipped(before, after["random"][layer]).mean(),
                     "q_delta_p": pd.Series(change[flips]).mean(),

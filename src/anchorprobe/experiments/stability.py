@@ -24,16 +24,18 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
 
     The fit has one optimum, whatever its start. So a seed draws the training rows anew, with replacement.
     """
+    import torch
+
     from anchorprobe.knockout.flips import flipped
-    from anchorprobe.probes.crossfit import apply, fit_one
+    from anchorprobe.probes.crossfit import apply, fit_drawn
 
     features, cut = run.stored.layer(run.layer), run.stored.layer(run.layer, "question")
     classes = [np.flatnonzero(run.rows("train") & (run.wrong == label)) for label in (False, True)]
+    generators = map(run.random, range(PROBE_SEEDS))
+    draws = [np.concatenate([draw.choice(members, len(members)) for members in classes]) for draw in generators]
+    probes = fit_drawn(features, run.wrong, list(map(torch.from_numpy, draws)), run.probes.c, run.main.probe)
     tables = []
-    for seed in range(PROBE_SEEDS):
-        draw = run.random(seed)
-        rows = np.concatenate([draw.choice(members, len(members)) for members in classes])
-        probe = fit_one(features[rows], run.wrong[rows], run.probes.c, run.main.probe)
+    for seed, probe in enumerate(probes):
         flips = flipped(*(apply(probe, hidden).sigmoid().numpy() for hidden in (features[run.rows("test")], cut)))
         tables.append(pd.DataFrame({"id": run.test.id, "seed": seed, "anchor": np.where(flips, "Q", "A")}))
     return pd.concat(tables, ignore_index=True)

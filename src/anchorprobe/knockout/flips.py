@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from anchorprobe.activations.store import CLEAN, REPEAT, WITH_PASSAGES, Activations
 from anchorprobe.probes.probes import Probes
@@ -30,7 +31,7 @@ def knockout_table(probes: Probes, stored: Activations, samples: pd.DataFrame, t
             "matched": test.control_tokens.map(len) == test.question_tokens.map(len),
         }
     )
-    logit_before = probes.stored_logits(stored, CLEAN)[:, is_test.copy()].ravel()
+    logit_before = probes.stored_logits(stored, CLEAN, torch.tensor(is_test)).ravel()
     before = logit_before.sigmoid().numpy()
     repeat = probes.p_wrong(stored, REPEAT).numpy().ravel() if REPEAT in stored.conditions else np.nan
     layers = pd.DataFrame({"layer": range(stored.layers)})

@@ -121,10 +121,14 @@ class ExperimentRun:
 
     def knocked_out(self, layers: slice) -> Tensor:
         """[layers, rows, width]: the activations of all rows with E_Q cut. It needs the training knockouts."""
+        return self.stored_knockouts(layers).float()
+
+    def stored_knockouts(self, layers: slice) -> Tensor:
+        """The same, in the precision in which they are stored."""
         test = self.rows("test")
         others = self.training_knockouts(list(self.samples.id[~test.numpy()]))
-        parts = [*others.blocks(CLEAN, layers), *self.stored.blocks("question", layers)]
-        return torch.cat(parts, dim=1)[:, test.argsort(stable=True).argsort()]
+        parts = [others.read(CLEAN, layers), self.stored.read("question", layers)]
+        return torch.cat(parts, dim=1).index_select(1, test.argsort(stable=True).argsort())
 
     def training_knockouts(self, ids: list[str]) -> Activations:
         return Activations(self.paths.index("training_knockouts"), self.site, self.token, ids)
@@ -147,7 +151,9 @@ class ExperimentRun:
             raise AnchorprobeError("Give each variant the id of one of run.samples, and a trace that reads one token.")
         shards = self.shards.inside(str(number)) if (number := next(self._comparisons)) else self.shards
         store_traces(self.session(), traces, ids, self.kept_sites, [self.token], shards)
-        before = after = self.probes.p_wrong(self.stored, CLEAN).numpy()[:, rows].ravel()
+        distinct, places = np.unique(rows, return_inverse=True)
+        wanted = torch.from_numpy(np.isin(np.arange(len(self.samples)), distinct))
+        before = after = self.probes.p_wrong(self.stored, CLEAN, wanted).numpy()[:, places].ravel()
         if variants:
             changed = Activations(shards.folder / INDEX, self.site, self.token, ids)
             after = self.probes.p_wrong(changed, CLEAN).numpy().ravel()

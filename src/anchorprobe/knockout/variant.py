@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from torch import Tensor
-
 from anchorprobe.activations.collect import collect_training_knockouts
-from anchorprobe.activations.store import CLEAN, KNOCKOUTS, Activations
+from anchorprobe.activations.store import CLEAN, KNOCKOUTS, Activations, Part
 from anchorprobe.activations.traces import store_traces
 from anchorprobe.config.options import MainProbe
 from anchorprobe.config.paths import INDEX
@@ -25,10 +23,10 @@ class VariantActivations(Activations):
 
     def __init__(self, clean: Activations, cuts: dict[str, Activations]) -> None:
         self._base, self._cuts, self.layers, self.width = clean, cuts, clean.layers, clean.width
-        self.conditions = [CLEAN, *cuts]
+        self.conditions, self.rows = [CLEAN, *cuts], clean.rows
 
-    def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
-        return self._cuts.get(condition, self._base).blocks(CLEAN, layers)
+    def parts(self, condition: str, layers: slice) -> Iterator[Part]:
+        return self._cuts.get(condition, self._base).parts(CLEAN, layers)
 
 
 @dataclass(frozen=True, kw_only=True)

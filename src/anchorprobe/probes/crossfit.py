@@ -4,14 +4,18 @@ A probe is surer of the rows that it was fitted on than of new ones. So whatever
 training rows takes that output from a probe that has not seen the row.
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.config.options import Fitting
+from anchorprobe.probes.lbfgs import fit_plain
 from anchorprobe.probes.logistic import fit_by_recipe
 from anchorprobe.probes.train import mask
 from anchorprobe.questions.groups import with_groups
+from anchorprobe.runtime.fitting import on_device
 from anchorprobe.runtime.storage import digest
 
 FOLDS = 5
@@ -31,8 +35,8 @@ def fit_readouts(features: Tensor, labels: Tensor, fitting: Fitting, row_weights
 
     Returns [cs, width + 1]: each probe's weights, followed by its bias. A probe in this form is called a readout.
     """
-    weight, bias = fit_by_recipe(features[None], labels, fitting, row_weights)
-    return torch.cat([weight[0], bias[0, :, None]], dim=1)
+    weights = [] if row_weights is None else [row_weights[None]]
+    return on_device(lambda x, y, *w: fit_by_recipe(x, y, fitting, *w)[0, 0], features[None], labels[None], *weights)
 
 
 def fit_one(features: Tensor, labels: Tensor, c: float, options: Fitting) -> Tensor:
@@ -42,10 +46,20 @@ def fit_one(features: Tensor, labels: Tensor, c: float, options: Fitting) -> Ten
     return fit_readouts(features, labels, options.but(c=[c]))[0]
 
 
+def fit_drawn(features: Tensor, labels: Tensor, draws: Sequence[Tensor], c: float, options: Fitting) -> Tensor:
+    """[draws, width + 1]: what `fit_one` gives for each list of rows, in which a row may come more than once."""
+    if options.recipe != "plain" or any(len(labels[rows].unique()) < 2 for rows in draws):
+        return torch.stack([fit_one(features[rows], labels[rows], c, options) for rows in draws])
+    # The plain recipe does not standardise, so the fits differ only in the rows' weights, and share a Gram matrix.
+    counts = torch.stack([rows.bincount(minlength=len(labels)) for rows in draws]).float()
+    used = counts.any(0)
+    return on_device(fit_plain, features[None, used], labels[used].expand(len(draws), -1), counts[:, used])[0]
+
+
 def unseen_readouts(features: Tensor, labels: Tensor, fold: Tensor, c: float, options: Fitting) -> Tensor:
     """[rows, width + 1]: for each row, a probe fitted on the training rows outside its fold."""
     subsets = [(fold >= 0) & (fold != held_out) for held_out in range(FOLDS + 1)]  # the last holds out nothing
-    return torch.stack([fit_one(features[rows], labels[rows], c, options) for rows in subsets])[fold]
+    return fit_drawn(features, labels, [rows.nonzero()[:, 0] for rows in subsets], c, options)[fold]
 
 
 def apply(readouts: Tensor, features: Tensor) -> Tensor:

@@ -1,12 +1,12 @@
 """L2-penalised logistic regression for many layers and penalties at once. The objective is scikit-learn's."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from anchorprobe.config.options import Fitting
+from anchorprobe.probes.lbfgs import fit_plain
 from anchorprobe.probes.solver import minimise
 
 
@@ -16,24 +16,22 @@ def class_weights(labels: Tensor, balanced: bool) -> Tensor:
     return torch.where(labels, 0.5 / share, 0.5 / (1 - share)) if balanced else torch.ones(len(labels))
 
 
-def fit_by_recipe(
-    features: Tensor, labels: Tensor, fitting: Fitting, row_weights: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """What `fit_logistic` returns for each of `fitting.c`.
+def fit_by_recipe(features: Tensor, labels: Tensor, fitting: Fitting, row_weights: Tensor | None = None) -> Tensor:
+    """Fit features [layers, rows, width] to each set of labels [sets, rows], with each penalty in `fitting.c`.
 
-    The plain recipe calls scikit-learn itself. On raw activations that often stops before the optimum, so its result
-    depends on its solver as well as on its objective.
+    Returns [layers, sets, cs, width + 1]: the weights for raw features, and then the bias. `row_weights` [sets, rows]
+    take the place of the classes' weights.
     """
-    if fitting.recipe == "tuned":
-        return fit_logistic(features, labels, fitting.c, fitting.balanced, fitting.standardize, row_weights)
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    weights = None if row_weights is None else row_weights.numpy()
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fits = [LogisticRegression().fit(layer.numpy(), labels.numpy(), weights) for layer in features]
-    weight = torch.stack([torch.from_numpy(fit.coef_) for fit in fits])
-    return weight.float(), torch.stack([torch.from_numpy(fit.intercept_) for fit in fits]).float()
+    if row_weights is None:
+        row_weights = torch.stack([class_weights(own, fitting.balanced) for own in labels])
+    if fitting.recipe == "plain":
+        return fit_plain(features, labels, row_weights)[:, :, None]
+    cs, (labels, row_weights) = (
+        fitting.c * len(labels),
+        (one.repeat_interleave(len(fitting.c), 0) for one in (labels, row_weights)),
+    )
+    weight, bias = fit_logistic(features, labels, cs, standardize=fitting.standardize, row_weights=row_weights)
+    return torch.cat([weight, bias[..., None]], dim=2).unflatten(1, (-1, len(fitting.c)))
 
 
 def fit_logistic(
@@ -46,7 +44,8 @@ def fit_logistic(
 ) -> tuple[Tensor, Tensor]:
     """features [layers, rows, width], labels [rows] -> weight [layers, cs, width] and bias [layers, cs].
 
-    The results apply to the raw features. `row_weights` take the place of the classes' weights.
+    The results apply to the raw features. `row_weights` take the place of the classes' weights. With them, both they
+    and the labels may be [cs, rows].
     """
     layers, rows, width = features.shape
     mean = features.mean(1, keepdim=True)

@@ -1,5 +1,6 @@
 """Fitted probes: a small frozen value that can be saved, loaded and applied."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.runtime.fitting import layer_chunks, on_device
 from anchorprobe.runtime.storage import StrPath, check_format, reading, refuse_gap
 from anchorprobe.runtime.tensors import require_intact, save_tensors
 
@@ -22,17 +24,17 @@ class Probes:
 
     def logits(self, activations: Tensor) -> Tensor:
         """The log-odds of a wrong answer, [layers, rows], from activations [layers, rows, width]."""
-        return (activations.float() @ self.weight[:, :, None])[..., 0] + self.bias[:, None]
+        return on_device(_logits, activations.cpu(), self.weight[:, None], self.bias[:, None])[0]
 
-    def p_wrong(self, stored: Activations, condition: str) -> Tensor:
+    def p_wrong(self, stored: Activations, condition: str, rows: Tensor | None = None) -> Tensor:
         """P(wrong) as [layers, rows]. It is in float64, where confident probes do not all round to 1."""
-        return self.stored_logits(stored, condition).sigmoid()
+        return self.stored_logits(stored, condition, rows).sigmoid()
 
-    def stored_logits(self, stored: Activations, condition: str) -> Tensor:
+    def stored_logits(self, stored: Activations, condition: str, rows: Tensor | None = None) -> Tensor:
         """The logits of `p_wrong`. Where only logits were stored, these must be the run's own probes."""
         if stored.reduced and condition != CLEAN:
             return stored.logits(condition).double()
-        return torch.cat([self.logits(block) for block in stored.blocks(condition)], dim=1).double()
+        return logits_of_many([self], stored, condition, rows)[0]
 
     def save(self, path: StrPath) -> None:
         save_tensors(path, {"weight": self.weight.contiguous(), "bias": self.bias.contiguous()}, c=repr(self.c))
@@ -45,3 +47,16 @@ class Probes:
             refuse_gap(notes, path)
             require_intact(Path(path))
             return cls(file.get_tensor("weight"), file.get_tensor("bias"), float(notes["c"]))
+
+
+def logits_of_many(probes: Sequence[Probes], stored: Activations, condition: str, rows: Tensor | None = None) -> Tensor:
+    """[probes, layers, rows] in float64, of the stored rows or of those that `rows` marks."""
+    weight, bias = torch.stack([one.weight for one in probes], dim=1), torch.stack([one.bias for one in probes], dim=1)
+    count = stored.rows if rows is None else int(rows.sum())
+    parts = layer_chunks(stored.layers, count * stored.width)
+    found = [on_device(_logits, stored.read(condition, part, rows), weight[part], bias[part]) for part in parts]
+    return torch.cat(found, dim=1).double()
+
+
+def _logits(activations: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return (weight @ activations.float().mT + bias[..., None]).transpose(0, 1)

@@ -43,7 +43,7 @@ class _Layers:
 def minimise(design: Tensor, targets: Tensor, row_weights: Tensor, cs: Tensor) -> Tensor:
     """Return the weights [layers, cs, features] that minimise Σ row weight × cross-entropy + |w|² / 2C.
 
-    `targets` and `row_weights` are [rows]. The last weight is the bias, which has no penalty.
+    `targets` and `row_weights` are [rows] or [cs, rows]. The last weight is the bias, which has no penalty.
     """
     penalty = pad((1 / cs)[:, None].expand(-1, design.shape[2] - 1), (0, 1))
     state = _start(design, len(cs))
@@ -84,7 +84,8 @@ def _start(design: Tensor, cs: int) -> _Layers:
     """The solver's first state. A random sketch finds the design's few strong directions, which would slow it down."""
     layers, rows, features = design.shape
     count = min(STRONG_DIRECTIONS, rows, features - 1)
-    sketch = torch.randn(count, rows, generator=torch.Generator().manual_seed(0)).expand(layers, -1, -1) @ design
+    sketch = torch.randn(count, rows, generator=torch.Generator().manual_seed(0), device="cpu")
+    sketch = sketch.to(design.device).expand(layers, -1, -1) @ design
     sketch = torch.linalg.qr((sketch @ design.mT).mT).Q.mT @ design
     basis = pad(torch.linalg.qr(sketch[..., :-1].mT).Q.mT, (0, 1, 0, 1))
     basis[:, -1, -1] = 1

@@ -1,6 +1,5 @@
 """Fits a run's probes on the training rows, picks their penalty on the validation rows, and scores them."""
 
-import math
 import time
 
 import pandas as pd
@@ -11,9 +10,9 @@ from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.config.options import Fitting
 from anchorprobe.probes.logistic import class_weights, fit_by_recipe
 from anchorprobe.probes.probes import Probes
+from anchorprobe.runtime.fitting import layer_chunks, on_device
 from anchorprobe.runtime.progress import progress
-
-CHUNK_BYTES = 2**25  # layers are fitted together up to this size, so memory hardly grows with the samples
+from anchorprobe.stats.estimates import auroc
 
 
 def mask(condition: pd.Series) -> Tensor:
@@ -27,39 +26,45 @@ def train_probes(stored: Activations, samples: pd.DataFrame, fitting: Fitting, l
     Validation rows that are all right or all wrong cannot choose, and the middle penalty is taken. `labels`
     has the probes predict something else than a wrong answer.
     """
-    wrong = mask(~samples.correct) if labels is None else labels
-    train, validation = mask(samples.split == "train"), mask(samples.split == "validation")
-    chunk = max(1, CHUNK_BYTES // (4 * len(samples) * stored.width))
-    cs = fitting.c
-    weights, biases, loss = [], [], torch.zeros(len(cs))
-    reported = time.monotonic()
-    for first in range(0, stored.layers, chunk):
-        features = torch.cat(list(stored.blocks(CLEAN, slice(first, min(first + chunk, stored.layers)))), dim=1)
-        weight, bias = fit_by_recipe(features[:, train], wrong[train], fitting)
-        logits = weight @ features[:, validation].mT + bias[..., None]  # [layers, cs, rows]
-        losses = torch.nn.functional.softplus(torch.where(wrong[validation], -logits, logits))
-        loss += (losses * class_weights(wrong[validation], fitting.balanced)).sum((0, 2))
-        weights.append(weight)
-        biases.append(bias)
+    return train_many(stored, samples, fitting, (mask(~samples.correct) if labels is None else labels)[None])[0]
+
+
+def train_many(stored: Activations, samples: pd.DataFrame, fitting: Fitting, labels: Tensor) -> list[Probes]:
+    """What `train_probes` gives for each set of `labels` [sets, rows]. The activations are read once for all."""
+    train, validation, cs = mask(samples.split == "train"), mask(samples.split == "validation"), fitting.c
+    held_out = validation if len(cs) > 1 else torch.zeros_like(validation)
+
+    def fit(features: Tensor, targets: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
+        readouts = fit_by_recipe(features, targets, fitting)
+        return readouts, readouts[..., :-1] @ unseen[:, None].mT + readouts[..., -1:]
+
+    parts, reported = [], time.monotonic()
+    for layers in layer_chunks(stored.layers, len(samples) * stored.width):
+        parts.append(
+            on_device(fit, stored.read(CLEAN, layers, train), labels[:, train], stored.read(CLEAN, layers, held_out))
+        )
         if time.monotonic() - reported > 10:
             reported = time.monotonic()
-            progress.info("%d of %d layers fitted", first + len(weight), stored.layers)
-    best = int(loss.argmin()) if len(wrong[validation].unique()) == 2 else len(cs) // 2
-    return Probes(torch.cat(weights)[:, best], torch.cat(biases)[:, best], cs[best])
+            progress.info("%d of %d layers fitted", layers.stop, stored.layers)
+    readouts, logits = (torch.cat(part).movedim(0, 2) for part in zip(*parts, strict=True))  # [sets, cs, layers, …]
+    found = []
+    for own, scores, truth in zip(readouts, logits, labels[:, held_out], strict=True):
+        losses = torch.nn.functional.softplus(torch.where(truth, -scores, scores)) * class_weights(
+            truth, fitting.balanced
+        )
+        best = int(losses.sum((1, 2)).argmin()) if len(truth.unique()) == 2 else len(cs) // 2
+        found.append(Probes(own[best, :, :-1].contiguous(), own[best, :, -1].contiguous(), cs[best]))
+    return found
 
 
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
     """A row per layer, with AUROC from 0 to 100. `best` marks the best on validation, or else the middle one."""
-    from sklearn.metrics import roc_auc_score  # slow to import, and a saved detector does without it
-
-    p_wrong = probes.p_wrong(stored, CLEAN).numpy()
     scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
     for split in ("validation", "test"):
         rows = (samples.split == split).to_numpy()
         wrong = ~samples.correct[rows]
-        scores[f"{split}_auroc"] = [
-            100 * roc_auc_score(wrong, layer[rows]) if wrong.nunique() == 2 else math.nan for layer in p_wrong
-        ]
+        p_wrong = probes.p_wrong(stored, CLEAN, torch.tensor(rows)).numpy()
+        scores[f"{split}_auroc"] = [auroc(wrong.to_numpy(), layer) for layer in p_wrong]
         scores[f"{split}_right"], scores[f"{split}_wrong"] = (~wrong).sum(), wrong.sum()
     best = scores.validation_auroc.idxmax() if scores.validation_auroc.notna().any() else stored.layers // 2
     return scores.assign(best=scores.layer == best)

@@ -18,9 +18,10 @@ from anchorprobe.errors import CAUSE_MARK, AnchorprobeError, explain
 from anchorprobe.runner.handover import Request
 from anchorprobe.runner.terminal.joblog import DISPLAY_VARIABLE, FINISHED, start_log
 from anchorprobe.runtime.cuda import gpu_problem
+from anchorprobe.runtime.fitting import DEVICE_VARIABLE
 from anchorprobe.runtime.gpus import lease, require_gpus, someone_waits, visible_gpus
 from anchorprobe.runtime.memory import keep_freed_memory, release_freed_memory
-from anchorprobe.runtime.timing import take_arithmetic_seconds
+from anchorprobe.runtime.timing import take_seconds
 
 log = logging.getLogger("anchorprobe")
 
@@ -92,15 +93,15 @@ class JobWorker:
             self._gpus = ",".join(gpu.name for gpu in self._leases.enter_context(lease(gpus, needed, jobs_per_gpu)))
         if self._gpus:
             log.info("Leased GPUs: %s", self._gpus)
-        os.environ["CUDA_VISIBLE_DEVICES"] = self._gpus
+        os.environ |= {"CUDA_VISIBLE_DEVICES": self._gpus, DEVICE_VARIABLE: "cuda:0" if self._gpus else "cpu"}
         yield
 
 
 def _log_usage(seconds: float, threads: int) -> None:
     """Snakemake's benchmark files do not see a worker. The peak is that of all of the worker's jobs so far."""
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    usage = f"{FINISHED} seconds=%.1f model_seconds=%.1f threads=%d peak_mb=%.0f"
-    log.info(usage, seconds, take_arithmetic_seconds(), threads, peak_mb)
+    usage = f"{FINISHED} seconds=%.1f model_seconds=%.1f fitting_seconds=%.1f threads=%d peak_mb=%.0f"
+    log.info(usage, seconds, take_seconds("model"), take_seconds("fitting"), threads, peak_mb)
 
 
 def _end_with_snakemake(pid: int) -> None:

@@ -1,15 +1,16 @@
 """Safetensors files with a checksum for each tensor, so that damage anywhere in one is noticed when it is read."""
 
 import json
+import os
 import re
-import zlib
 from functools import lru_cache
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
+from xxhash import xxh3_64_intdigest
 
 from anchorprobe.errors import DamagedError
 from anchorprobe.runtime.storage import FORMAT, StrPath, replacing
@@ -20,15 +21,21 @@ _ACTIVATIONS = re.compile(r"\b(attn|mlp|resid)\b")
 def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
     notes["checksums"] = json.dumps({name: _checksum(tensor) for name, tensor in tensors.items()}, sort_keys=True)
     with replacing(path) as scratch:
-        # Written by Python, so that a full disk is an OSError and the file gets the usual permissions.
-        scratch.write_bytes(save(tensors, {"format": "pt", "anchorprobe_format": str(FORMAT), **notes}))
+        mode = scratch.stat().st_mode
+        try:
+            save_file(tensors, scratch, {"format": "pt", "anchorprobe_format": str(FORMAT), **notes})
+        except SafetensorError as error:  # as an OSError, so that a full disk is named
+            if code := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
+            raise
+        scratch.chmod(mode)  # safetensors would keep it from the user's group
 
 
-def read_tensor(path: Path, name: str, part: slice = slice(None)) -> Tensor:
-    """A part of the tensor's first axis. The whole tensor is checked, once for each state of the file."""
+def read_tensor(path: Path, name: str) -> Tensor:
+    """The tensor, mapped from its file. It is checked once for each state of the file."""
     require_intact(path, name)
     with safe_open(path, "pt") as file:
-        return file.get_slice(name)[part]
+        return file.get_tensor(name)
 
 
 def tensor_names(path: Path) -> list[str]:
@@ -63,7 +70,6 @@ def _check(path: Path, name: str, changed: int) -> None:
 
 
 def _checksum(tensor: Tensor) -> int:
-    layout = zlib.crc32(f"{tensor.dtype}{list(tensor.shape)}".encode())
-    return (
-        zlib.crc32(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data, layout) if tensor.numel() else layout
-    )
+    layout = xxh3_64_intdigest(f"{tensor.dtype}{list(tensor.shape)}".encode())
+    data = tensor.detach().cpu().flatten().view(torch.uint8).numpy().data if tensor.numel() else b""
+    return xxh3_64_intdigest(data, layout)

@@ -1,21 +1,21 @@
-"""Counts a job's time in the models' own arithmetic, so that its log can tell that from all the rest."""
+"""Counts the time that a job spends on work for its device, so that its log can tell that from the host's."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
-_spells: list[float] = []
+_seconds: Counter[str] = Counter()
 
 
 @contextmanager
-def arithmetic() -> Iterator[None]:
+def arithmetic(kind: Literal["model", "fitting"] = "model") -> Iterator[None]:
     started = time.perf_counter()
     yield
-    _spells.append(time.perf_counter() - started)
+    _seconds[kind] += time.perf_counter() - started  # type: ignore[assignment]
 
 
-def take_arithmetic_seconds() -> float:
-    """The time that was counted since the last call."""
-    seconds = sum(_spells)
-    _spells.clear()
-    return seconds
+def take_seconds(kind: str) -> float:
+    """The time of that kind that was counted since the last call."""
+    return _seconds.pop(kind, 0)

@@ -22,8 +22,8 @@ def whole_answer(response: str) -> Span:
 class Reader:
     """Picks E_A from responses. Its model is loaded only once a response has more than one word to choose from."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
+        self.checkpoint, self.device = checkpoint, device
 
     @property
     def identity(self) -> list[str]:
@@ -46,7 +46,7 @@ class Reader:
     def _read(self, pairs: list[tuple[str, str]]) -> list[Span]:
         import torch
 
-        tokenizer, model = _loaded(self.checkpoint)
+        tokenizer, model = _loaded(self.checkpoint, self.device)
         batch = tokenizer(
             [question for question, _ in pairs],
             [response for _, response in pairs],
@@ -59,19 +59,20 @@ class Reader:
         )
         offsets = batch.pop("offset_mapping")
         with torch.no_grad(), arithmetic():
-            output = model(**batch)
+            output = model(**{name: values.to(self.device) for name, values in batch.items()})
+            first, last = torch.stack([output.start_logits, output.end_logits]).cpu()
         inside = torch.tensor([[part == 1 for part in batch.sequence_ids(row)] for row in range(len(pairs))])
         allowed = (inside[:, :, None] & inside[:, None, :]).triu().tril(LONGEST_SPAN - 1)  # [rows, first, last]
-        scores = (output.start_logits[:, :, None] + output.end_logits[:, None, :]).masked_fill(~allowed, -torch.inf)
+        scores = (first[:, :, None] + last[:, None, :]).masked_fill(~allowed, -torch.inf)
         best = [divmod(index, inside.shape[1]) for index in scores.flatten(1).argmax(1).tolist()]
-        return [(int(offsets[row, first, 0]), int(offsets[row, last, 1])) for row, (first, last) in enumerate(best)]
+        return [(int(offsets[row, start, 0]), int(offsets[row, end, 1])) for row, (start, end) in enumerate(best)]
 
 
 @lru_cache(maxsize=1)
-def _loaded(checkpoint: Checkpoint) -> tuple[Any, Any]:
+def _loaded(checkpoint: Checkpoint, device: str) -> tuple[Any, Any]:
     from transformers import AutoModelForQuestionAnswering
 
     from anchorprobe.answers.prompts import load_tokenizer
     from anchorprobe.engine.model.loading import load_model
 
-    return load_tokenizer(checkpoint), load_model(checkpoint.folder, "float32", "cpu", AutoModelForQuestionAnswering)
+    return load_tokenizer(checkpoint), load_model(checkpoint.folder, "float32", device, AutoModelForQuestionAnswering)

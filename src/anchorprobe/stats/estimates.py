@@ -5,6 +5,7 @@ Every interval allows for the samples' groups: see `groups`.
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,9 +102,18 @@ def resamples(groups: np.ndarray) -> np.ndarray:
 
     `groups` are numbers from 0. The draws depend on them alone, so statistics of the same rows are paired.
     """
-    n = groups.max(initial=0) + 1
-    drawn = np.random.default_rng(0).integers(n, size=(RESAMPLES, n)) + n * np.arange(RESAMPLES)[:, None]
-    return np.vstack([np.ones(n), np.bincount(drawn.ravel(), minlength=drawn.size).reshape(RESAMPLES, n)])[:, groups]
+    return _draws(int(groups.max(initial=0)) + 1)[groups].T  # a row's counts lie side by side
+
+
+@lru_cache(maxsize=4)
+def _draws(n: int) -> np.ndarray:
+    drawn = (
+        np.random.default_rng(0).integers(n, size=(RESAMPLES, n)) * (1 + RESAMPLES)
+        + np.arange(1, 1 + RESAMPLES)[:, None]
+    )
+    counts = np.bincount(drawn.ravel(), minlength=n * (1 + RESAMPLES)).reshape(n, -1).astype(np.float32)
+    counts[:, 0] = 1
+    return counts
 
 
 def _fewer_groups(flags: np.ndarray, groups: np.ndarray) -> int:
@@ -119,20 +129,34 @@ def bootstrapped(values: np.ndarray, n: int, smallest: int) -> Estimate:
     return Estimate(n, smallest, values[0], *np.percentile(known, [2.5, 97.5]))
 
 
-def by_score(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of the positives and of the negatives at each distinct score, rising: [resamples, scores] each."""
-    order = np.argsort(scores, kind="stable")
-    starts = np.unique(scores[order], return_index=True)[1]
-    positives, negatives = (np.add.reduceat((weights * side)[:, order], starts, axis=1) for side in (labels, ~labels))
-    return positives, negatives
+def weight_below(scores: np.ndarray, weights: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of the `scores` that are below each of `at`, and of those not above it: [len(at), resamples] each.
+
+    `weights` are [scores, resamples]. They are whole numbers, which float32 adds exactly.
+    """
+    order = np.argsort(scores)
+    totals = np.zeros((len(order) + 1, weights.shape[1]), weights.dtype)
+    if weights.shape[1] == 1:
+        totals[1:] = weights[order].cumsum(0)
+    else:  # numpy's cumsum would go down one column at a time, which is several times as slow
+        for row, place in enumerate(order.tolist()):
+            np.add(totals[row], weights[place], out=totals[row + 1])
+    return totals[scores[order].searchsorted(at, "left")], totals[scores[order].searchsorted(at, "right")]
 
 
 def weighted_auroc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The AUROC of `scores` [rows] for each row of `weights` [resamples, rows]."""
-    positives, negatives = by_score(labels, scores, weights)
+    positives, negatives = weights.T[labels], weights.T[~labels]
+    below, up_to = weight_below(scores[~labels], negatives, scores[labels])
+    below += up_to
+    below *= positives
     with np.errstate(invalid="ignore"):
-        wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
-        return 100 * wins / (positives.sum(1) * negatives.sum(1))
+        return 50 * below.sum(0, float) / (positives.sum(0).astype(float) * negatives.sum(0))
+
+
+def auroc(labels: np.ndarray, scores: np.ndarray) -> float:
+    """From 0 to 100, without an interval. It is NaN unless the labels have both classes."""
+    return float(weighted_auroc(labels, scores, np.ones((1, len(labels))))[0])
 
 
 Statistic = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -150,18 +174,24 @@ def ranking(
     n, smallest = len(truth), _fewer_groups(truth, groups)
     if not smallest:
         return Estimate(n, 0)
-    weights = resamples(groups)
 
     def over_seeds(given: ArrayLike) -> np.ndarray:
-        return np.mean([statistic(truth, seed, weights) for seed in np.atleast_2d(given)], axis=0)
+        seeds = np.atleast_2d(np.asarray(given, dtype=float))
+        return np.mean([_resampled(statistic, truth.tobytes(), one.tobytes(), groups.tobytes()) for one in seeds], 0)
 
     return bootstrapped(over_seeds(scores) - (0 if minus is None else over_seeds(minus)), n, smallest)
+
+
+@lru_cache(maxsize=512)
+def _resampled(statistic: Statistic, labels: bytes, scores: bytes, groups: bytes) -> np.ndarray:
+    """Seeds often agree, and a method's scores return in each gain over it."""
+    return statistic(np.frombuffer(labels, bool), np.frombuffer(scores), resamples(np.frombuffer(groups, np.intp)))
 
 
 def kappa(first: ArrayLike, second: ArrayLike) -> Estimate:
     """Cohen's κ of two yes-or-no verdicts on the same samples: 0 is chance, and 1 is full agreement."""
     one, other = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
-    weights = resamples(groups := group_numbers(first, second))
+    weights = resamples(groups := group_numbers(first, second)).astype(float)
     p, q, agreed = (weights @ flags / np.maximum(1, weights.sum(1)) for flags in (one, other, one == other))
     chance = p * q + (1 - p) * (1 - q)
     with np.errstate(invalid="ignore"):

@@ -21,6 +21,7 @@ from anchorprobe.config.validation import added_later
 from anchorprobe.labels.corrections import read_corrections
 from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.fitting import fitting_device
 from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.storage import (
     read_json,
@@ -91,7 +92,10 @@ class Generate(Step):
         untouched = untouched_pass(session, self.recorded_sites or [], folder)
         recorder = GenerationRecorder(untouched, prompts, self.max_new_tokens, reader)
         answering = recorder.answer if self.recorded_sites and recorder.possible else None
-        write_table(outputs.answers, generate_answers(prompts, session, self.max_new_tokens, job.shards, answering))
+        answers = generate_answers(prompts, session, self.max_new_tokens, job.shards, answering)
+        write_table(outputs.answers, answers)
+        if reader and reader.device != "cpu":  # the next job has no GPU
+            recorder.find(list(zip(answers.question, answers.response, strict=True)))
         write_json(outputs.untouched, list_shards(folder))
         spans = [[*pair, *span] for pair, span in recorder.spans.items()]
         write_json(outputs.reader_spans, {"reader": reader and reader.identity, "spans": spans})
@@ -163,4 +167,4 @@ class Label(Step):
 def _reader(inputs: Files) -> "Reader | None":
     from anchorprobe.spans.answer import Reader
 
-    return Reader(Checkpoint.load(inputs.reader[0])) if inputs.reader else None
+    return Reader(Checkpoint.load(inputs.reader[0]), fitting_device()) if inputs.reader else None

@@ -14,12 +14,13 @@ from anchorprobe.runtime.storage import read_table
 from anchorprobe.stats.estimates import (
     Estimate,
     bootstrapped,
-    by_score,
     ranking,
     resamples,
+    weight_below,
     weighted_auroc,
     wilson_interval,
 )
+from anchorprobe.stats.estimates import auroc as plain_auroc
 from anchorprobe.stats.groups import group_numbers, grouped_by, jackknife
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
@@ -51,7 +52,7 @@ class Scores(Results):
 
     methods: Sequence[ComparedMethod] = ()
 
-    @property
+    @cached_property
     def wrong(self) -> pd.Series:
         return ~self.best.correct
 
@@ -66,10 +67,12 @@ class Scores(Results):
 
 def average_precision(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The area under the precision-recall curve, in percent, for each row of `weights` [resamples, rows]."""
-    positives, negatives = (side[:, ::-1] for side in by_score(labels, scores, weights))
-    precision = positives.cumsum(1) / np.maximum(1, (positives + negatives).cumsum(1))
+    positives = weights.T[labels]
+    hits, flagged = (
+        weight_below(-scores[among], weights.T[among], -scores[labels])[1] for among in (labels, slice(None))
+    )
     with np.errstate(invalid="ignore"):
-        return 100 * (positives * precision).sum(1) / positives.sum(1)
+        return 100 * (positives * (hits / np.maximum(1, flagged, dtype=float))).sum(0) / positives.sum(0)
 
 
 def calibration_error(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -90,7 +93,7 @@ def _detection_rows(run: Scores, fewest: int) -> list[Row]:
         wrong, methods = run.wrong, run.by_method
         for method, p in methods.items():
             auroc = ranking(wrong, p)
-            by_seed = [weighted_auroc(wrong.to_numpy(), seed, np.ones((1, len(wrong))))[0] for seed in p]
+            by_seed = [plain_auroc(wrong.to_numpy(), seed) for seed in p]
             rows.append(
                 {
                     **{"model": run.paths.model, "dataset": run.paths.dataset, "method": method},
@@ -117,9 +120,10 @@ def mean_over_runs(runs: Sequence[Scores], detection: pd.DataFrame) -> pd.DataFr
     drawn = resamples(np.arange(len(questions)))
     auroc = {method: np.full(len(drawn), 0.0 if scored else np.nan) for method in detection.method}
     for run, own in zip(scored, asked, strict=True):
-        wrong, weights = run.wrong.to_numpy(), drawn[:, questions.get_indexer(own)]
+        wrong, weights = run.wrong.to_numpy(), drawn.T[questions.get_indexer(own)].T
         for method, p in run.by_method.items():
-            auroc[method] += np.mean([weighted_auroc(wrong, seed, weights) for seed in p], axis=0) / len(scored)
+            seeds = p[:1] if (p == p[0]).all() else p
+            auroc[method] += np.mean([weighted_auroc(wrong, seed, weights) for seed in seeds], axis=0) / len(scored)
     best = max((name for name in PUBLISHED if name in auroc), key=lambda name: auroc[name][0])
     rows = []
     for method, own in detection.groupby("method", sort=False):

@@ -26,7 +26,7 @@ def within_question_table(paths: StudyPaths, runs: Sequence[tuple[str, str]]) ->
                 weighted_auroc(~one.correct.to_numpy(bool), one.score.to_numpy(), np.ones((1, len(one))))[0]
                 for one in mixed
             ]
-            weights = resamples(pd.factorize(groups[[one.id.iloc[0] for one in mixed]])[0])
+            weights = resamples(pd.factorize(groups[[one.id.iloc[0] for one in mixed]])[0]).astype(float)
             estimate = bootstrapped(weights @ np.array(each) / weights.sum(1), 0, 0)
             rows.append((*run, method, len(mixed), sum(map(len, mixed)), *estimate[2:]))
     return pd.DataFrame(rows, columns=COLUMNS)

@@ -6,6 +6,7 @@ the views' out-of-fold scores and the confidence. All of it is linear, and folds
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,12 +37,27 @@ def fit(training: Training, name: str) -> Fitted:
 
 
 def score(weights: Weights, inputs: Inputs, name: str) -> Tensor:
+    return score_many([weights], inputs, name)[0]
+
+
+def score_many(detectors: Sequence[Weights], inputs: Inputs, name: str) -> Tensor:
+    """[detectors, rows]. Each view is read once for all."""
     import torch
 
-    total = inputs.logits(weights[f"{name}.confidence"], inputs.confidence).double()
-    for view in [key.removeprefix(f"{name}.view.") for key in weights if key.startswith(f"{name}.view.")]:
-        weight, centre = weights[f"{name}.view.{view}"][:, :, None], weights[f"centre.{view}"][:, None]
-        total += torch.cat([((block - centre) @ weight).sum((0, 2)) for block in inputs.blocks(view)])
+    from anchorprobe.runtime.fitting import layer_chunks, on_device
+
+    def apply(features: Tensor, weight: Tensor, centre: Tensor) -> Tensor:
+        """Activations can be far larger than their spread, so they are centred before any sum."""
+        offset = ((centre[:, :1] - centre) * weight).sum((0, 2))
+        return (weight @ (features - centre[:, :1]).mT).sum(0) + offset[:, None]
+
+    total = torch.stack([inputs.logits(one[f"{name}.confidence"], inputs.confidence) for one in detectors]).double()
+    for view in [key.removeprefix(f"{name}.view.") for key in detectors[0] if key.startswith(f"{name}.view.")]:
+        weight, centre = (
+            torch.stack([one[f"{part}.{view}"] for one in detectors], dim=1) for part in (f"{name}.view", "centre")
+        )
+        for layers in layer_chunks(inputs.layers, inputs.main.numel()):
+            total += on_device(apply, inputs.stored_view(view, layers), weight[layers], centre[layers])
     return total
 
 
@@ -52,6 +68,7 @@ METHODS = [
         order=80,
         fit=partial(fit, name="combined"),
         score=partial(score, name="combined"),
+        score_many=partial(score_many, name="combined"),
         description="**Ours.** All layers at four positions, and the model's confidence in its tokens.",
     ),
     Method(
@@ -62,6 +79,7 @@ METHODS = [
         passes=2,
         fit=partial(fit, name="combined_knockout"),
         score=partial(score, name="combined_knockout"),
+        score_many=partial(score_many, name="combined_knockout"),
         description="**Ours.** The same, with the activations under the knockout too. It costs a second pass.",
     ),
 ]

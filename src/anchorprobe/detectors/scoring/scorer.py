@@ -138,7 +138,7 @@ class Scorer:
             sites=self.sites,
             main=views[f"{about.site}.{about.token}"][about.layer].float(),
             confidence=confidence(ratings),
-            read_view=lambda name, layers: [views[name][layers].float()],
+            read_view=lambda name, layers: views[name][layers],
             load_engine=lambda: self.engine,
         )
 
@@ -174,7 +174,7 @@ class Scorer:
             found = recorded.hidden([step_id for own in step_ids.values() for step_id in own])
             parts.append({site: values.unflatten(1, (len(step_ids), -1)) for site, values in found.items()})
             for site, values in found.items():
-                self.engine.require_finite(values, f"{site} activations")
+                self.require_finite(values, f"{site} activations", engine.model.dtype)
         if unseen:
             traces, wanted = zip(*unseen.values(), strict=True)
             found, rated = self.engine.read_and_rate(traces, self.sites, wanted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import pandas as pd
 import torch
@@ -11,7 +12,7 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
-from anchorprobe.detectors.method import DEFAULT_METHOD, Method, built_in_methods
+from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
 from anchorprobe.detectors.saved import (
     Description,
     load_addition,
@@ -92,20 +93,25 @@ def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: D
 
 def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], added: Sequence[Method]) -> pd.DataFrame:
     """Each saved detector's scores of each pool's test rows. `added` are the methods of plugins."""
-    tables = []
-    for name, paths in detectors.items():
-        description, weights = load_detector(paths)
-        methods = [(method, weights) for method in built_in_methods().values() if method.name in description.methods]
-        methods += [(method, load_addition(paths, method.name, description)[1]) for method in added]
-        for pool in pools:
-            inputs, test = pool.inputs(description.layer), pool.rows("test")
-            rows = pool.labelled[test.numpy()]
-            for method, own in methods:
-                if method.transfers:
-                    p = calibrated(scores_of(method, own, inputs), own[f"{method.name}.calibration"])
-                    keys = {"trained_on": name, "dataset": rows.dataset, "method": method.name}
-                    tables.append(rows[["id", "correct"]].assign(**keys, p_hallucination=p[test].numpy()))
-    return pd.concat(tables, ignore_index=True)
+    loaded = {name: load_detector(paths) for name, paths in detectors.items()}
+    built_in = [one for one in built_in_methods().values() if one.transfers]
+    fitted: dict[tuple[str, str], Weights] = {}  # by detector and method
+    for name, (description, weights) in loaded.items():
+        fitted |= {(name, one.name): weights for one in built_in if one.name in description.methods}
+        fitted |= {(name, one.name): load_addition(detectors[name], one.name, description)[1] for one in added}
+    tables = {}
+    for number, pool in enumerate(pools):
+        test = pool.rows("test")
+        inputs, rows = cache(partial(pool.inputs, rows=test)), pool.labelled[test.numpy()]
+        for method in [*built_in, *added]:
+            own = {name: weights for (name, of), weights in fitted.items() if of == method.name}
+            each = [inputs(loaded[name][0].layer) for name in own]
+            together = method.score_many and own and method.score_many(list(own.values()), each[0]).unbind()
+            for name, scores in zip(own, together or map(partial(scores_of, method), own.values(), each), strict=True):
+                p = calibrated(scores, own[name][f"{method.name}.calibration"])
+                keys = {"trained_on": name, "dataset": rows.dataset, "method": method.name}
+                tables[name, number, method.name] = rows[["id", "correct"]].assign(**keys, p_hallucination=p.numpy())
+    return pd.concat([table for name in loaded for key, table in tables.items() if key[0] == name], ignore_index=True)
 
 
 def _describe_answers(pool: Pool, train: pd.DataFrame) -> dict[str, int]:

@@ -1,14 +1,14 @@
 """One model's runs on one dataset or several, as the single set of rows that a detector is trained on."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.activations.store import CLEAN, Activations, Part
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, Inputs, confidence
 from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.labels.overlap import seen_elsewhere
@@ -21,9 +21,10 @@ class PooledActivations(Activations):
 
     def __init__(self, parts: Sequence[Activations]) -> None:
         self._parts, self.layers, self.width = parts, parts[0].layers, parts[0].width
+        self.rows = sum(part.rows for part in parts)
 
-    def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
-        return (block for part in self._parts for block in part.blocks(condition, layers))
+    def parts(self, condition: str, layers: slice) -> Iterator[Part]:
+        return (part for run in self._parts for part in run.parts(condition, layers))
 
     def ratings(self) -> list[Tensor]:
         return [rating for part in self._parts for rating in part.ratings()]
@@ -35,6 +36,7 @@ class Pool(ExperimentRun):
 
     runs: Sequence[ExperimentRun] = ()
     sites: Sequence[str] = ()  # those whose features are stored
+    _views: dict[str, Activations] = field(default_factory=dict, init=False)
 
     @cached_property
     def labelled(self) -> pd.DataFrame:
@@ -69,30 +71,35 @@ class Pool(ExperimentRun):
         """The layer whose probe does best on the validation rows."""
         return int(score_probes(probes, stored, self.samples).query("best").layer.iloc[0])
 
-    def knocked_out(self, layers: slice) -> Tensor:
-        return torch.cat([run.knocked_out(layers) for run in self.runs], dim=1)
+    def stored_knockouts(self, layers: slice) -> Tensor:
+        return torch.cat([run.stored_knockouts(layers) for run in self.runs], dim=1)
 
     def features(self, view: str) -> Activations:
         """The stored activations of a view, such as mlp.final."""
-        site, position = view.split(".")
-        indexes = [(run.paths.index("features"), list(run.samples.id)) for run in self.runs]
-        return PooledActivations([Activations(index, site, position, ids) for index, ids in indexes])
+        if view not in self._views:
+            site, position = view.split(".")
+            indexes = [(run.paths.index("features"), list(run.samples.id)) for run in self.runs]
+            self._views[view] = PooledActivations([Activations(index, site, position, ids) for index, ids in indexes])
+        return self._views[view]
 
-    def inputs(self, layer: int) -> Inputs:
-        """All rows as a method sees them, for a detector whose plain probe is at `layer`."""
+    def inputs(self, layer: int, rows: Tensor | None = None) -> Inputs:
+        """All rows, or those that `rows` marks, as a method sees them. The detector's plain probe is at `layer`."""
+        among = slice(None) if rows is None else rows
 
-        def read_view(name: str, layers: slice) -> Iterable[Tensor]:
-            return [self.knocked_out(layers)] if name == KNOCKOUT else self.features(name).blocks(CLEAN, layers)
+        def read_view(name: str, layers: slice) -> Tensor:
+            if name == KNOCKOUT:
+                return self.stored_knockouts(layers)[:, among]
+            return self.features(name).read(CLEAN, layers, rows)
 
         return Inputs(
-            samples=self.samples[COLUMNS],
+            samples=self.samples[COLUMNS][among if rows is None else rows.numpy()],
             site=self.site,
             token=self.token,
             layer=layer,
             layers=self.stored.layers,
             sites=self.sites,
-            main=self.stored.layer(layer),
-            confidence=self._confidence,
+            main=self.stored.read(CLEAN, slice(layer, layer + 1), rows)[0].float(),
+            confidence=self._confidence[among],
             read_view=read_view,
             load_engine=lambda: self.session(gradients=True).engine,
         )

@@ -3,19 +3,17 @@
 There are far more features than rows, so it is solved through the rows' Gram matrix.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from anchorprobe.detectors.inputs import Inputs
 from anchorprobe.detectors.training.data import Training
 from anchorprobe.probes.crossfit import FOLDS, folds
+from anchorprobe.runtime.fitting import layer_chunks, on_device
 
 RIDGE = 3.0  # in units of a row's mean squared length; chosen on the small study's validation rows
 MOST_ROWS = 8000  # of the training rows; the Gram matrix grows with their square
-CHUNK_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -31,21 +29,24 @@ def fit_view(training: Training, name: str) -> FittedView:
     fitted = train[torch.linspace(0, len(train) - 1, min(len(train), MOST_ROWS)).round().long()]
     seeds = [training.under(number).seed for number in range(training.seeds)]
     fold = torch.stack([folds(training.run.samples, seed)[fitted] for seed in seeds])
-    gram = torch.zeros(len(fitted), len(fitted))
-    for standard, _, _ in _standardised(inputs, name, fitted):
-        flat = standard[:, fitted].transpose(0, 1).flatten(1)
-        gram.addmm_(flat, flat.T)
+    chunks = layer_chunks(inputs.layers, inputs.main.numel())
+    gram, centres, factors = torch.zeros(len(fitted), len(fitted)), [], []
+    for layers in chunks:
+        part, centre, factor = on_device(_gram, inputs.stored_view(name, layers), fitted)
+        gram += part
+        centres.append(centre)
+        factors.append(factor)
     size = gram.diagonal().mean().clamp(min=1)
     targets = training.wrong[fitted].float() - training.wrong[fitted].float().mean()
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram / size + RIDGE * torch.eye(len(gram))))
     dual = inverse @ targets
 
-    weights, centres, full = [], [], torch.zeros(len(inputs.main))
-    for standard, centre, factor in _standardised(inputs, name, fitted):
-        weight = dual @ standard[:, fitted] / size
-        full += (standard @ weight[:, :, None]).sum((0, 2))
-        weights.append(weight * factor)
-        centres.append(centre)
+    spread_out = torch.zeros(len(inputs.main)).index_copy(0, fitted, dual / size)
+    weights, full = [], torch.zeros(len(inputs.main))
+    for layers, centre, factor in zip(chunks, centres, factors, strict=True):
+        weight, part = on_device(_solution, inputs.stored_view(name, layers), spread_out, centre, factor)
+        weights.append(weight)
+        full += part
     scores = full.repeat(len(fold), 1)
     for slot, numbers in enumerate(fold):
         for number in range(FOLDS):  # what a fit without these rows would predict, with no need to fit again
@@ -54,12 +55,19 @@ def fit_view(training: Training, name: str) -> FittedView:
     return FittedView(torch.cat(weights), torch.cat(centres), scores)
 
 
-def _standardised(inputs: Inputs, name: str, fitted: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """A few layers at a time: the features, and the centre and factor that standardise them on the fitted rows."""
-    step = max(1, CHUNK_BYTES // (4 * inputs.main.numel()))
-    for first in range(0, inputs.layers, step):
-        features = inputs.view(name, slice(first, min(first + step, inputs.layers)))
-        centre = features[:, fitted].mean(1, keepdim=True)
-        spread = features.sub_(centre)[:, fitted].square().mean(1, keepdim=True).sqrt()
-        factor = torch.where(spread > 1e-5 * centre.abs() + 1e-12, 1 / spread, 0)  # rounding is no signal
-        yield features.mul_(factor), centre[:, 0], factor[:, 0]
+def _gram(features: Tensor, fitted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of a few layers' fitted rows: the Gram matrix once they are standardised, and the centre and factor for that."""
+    own = features.index_select(1, fitted)
+    centre = own.mean(1)
+    own -= centre[:, None]
+    spread = (own.new_ones(len(own), 1, len(fitted)) @ own.square() / len(fitted)).sqrt()[:, 0]
+    factor = torch.where(spread > 1e-5 * centre.abs() + 1e-12, 1 / spread, 0)  # rounding is no signal
+    own *= factor[:, None]
+    return torch.addbmm(own.new_zeros(()), own, own.mT, beta=0), centre, factor
+
+
+def _solution(features: Tensor, dual: Tensor, centre: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """Those layers' weights [layers, width] for centred activations, and their part of each row's score."""
+    centred = features - centre[:, None]
+    weight = (dual.expand(len(centred), 1, -1) @ centred)[:, 0] * factor.square()
+    return weight, (weight[:, None] @ centred.mT).sum((0, 1))

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from anchorprobe.engine.model.kernels import without_kernels
+from anchorprobe.errors import AnchorprobeError
 
 # All but cuDNN, which torch prefers on recent cards. It builds a plan for each new shape, and nearly every pass here
 # has one. It is also reported to give wrong results for masked attention on B200 cards, in torch 2.11 and 2.13.
@@ -91,3 +92,12 @@ def _full_float32() -> Iterator[None]:
             flag.fp32_precision = "none"  # a value that was inherited from `torch.backends` stays inherited
             if flag.fp32_precision != value:
                 flag.fp32_precision = value
+
+
+def require_finite(values: torch.Tensor, what: str, dtype: torch.dtype | None = None) -> None:
+    """Raise if any of `values` is NaN or infinite. `what` names them in the message, and `dtype` is the model's."""
+    if not values.sum(dtype=torch.float32).isfinite():  # one pass; no sum of activations comes near 10³⁸
+        raise AnchorprobeError(
+            f"The model's {what} are not finite in {dtype or values.dtype}. Set models.NAME.dtype to bfloat16 "
+            "or float32. If that is its type already, the checkpoint is damaged: download it again."
+        )

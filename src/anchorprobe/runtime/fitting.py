@@ -1,0 +1,50 @@
+"""Runs the arithmetic of fitting and applying probes on the job's GPU, if it has one."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from anchorprobe.runtime.timing import arithmetic
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+DEVICE_VARIABLE = "ANCHORPROBE_FITTING_DEVICE"  # a worker sets it while it holds a GPU
+CPU_CHUNK_BYTES, GPU_CHUNK_BYTES = 2**25, 2**28
+
+
+def fitting_device() -> str:
+    import torch
+
+    return os.environ.get(DEVICE_VARIABLE, "cpu") if torch.cuda.is_available() else "cpu"
+
+
+def layer_chunks(layers: int, numbers_each: int) -> list[slice]:
+    """The layers in parts of a bounded size, so that memory hardly grows with the samples."""
+    step = max(1, (CPU_CHUNK_BYTES if fitting_device() == "cpu" else GPU_CHUNK_BYTES) // max(1, 4 * numbers_each))
+    return [slice(first, min(first + step, layers)) for first in range(0, layers, step)]
+
+
+def on_device(work: Callable[..., T], *tensors: "Tensor") -> T:
+    """Return `work(*tensors)`, which is a tensor or a tuple of them, on the CPU.
+
+    Half-precision tensors travel as they are, and `work` gets them in float32. If the GPU has no room beside the
+    language model, the CPU does the work.
+    """
+    import torch
+
+    def run(device: str) -> Any:
+        moved = (tensor.to(device) for tensor in tensors)
+        given = [one.float() if one.dtype in (torch.bfloat16, torch.float16) else one for one in moved]
+        if device == "cpu":
+            return work(*given)
+        with torch.device(device):
+            found = work(*given)
+        return tuple(part.cpu() for part in found) if isinstance(found, tuple) else found.cpu()  # type: ignore[attr-defined]
+
+    with arithmetic("fitting"):
+        try:
+            return run(fitting_device())
+        except torch.OutOfMemoryError:
+            return run("cpu")
