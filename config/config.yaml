@@ -18,3 +18,4 @@ detectors: {pr: false, p_true: false, attention: false}
 
 figures:
   main: {}
+  preview: {models: [smollm2-135m], datasets: [cities]}  # one run, which is drawn long before the rest are done

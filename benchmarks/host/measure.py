@@ -13,7 +13,7 @@ import pandas as pd
 
 from benchmarks.studies import Release
 
-COUNTS = ["copies", "copied_bytes", "layer_calls", "token_layers", "layout", "imports", "drawing"]
+COUNTS = ["copies", "copied_bytes", "layer_calls", "token_layers", "layout", "imports", "drawing", "storing"]
 
 
 def measured_jobs(release: Release, study: dict[str, Any], folder: Path) -> pd.DataFrame:

@@ -51,6 +51,9 @@ def _save_models(folder: Path, width: int, layers: int) -> None:
     thin = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "intermediate_size": 32}
     shape = {"hidden_size": width, "num_hidden_layers": layers, "vocab_size": len(vocabulary)}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **thin, **shape))
+    # This changes no answer. On such large activations, scikit-learn takes most of its 100 steps, as on real ones.
+    for name, weight in model.named_parameters():
+        weight.data *= 64 if name.split(".")[-2] in ("embed_tokens", "o_proj", "down_proj") else 1
     model.lm_head.weight.data[: len(_GRAMMAR)] = 0
     tiny = {"vocab_size": len(vocabulary), "dim": 16, "hidden_dim": 16, "n_layers": 1, "n_heads": 2}
     reader = AutoModelForQuestionAnswering.from_config(AutoConfig.for_model("distilbert", **tiny))

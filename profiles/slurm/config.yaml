@@ -10,6 +10,8 @@ local-cores: 2
 # default-resources: {slurm_account: ACCOUNT, slurm_partition: CPU_PARTITION}
 # set-resources:
 #   generate: {slurm_partition: GPU_PARTITION}
+#   probes: {slurm_partition: GPU_PARTITION}
+#   refit: {slurm_partition: GPU_PARTITION}
 #   activations: {slurm_partition: GPU_PARTITION}
 #   training_knockouts: {slurm_partition: GPU_PARTITION}
 #   intervene: {slurm_partition: GPU_PARTITION}

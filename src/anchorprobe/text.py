@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -121,6 +122,7 @@ def _segments(run: regex.Match[str]) -> Iterator[Span]:
         at = to
 
 
+@lru_cache(maxsize=2**16)
 def _plain(word: str) -> str:
     word = unicodedata.normalize("NFKD", word).casefold().translate(_PLAIN)
     return regex.sub(r"[\u0300-\u036f]|(?<=\p{L})\.|(?<=\d),(?=\d{3}(?!\d))", "", word)

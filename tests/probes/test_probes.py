@@ -11,7 +11,6 @@ from studies import ROOT
 
 from anchorprobe.activations.store import Activations
 from anchorprobe.config.options import Fitting
-from anchorprobe.probes import train
 from anchorprobe.probes.logistic import fit_logistic
 from anchorprobe.probes.train import score_probes, train_probes
 from anchorprobe.runtime.storage import read_csv, write_json
@@ -106,6 +105,6 @@ def test_test_rows_shape_no_choice(tmp_path):
 def test_layers_fitted_apart_equal_layers_fitted_together(tmp_path, monkeypatch):
     stored, samples = stored_run(tmp_path, *activations(300, 40))
     together = train_probes(stored, samples, Fitting(c=[1e-3, 0.1]))
-    monkeypatch.setattr(train, "CHUNK_BYTES", 1)
+    monkeypatch.setattr("anchorprobe.runtime.fitting.CPU_CHUNK_BYTES", 1)
     apart = train_probes(stored, samples, Fitting(c=[1e-3, 0.1]))
     torch.testing.assert_close(apart.p_wrong(stored, "clean"), together.p_wrong(stored, "clean"), atol=2e-3, rtol=0)

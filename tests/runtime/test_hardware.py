@@ -13,11 +13,12 @@ from tiny import ARCHITECTURES, save_model, tiny_model
 
 from anchorprobe.cli.commands import main
 from anchorprobe.config.files import read_config
+from anchorprobe.config.options import Size
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.runtime import gpus
 from anchorprobe.runtime.gpus import Gpu, lease, visible_gpus
 from anchorprobe.study.needs import estimate
-from anchorprobe.study.reading import parse_study
+from anchorprobe.study.reading import parse_study, study_of
 
 FOUR = [Gpu(str(index), str(index)) for index in range(4)]
 
@@ -137,3 +138,14 @@ def test_plan_prints_every_model_and_writes_nothing(tmp_path, monkeypatch, capsy
     (tmp_path / "study.yaml").write_text(f"models: {{m: {{id: {save_model(tmp_path / 'm')}}}}}\ndatasets: {{nq: }}")
     main(["plan", "--configfile", "study.yaml"])
     assert "0 GPU(s)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("capability", "count"), [("7.5", 3), ("8.6", 2)])
+def test_a_card_without_bfloat16_is_planned_for_float32(tmp_path, monkeypatch, capability, count):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 'GPU-aaa1, 15360, 580.65.06, {capability}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(gpus, "ask_driver", gpus.ask_driver.__wrapped__)
+    study = study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}})
+    assert estimate(study, "m", Size(billions=8, layers=32, width=4096), on_gpu=True).gpus == count

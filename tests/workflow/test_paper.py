@@ -34,7 +34,14 @@ def test_the_papers_study_is_planned_under_the_slurm_profile(tmp_path):
         f"{one}_{model}" for one in ("answers", "passes", "interventions") for model in project.config["models"]
     }
     assert re.search(r"wildcards: model=llama-3-70b.*\n(.*\n){1,2}.*gpu=2,", project.output)
-    assert not project.results.exists()
+    assert project.output.count("Group job") == len(groups) and not project.results.exists()
+    asked = re.findall(r"resources: .*model_worker=1.*", project.output)
+    assert all("nodes=1" in line for line in asked)
+    minutes = [
+        sum(map(int, re.findall(r"runtime=(\d+)", group.split("\n[")[0])))
+        for group in project.output.split("Group job")[1:]
+    ]
+    assert min(minutes) > 10 and max(minutes) < 240
 
     # `plan` lists the jobs by itself, and must agree with the rules.
     counts = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", project.output, re.MULTILINE)}

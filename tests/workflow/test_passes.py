@@ -135,3 +135,14 @@ def test_a_model_that_a_plugin_has_changed_serves_no_other_job(project):
     (project.folder / "rough.py").write_text(PLUGIN.format("os.kill(os.getpid(), 9)"))
     project.run("my results/runs/one/mine/methods/rough.parquet", succeeds=False)
     assert "Error: The job's process was killed" in project.output
+
+
+def test_a_worker_that_is_spawned_as_on_macos_keeps_its_model(project):
+    spawning = "from anchorprobe.runner import handover; handover.SPAWNS = True"
+    project.run(
+        "my results/runs/one/mine/activations/index.json",
+        "--cores",
+        "1",
+        env={"WARM_SETUP": spawning + "\n" + COUNT_TOKENS},
+    )
+    assert loads(project) == 1 and tokens(project, "generate/one/mine") == 0  # a fork would have the counter

@@ -123,8 +123,14 @@ def test_jobs_lease_the_users_gpus(project):
     assert "The model one needs 3 GPUs, and this run has 2" in project.output
 
     project.config["models"]["one"]["gpus"] = 2
-    project.run("my results/runs/one/mine/answers.parquet", "--resources", "gpu=4", env=env)
-    assert "Leased GPUs: GPU-aa,5" in (project.results / "logs/generate/one/mine.log").read_text()
+    project.run("tables", "--resources", "gpu=4", env=env)
+    logs = {log.parts[-3]: log.read_text() for log in project.results.glob("logs/*/one/mine.log")}
+    assert {rule for rule, log in logs.items() if "Leased GPUs: GPU-aa,5" in log} == {
+        "generate",
+        "features",
+        "probes",
+        "activations",
+    }
 
 
 @pytest.mark.parametrize("arguments", [["--lint"], ["-n"], ["-n", "--configfile", ROOT / "config/small.yaml"]])

@@ -12,8 +12,8 @@ from anchorprobe.config.options import RobustnessOptions
 from anchorprobe.config.paths import FREE_FORM, GRADER, READER
 from anchorprobe.runner.workflow import WorkflowRunner
 
-# On a cluster, all of a model's jobs in one of these groups share a cluster job, and so one load. Between two groups
-# lie jobs that need no GPU: labelling, and fitting the probes.
+# On a cluster, all of a model's jobs in one of these groups share a cluster job, and so one load. Labelling, which
+# needs no GPU, lies between the first two.
 ANSWERS, PASSES, AFTER_PROBES = "answers_{model}", "passes_{model}", "interventions_{model}"
 
 RUNNER = WorkflowRunner(workflow, config, groups=[ANSWERS, PASSES, AFTER_PROBES])

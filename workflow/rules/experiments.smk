@@ -59,12 +59,13 @@ rule refit:
         "<benchmarks>/refit/{model}/{dataset}/{experiment}.tsv"
     wildcard_constraints:
         experiment=one_of(name for name, one in EXPERIMENTS.items() if "model" not in one.needs),
+    group:
+        fitting_group(AFTER_PROBES)
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        mem_mb=memory(4),
-        runtime=minutes(120),
+        **fitting(),
     params:
         step=step(Refit),
     script:

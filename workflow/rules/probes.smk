@@ -14,12 +14,13 @@ rule probes:
     benchmark:
         "<benchmarks>/probes/{model}/{dataset}.tsv"
     priority: figure_first
+    group:
+        fitting_group(PASSES)
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(120),
+        **fitting(),
     params:
         step=step(FitProbes),
     script:

@@ -45,8 +45,8 @@ def model_memory(wildcards, attempt):
     return memory(math.ceil(MACHINE.job_needs(wildcards.model).memory_gb))(wildcards, attempt)
 
 
-def model_minutes(wildcards, attempt):
-    return attempt * MACHINE.job_needs(wildcards.model).minutes
+def model_minutes(wildcards, attempt, rulename):
+    return attempt * RUNNER.minutes(rulename, wildcards)
 
 
 def model_gpus(wildcards):
@@ -56,8 +56,26 @@ def model_gpus(wildcards):
 def with_model(**changes):
     """The resources of a job that runs in its model's worker."""
     usual = {"model_worker": 1, "gpu": model_gpus, "mem_mb": model_memory, "runtime": model_minutes}
+    usual["nodes"] = 1  # or SLURM may give a model one GPU on each of two nodes
     disk = {} if STUDY.keep_activations else {DISK: lambda wildcards: MACHINE.disk_mb(wildcards.model)}
     return usual | disk | changes
+
+
+def fits_on_gpu(wildcards):
+    return int(MACHINE.fits_on_gpu(wildcards.model))
+
+
+def fitting():
+    """The resources of a job that fits probes: those of its model's worker if that has a GPU, and else few."""
+    return with_model(
+        model_worker=fits_on_gpu,
+        gpu=lambda wildcards: model_gpus(wildcards) * fits_on_gpu(wildcards),
+        mem_mb=lambda wildcards, attempt: (model_memory if fits_on_gpu(wildcards) else memory(4))(wildcards, attempt),
+    )
+
+
+def fitting_group(group):
+    return lambda wildcards: group.format(model=wildcards.model) if fits_on_gpu(wildcards) else None
 
 
 def method_loads(wildcards):

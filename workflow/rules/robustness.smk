@@ -32,7 +32,7 @@ rule variants:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        **with_model(runtime=lambda wildcards, attempt: 6 * model_minutes(wildcards, attempt)),
+        **with_model(),
     params:
         step=step(RunVariants),
     script:

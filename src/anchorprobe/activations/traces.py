@@ -15,7 +15,7 @@ from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards
 from anchorprobe.runtime.storage import write_json
-from anchorprobe.runtime.tensors import save_tensors
+from anchorprobe.runtime.tensors import saving
 from anchorprobe.runtime.timing import arithmetic
 
 Row = dict[str, Any]
@@ -38,9 +38,10 @@ class Pass:
             engine = self.session.engine
             with arithmetic():
                 tensors = run(engine, block)
-            save_tensors(path, tensors)
+            save(path, tensors)
 
-        return self.shards.make(rows, write, self._given, ".safetensors", self._size)
+        with saving(self.session.device) as save:
+            return self.shards.make(rows, write, self._given, ".safetensors", self._size)
 
     def by_token(self, condition: str, found: dict[str, Tensor]) -> dict[str, Tensor]:
         """Each site's [layers, rows, tokens, width] as a tensor per token, under the names that a shard has."""

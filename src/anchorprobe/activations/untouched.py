@@ -23,7 +23,7 @@ from anchorprobe.engine.core import Guess
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
-from anchorprobe.runtime.tensors import save_tensors
+from anchorprobe.runtime.tensors import Save, save_tensors
 from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import POSITIONS, RATED_TOKENS, Sample, probed_position
 
@@ -67,6 +67,7 @@ class UntouchedPass:
     session: Session
     sites: Sequence[str]
     shards: Shards
+    write: Save = save_tensors
 
     @property
     def vector_bytes(self) -> int:
@@ -83,7 +84,7 @@ class UntouchedPass:
     def save(self, rows: Rows, hidden: dict[str, Tensor], ratings: list[Tensor]) -> None:
         """Store one shard. `hidden` has the `distinct` positions of each answered row, and `ratings` its `guesses`."""
         padded = {RATINGS: pad_sequence(ratings, batch_first=True, padding_value=torch.nan)} if ratings else {}
-        save_tensors(self.shards.path(rows, self._given, ".safetensors"), hidden | padded)
+        self.write(self.shards.path(rows, self._given, ".safetensors"), hidden | padded)
 
     def complete(self, samples: pd.DataFrame, recorded: Sequence[Path]) -> list[UntouchedShard]:
         """Compute the shards that are not among those `recorded`, and return where each usable sample is stored."""

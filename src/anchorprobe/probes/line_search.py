@@ -22,12 +22,16 @@ def line_search(
     bracketed, widths = torch.zeros_like(active), (zero + torch.inf,) * 2
     for number in range(TRIALS):
         here = torch.stack([trial, *along(trial)])
-        good = (here[1] <= value + DECREASE * trial * slope) & (here[2].abs() <= -CURVATURE * slope)
+        is_lower = here[1] <= value + DECREASE * trial * slope
+        good = is_lower & (here[2].abs() <= -CURVATURE * slope)
         found, waiting = here[:2].where(good & waiting, found), waiting & ~good
         if not waiting.any():
             break
-        higher, crossed = here[1] > best[1], here[2] * best[2] < 0
-        trial = _next_trial(best, here, other[0], higher, crossed, bracketed, 1.1 * bool(number))
+        # A point that is lower, but not by enough, is judged after the decrease that it owes is taken off.
+        owed = (DECREASE * slope).where((here[1] <= best[1]) & ~is_lower, 0)
+        one, two = (point - torch.stack([zero, point[0] * owed, owed]) for point in (best, here))
+        higher, crossed = two[1] > one[1], two[2] * one[2] < 0
+        trial = _next_trial(one, two, other[0], higher, crossed, bracketed, 1.1 * bool(number))
         other, best = here.where(higher, best.where(crossed, other)), best.where(higher, here)
         bracketed = bracketed | higher | crossed
         width = (other[0] - best[0]).abs().where(bracketed, torch.inf)

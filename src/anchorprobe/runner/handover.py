@@ -1,6 +1,6 @@
 """Processes that outlast a job, so that the next one finds its libraries imported and its model loaded.
 
-A worker has a slot: a socket and a lock in a folder that only the user can enter. A job locks a free slot, forks that
+A worker has a slot: a socket and a lock in a folder that only the user can enter. A job locks a free slot, starts that
 slot's worker if there is none, sends it a request in JSON, and waits. A worker does one job at a time. It ends when a
 job fails or is killed, when its socket is deleted, or when it is no longer wanted.
 
@@ -10,14 +10,17 @@ Every job starts by importing this module, which therefore imports little.
 import hashlib
 import json
 import os
+import pkgutil
 import select
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -27,6 +30,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 FOLDER_VARIABLE = "ANCHORPROBE_WORKERS"
 POLL_SECONDS = 0.2
+# A fork saves the imports, but macOS's own libraries are not safe to use after one.
+SPAWNS = sys.platform == "darwin"
 Request = dict[str, Any]
 
 
@@ -37,17 +42,17 @@ class Worker(Protocol):
     def is_wanted(self, idle_seconds: float) -> bool: ...
 
 
-def hand_over(folder: Path, kind: str, request: Request, start: Callable[[], Worker]) -> int | None:
+def hand_over(folder: Path, kind: str, request: Request, worker: str) -> int | None:
     """Have a worker of that `kind` do the job, and return its exit status, or None if the worker was killed.
 
-    The job's output goes where this process's does. `start` is called in a new worker's process, which is forked from
-    this one. So this one must have no other thread, and should have imported little.
+    The job's output goes where this process's does. `worker` names a class as MODULE:NAME, which a new worker makes
+    from its first request. That worker may be forked from this process, which therefore must have no other thread.
     """
     with _free_slot(folder, kind) as slot:
         try:
             connection = _connect(slot)
         except (FileNotFoundError, ConnectionRefusedError):
-            _fork(slot, start)
+            _start(slot, worker, request)
             connection = _connect(slot)
         with connection, suppress(ConnectionError):
             socket.send_fds(connection, [b"\0"], [1, 2])
@@ -94,19 +99,30 @@ def _connect(slot: Path) -> socket.socket:
         return connection.dup()
 
 
-def _fork(slot: Path, start: Callable[[], Worker]) -> None:
+def _start(slot: Path, worker: str, first: Request) -> None:
     slot.unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         with chdir(slot.parent):
             listener.bind(slot.name)
         listener.listen()
-        if not os.fork():
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            try:
-                _serve(listener, slot, start())
-            except BaseException:
-                traceback.print_exc()
-            _leave()
+        if SPAWNS:
+            code = f"import json, sys; sys.path, *rest = json.load(sys.stdin); import {__name__} as m; m.live(*rest)"
+            with tempfile.TemporaryFile("w+") as stdin:
+                json.dump([sys.path, listener.fileno(), str(slot), worker, first], stdin)
+                stdin.seek(0)
+                subprocess.Popen([sys.executable, "-P", "-c", code], stdin=stdin, pass_fds=[listener.fileno()])
+        elif not os.fork():
+            live(listener.detach(), str(slot), worker, first)
+
+
+def live(listener: int, slot: str, worker: str, first: Request) -> NoReturn:
+    """The whole life of a worker's process."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        _serve(socket.socket(fileno=listener), Path(slot), pkgutil.resolve_name(worker)(first))
+    except BaseException:
+        traceback.print_exc()
+    _leave()
 
 
 def _serve(listener: socket.socket, slot: Path, worker: Worker) -> None:

@@ -70,6 +70,8 @@ def before_choosing_jobs(
                 await choose(*arguments, **named)
             finally:
                 del dag.bfs
+            for job in dag.jobs:  # worked out before any group was formed, and a dry run would keep them
+                job._resources = None
 
         dag.update_needrun = choose_after_callback
         prepare()
@@ -131,6 +133,12 @@ def join_groups(workflow: Workflow, groups: Iterable[str]) -> None:
     """Do what --group-components does, so that all jobs of each group share one cluster job, unless the user says."""
     settings = workflow.group_settings
     settings.group_components = dict.fromkeys(groups, 10**6) | dict(settings.group_components)
+
+
+def group_size(workflow: Workflow, job: Any) -> int:
+    """How many jobs share this one's cluster job. It is 1 until the groups are formed."""
+    group = workflow.dag.get_job_group(job)
+    return len(group.jobs) if group else 1
 
 
 def stop_polling(workflow: Workflow) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import psutil
 
@@ -50,6 +51,10 @@ class Machine:
     def gpus(self, model: str) -> int:
         return self.job_needs(model).gpus if self.study.compute.device in ("auto", "cuda") else 0
 
+    def fits_on_gpu(self, model: str) -> bool:
+        """Whether the model's probes are fitted in its worker, on its first GPU."""
+        return needs.uses_gpus(self.study, True) if self.is_cluster else 0 < self.gpus(model) <= self.gpu_slots
+
     def disk_mb(self, model: str) -> int:
         """Snakemake lowers this to the limit, so a model that is larger still runs, alone."""
         study, on_gpu = self.study, needs.uses_gpus(self.study, self.is_cluster)
@@ -60,15 +65,21 @@ class Machine:
         """Runs go side by side where memory allows, since threads help only with a part of each job."""
         if self.study.compute.threads or self.is_cluster:
             return self.study.compute.threads or CLUSTER_THREADS
+        if self.gpu_slots:  # a worker mostly waits for its GPU, so half of the cores are left to the other jobs
+            return max(1, min(CLUSTER_THREADS, self.workflow.cores // (2 * self.gpu_slots)))
         runs = len(self.study.models) * min(len(self.study.datasets), MOST_WORKERS)
         fitting = int(self.memory_mb / 1000 / self.job_needs(model).memory_gb)
-        return max(1, self.workflow.cores // max(1, min(runs, fitting, self.gpu_slots or runs)))
+        return max(1, self.workflow.cores // max(1, min(runs, fitting)))
 
-    def costs(self) -> Costs:
-        study, sizes = self.study, {model: self.size(model) for model in self.study.models}
+    @cached_property
+    def workloads(self) -> Workloads:
+        return Workloads(self.study)
+
+    def costs(self, *models: str) -> Costs:
+        study, sizes = self.study, {model: self.size(model) for model in models or self.study.models}
         if self.is_cluster:
-            return Costs(study, sizes, Workloads(study), CLUSTER_THREADS, len(sizes) * needs.uses_gpus(study, True))
-        return Costs(study, sizes, Workloads(study), self.workflow.cores, self.gpu_slots)
+            return Costs(study, sizes, self.workloads, CLUSTER_THREADS, len(sizes) * needs.uses_gpus(study, True))
+        return Costs(study, sizes, self.workloads, self.workflow.cores, self.gpu_slots)
 
     def set_limits(self, groups: list[str]) -> None:
         """Limit local jobs to the memory and GPUs that exist, and all jobs to the disk."""

@@ -21,9 +21,10 @@ from anchorprobe.tables.describe import describe, describe_gap, describe_verdict
 def show_jobs(study: Study, jobs: Mapping[str, tuple[str, Wildcards]], costs: Callable[[], Costs]) -> None:
     """Give the jobs that are about to run to the display, if there is one. `jobs` has each log's name and wildcards."""
     if Display.current:
-        estimates, entries, first = costs(), {}, next(iter(study.figures), "")
+        estimates, entries, first = costs(), {}, list(study.figures)[:2]
         for log, (name, wildcards) in jobs.items():
-            announcement = f"Figure: {study.paths.figure(first).pdf}" if name == f"figure/{first}" else ""
+            is_told = name.startswith("figure/") and wildcards.figure in first
+            announcement = f"Figure: {study.paths.figure(wildcards.figure).pdf}" if is_told else ""
             seconds = partial(estimates.wall_seconds, name.partition("/")[0], wildcards)
             entries[log] = Entry(name.replace("/", " ", 1), seconds, announcement)
         Display.current.show(Board(entries))

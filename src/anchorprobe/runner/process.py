@@ -1,15 +1,17 @@
 """The process that Snakemake starts for a job. It hands the job to a worker if it can, and imports little."""
 
 import os
+import pkgutil
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from anchorprobe.errors import CAUSE_MARK
-from anchorprobe.runner.handover import FOLDER_VARIABLE, Request, Worker, hand_over
+from anchorprobe.runner.handover import FOLDER_VARIABLE, Request, hand_over
 from anchorprobe.runner.terminal.joblog import DISPLAY_VARIABLE
 
+_WORKER = "anchorprobe.runner.worker:JobWorker"
 _KILLED = (
     "The job's process was killed, which most often means that memory ran out. Run fewer jobs at once with "
     "`--resources mem_mb=N`, or lower compute.batch_tokens."
@@ -31,21 +33,16 @@ def run_step(snakemake: Any) -> NoReturn:
     if os.environ.get(DISPLAY_VARIABLE):  # which reads the log, and has the terminal to itself
         os.dup2(log, 1)
         os.dup2(log, 2)
-
-    def start() -> Worker:
-        from anchorprobe.runner.worker import JobWorker
-
-        os.close(log)
-        return JobWorker(request)
+    os.close(log)
 
     folder = os.environ.get(FOLDER_VARIABLE)
     if folder and Path(folder).is_dir():
-        status = hand_over(Path(folder), _kind(request), request, start)
+        status = hand_over(Path(folder), _kind(request), request, _WORKER)
     else:
-        status = start().work(request)
+        status = pkgutil.resolve_name(_WORKER)(request).work(request)
     if status is None:
-        with suppress(OSError):
-            os.write(log, f"{CAUSE_MARK}{_KILLED}\n".encode())
+        with suppress(OSError), Path(request["log"]).open("a", encoding="utf-8") as file:
+            file.write(f"{CAUSE_MARK}{_KILLED}\n")
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(1 if status is None else status)  # everything is on disk, and tearing torch down takes a second

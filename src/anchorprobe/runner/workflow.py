@@ -1,5 +1,6 @@
 """Joins the runner to Snakemake's main process: it reads the study, and tells Snakemake which results are stale."""
 
+import math
 import os
 import re
 import time
@@ -22,6 +23,8 @@ from anchorprobe.runner.stamps import JobSpec, Stamps
 from anchorprobe.steps.step import Files, Step
 from anchorprobe.study.reading import parse_study
 
+TIME_MARGIN = 3  # a job's time limit, over its estimate
+
 
 class WorkflowRunner:
     """`groups` are the names of the rules' groups, each of which becomes one cluster job for each model."""
@@ -31,6 +34,7 @@ class WorkflowRunner:
         self._results_dir = config.get("results_dir", "results")
         self._steps: dict[Callable[..., object], tuple[type[Step], dict[str, str]]] = {}  # by the rule's param
         self._specs: dict[str, JobSpec] = {}
+        self._jobs: dict[str, Any] = {}  # Snakemake's
         self._is_current: dict[str, bool] = {}
         home = internals.included_folder(workflow).parents[1]
         # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
@@ -83,6 +87,15 @@ class WorkflowRunner:
         self._steps[param] = kind, fixed
         return param
 
+    def minutes(self, rule: str, wildcards: Any) -> int:
+        """The time limit of a job that may load its model. Those of a group add up, and so share the load's time."""
+        kind, fixed = next(self._steps[param] for known, param in self._params.items() if known.name == rule)
+        own = Wildcards(**wildcards, **fixed)
+        name = _job_name(kind, own)
+        work = TIME_MARGIN * self.machine.costs(own.model).job_seconds(name.partition("/")[0], own) / 60
+        sharing = internals.group_size(self._workflow, self._jobs[name]) if name in self._jobs else 1
+        return math.ceil(work + self.machine.job_needs(own.model).load_minutes / sharing)
+
     def on_start(self) -> None:
         """Stop at once if a job cannot succeed, and give the jobs to the display."""
         jobs = {job: own for job in internals.jobs_to_run(self._workflow) if (own := self._identify(job))}
@@ -110,6 +123,7 @@ class WorkflowRunner:
                 if (found := self._identify(job)) and found[0] not in self._is_current:
                     spec = self._spec(job.rule, found[1])
                     self._is_current[spec.name] = not stamps or stamps.is_current(spec)
+                    self._jobs[spec.name] = job
                     internals.ignore_dates(job)
                     if not self._is_current[spec.name]:
                         internals.force(self._workflow, job)

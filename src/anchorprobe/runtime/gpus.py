@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -25,6 +25,7 @@ class Gpu:
     name: str  # as CUDA_VISIBLE_DEVICES takes it
     key: str  # the same for one device under any name
     memory_gb: float | None = None
+    bfloat16: bool = True  # as torch decides it: from compute capability 8 on
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def visible_gpus() -> list[Gpu]:
         known = len(same) == 1 or not installed or name.startswith("MIG-")
         if not (known and re.fullmatch(r"\d+|(GPU|MIG)-\S+", name)):
             break  # CUDA, too, ignores all that follows an invalid entry
-        gpu = Gpu(name, same[0].key, same[0].memory_gb) if same else Gpu(name, name)
+        gpu = replace(same[0], name=name) if same else Gpu(name, name)
         found.setdefault(gpu.key, gpu)
     return list(found.values())
 
@@ -64,7 +65,7 @@ def installed_gpus() -> tuple[Gpu, ...]:
 
 @cache
 def ask_driver() -> Driver:
-    query = ["nvidia-smi", "--query-gpu=uuid,memory.total,driver_version", "--format=csv,noheader,nounits"]
+    query = ["nvidia-smi", "--query-gpu=uuid,memory.total,driver_version,compute_cap", "--format=csv,noheader,nounits"]
     try:
         done = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=60)
     except FileNotFoundError:
@@ -77,8 +78,10 @@ def ask_driver() -> Driver:
     if done.returncode:
         failure = "" if "No devices were found" in said else said[:300] or f"exit status {done.returncode}"
         return Driver((), major, failure)
-    rows = re.findall(r"^(GPU-\S+), *(\d*)", done.stdout, re.MULTILINE)
-    gpus = tuple(Gpu(uuid, uuid, int(mib) * 2**20 / 1e9 if mib else None) for uuid, mib in rows)
+    rows = re.findall(r"^(GPU-\S+), *(\d*)(?:[^,\n]*,[^,\n]*, *(\d+)\.)?", done.stdout, re.MULTILINE)
+    gpus = tuple(
+        Gpu(uuid, uuid, int(mib) * 2**20 / 1e9 if mib else None, int(cap or 8) >= 8) for uuid, mib, cap in rows
+    )
     return Driver(gpus, major)
 
 

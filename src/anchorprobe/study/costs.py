@@ -10,16 +10,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM, Wildcards
 from anchorprobe.detectors.shared_pass import shared_passes
+from anchorprobe.study.needs import estimate
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload
 
-GPU_GFLOPS = 100_000
+GPU_GFLOPS, GPU_FITTING_GFLOPS = 100_000, 5_000
 EFFICIENCY = 0.6  # of a pass, against one large matrix product
 START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any job
 # In passes over the questions and answers of the test rows, of the other rows, and of all.
@@ -29,6 +31,8 @@ _MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the optio
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
 # In GFLOP for each million numbers that are read: rows times layers times width.
 _FITTING = {"probes": 8, "shuffled": 25, "self_awareness": 8, "detector": 20, "transfer": 2, "knockout": 1}
+_MOVING: dict[str, float] = {}
+_ROW_SECONDS: dict[str, float] = {}
 _DRAWING = {
     "figure": 1.5,
     "companion": 1.5,
@@ -56,6 +60,12 @@ def core_gflops() -> float:
     return max(rates)
 
 
+class Work(NamedTuple):
+    host: float  # core-seconds
+    fitting: float  # GFLOP, here and below
+    passes: float
+
+
 @dataclass(frozen=True)
 class Costs:
     study: Study
@@ -63,10 +73,28 @@ class Costs:
     workload: Callable[[str], Workload]
     cores: int
     gpus: int  # 0 if models run on the CPU
-    _known: dict[tuple[str, Wildcards], tuple[object, float]] = field(default_factory=dict)
+    _known: dict[tuple[str, Wildcards], tuple[object, Work]] = field(default_factory=dict)
 
     def wall_seconds(self, rule: str, job: Wildcards) -> float:
         """What the job adds to the time of a study that keeps this machine busy."""
+        host, fitting, passes = self.work(rule, job)
+        if not self.gpus:
+            return (host + (fitting + passes / EFFICIENCY) / core_gflops()) / self.cores
+        if passes or fitting:  # it holds its GPUs, also while the host works
+            return self.job_seconds(rule, job) * self.gpus_of(job.model) / self.gpus
+        return host / self.cores
+
+    def job_seconds(self, rule: str, job: Wildcards) -> float:
+        """How long the job takes if it has all of these cores, or its GPUs, to itself."""
+        host, fitting, passes = self.work(rule, job)
+        if not self.gpus:
+            return host + (fitting + passes / EFFICIENCY) / core_gflops() / self.cores
+        return host + fitting / GPU_FITTING_GFLOPS + passes / GPU_GFLOPS
+
+    def gpus_of(self, model: str) -> int:
+        return min(self.gpus, estimate(self.study, model, self.sizes[model], on_gpu=True).gpus)
+
+    def work(self, rule: str, job: Wildcards) -> Work:
         study, key = self.study, (rule, job)
         datasets = study.training_sets.get(job.dataset, [job.dataset]) if job.dataset else list(study.datasets)
         loads = [self.workload(name) for name in datasets]
@@ -74,22 +102,23 @@ class Costs:
             self._known[key] = loads, self._estimate(rule, job, loads)
         return self._known[key][1]
 
-    def _estimate(self, name: str, job: Wildcards, loads: list[Workload]) -> float:
-        study = self.study
-        seconds = JOB_SECONDS + _DRAWING.get(name, 0) * len(study.models) + START_SECONDS * (name == "generate")
+    def _estimate(self, name: str, job: Wildcards, loads: list[Workload]) -> Work:
+        study, kind, rows = self.study, job.experiment or name, sum(load.rows for load in loads)
+        host = JOB_SECONDS + _DRAWING.get(name, 0) * len(study.models)
         if not (size := self.sizes.get(job.model)):
-            return seconds / self.cores
-        rows = sum(load.rows for load in loads)
-        numbers = rows * size.layers * size.width / 1e6
-        probes = len(study.probed) if name in ("probes", "knockout") else 1
-        seconds += _FITTING.get(job.experiment or name, 0) * probes * numbers / core_gflops()
+            return Work(host + _ROW_SECONDS.get(kind, 0) * rows / 1000 * len(study.models) * (not job.figure), 0, 0)
+        views = {"probes": len(study.probed), "knockout": len(study.probed), "activations": len(study.probed)}
+        views |= dict.fromkeys(["generate", "detector", "transfer"], len(study.probe.sites))
+        numbers = rows * size.layers * size.width / 1e6 * views.get(name, 1)
+        host += START_SECONDS * (name == "generate") / len(study.datasets)
+        host += _ROW_SECONDS.get(name, 0) * rows / 1000 + _MOVING.get(kind, 0) * numbers
+        fitting = _FITTING.get(kind, 0) * numbers
         budget = study.prompt_for(job.model, job.dataset).answer_budget
         answer_tokens = 3 + (budget / 4 if budget <= 16 and not job.dataset.endswith(FREE_FORM) else budget / 2)
         tokens = self._passes(name, job.experiment, rows) * sum(
             load.rows * (load.question_tokens + answer_tokens) for load in loads
         )
-        rate = GPU_GFLOPS * self.gpus if self.gpus else EFFICIENCY * core_gflops() * self.cores
-        return seconds / self.cores + 2 * size.billions * tokens / rate
+        return Work(host, fitting, 2 * size.billions * tokens)
 
     def _passes(self, name: str, experiment: str, rows: int) -> float:
         """The job's tokens, over those of answering every question."""

@@ -17,7 +17,6 @@ from anchorprobe.study.study import Study
 
 ASSUMED_GPU_GB = 80.0  # where no GPU can be asked, as on a cluster's submit node
 UNKNOWN_SIZE = Size(billions=1, layers=16, width=2048)  # only until the model's config has been fetched
-TOKENS_PER_SAMPLE = 80  # question, answer and knockouts; the shared prefix is free
 SHORT_ANSWER_POSITIONS = 2.5  # of the four POSITIONS, this many differ in an answer of a few words
 
 
@@ -26,7 +25,7 @@ class Needs:
     gpus: int
     gpu_gb: float
     memory_gb: float
-    minutes: int  # for one job on the largest dataset
+    load_minutes: float
     download_gb: float
 
 
@@ -59,17 +58,14 @@ def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
     )
     samples = [study.samples_for(dataset) for dataset in study.datasets]
     budget = study.prompt_for(model).answer_budget
-    tokens = max(samples) * (TOKENS_PER_SAMPLE + budget)
     steps = min(SHARD_ROWS, max(samples)) * (budget + 1) * len(study.probe.sites)  # that generation may hold
     cache_gb = min(steps * size.layers * size.width * bytes_each / 1e9, 2 + size.billions / 4)
-    arithmetic_s = 2 * size.billions * tokens / (10_000 if on_gpu else 20)  # GFLOP over GFLOP/s
     return Needs(
         gpus=options.gpus or math.ceil(gpu_gb / per_gpu),
         gpu_gb=gpu_gb,
         # On the CPU, the file's own half-precision copy is in memory while the model loads.
         memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + max(2 * size.billions, cache_gb),
-        # Loading at 100 MB/s. On a cluster the minutes of a model's jobs add up, and they share one load.
-        minutes=math.ceil(10 + (10 * weights_gb / len(samples) + arithmetic_s) / 60),
+        load_minutes=5 + 2 * size.billions / 6,  # at 100 MB/s
         download_gb=2 * size.billions,
     )
 
@@ -108,7 +104,8 @@ def free_disk_gb(study: Study) -> float:
 
 def _bytes_each(study: Study, model: str, on_gpu: bool) -> int:
     dtype = study.models[model].dtype
-    return 4 if dtype == "float32" or (dtype == "auto" and (not on_gpu or _begun_in_float32(study, model))) else 2
+    halves = on_gpu and all(gpu.bfloat16 for gpu in visible_gpus())
+    return 4 if dtype == "float32" or (dtype == "auto" and (not halves or _begun_in_float32(study, model))) else 2
 
 
 def _begun_in_float32(study: Study, model: str) -> bool:

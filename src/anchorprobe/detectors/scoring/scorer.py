@@ -173,8 +173,6 @@ class Scorer:
         if recorded and step_ids:
             found = recorded.hidden([step_id for own in step_ids.values() for step_id in own])
             parts.append({site: values.unflatten(1, (len(step_ids), -1)) for site, values in found.items()})
-            for site, values in found.items():
-                self.require_finite(values, f"{site} activations", engine.model.dtype)
         if unseen:
             traces, wanted = zip(*unseen.values(), strict=True)
             found, rated = self.engine.read_and_rate(traces, self.sites, wanted)
