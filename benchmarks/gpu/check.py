@@ -13,6 +13,7 @@ import transformers
 from anchorprobe.engine.model.loading import choose_device, resolve_dtype
 from anchorprobe.errors import AnchorprobeError
 from benchmarks.gpu.agreement import Comparison, compare, float32_product
+from benchmarks.gpu.busy import sampling_utilisation
 from benchmarks.gpu.models import SHAPES, build, release_memory
 from benchmarks.gpu.planned import planned_gb
 from benchmarks.gpu.speed import measure
@@ -37,7 +38,9 @@ def check(device: str, run_study: RunStudy | None, names: Sequence[str] = tuple(
     if run_study:
         with _part("A whole study", failures), tempfile.TemporaryDirectory() as folder:
             release_memory()
-            failure = check_study(Path(folder), device, run_study)
+            with sampling_utilisation() as busy:
+                failure = check_study(Path(folder), device, run_study)
+            _line("the card was busy", f"{sum(busy) / len(busy):.0f}% of the time" if busy else "not known")
             _line("ran to its report", "NO" if failure else "yes")
             failures += [failure] if failure else []
     return failures

@@ -1,4 +1,4 @@
-"""A whole study, with every experiment and the detectors, on a tiny random model and made-up questions."""
+"""A whole study, with every experiment and the detectors, on a small random model and made-up questions."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.gpu.models import SHAPES, TINY, from_shape
 
 WORDS = [start + end for start in ("ba", "ke", "lo", "mu", "ri", "so") for end in ("dan", "fer", "gol", "pim", "tux")]
-QUESTIONS = 200
+QUESTIONS, GPU_QUESTIONS, GPU_LAYERS = 200, 800, 8  # on a GPU, the model has that many of Llama-3-8B's layers
 # Runs a study in a folder, and returns the exit status and all that was printed.
 RunStudy = Callable[[Path, dict[str, Any]], tuple[int, str]]
 
@@ -57,11 +57,13 @@ def _write_study(folder: Path, device: str) -> dict[str, Any]:
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="<unk>", bos_token="<s>", eos_token="</s>")
     tokenizer.save_pretrained(folder / "model")
     torch.manual_seed(0)
-    shape = SHAPES["Llama-3-8B"] | TINY | {"vocab_size": len(vocabulary)}
-    from_shape(shape, torch.float32, "cpu").save_pretrained(folder / "model")
+    on_gpu = device == "cuda"
+    count, size = (GPU_QUESTIONS, {"num_hidden_layers": GPU_LAYERS}) if on_gpu else (QUESTIONS, TINY)
+    shape = SHAPES["Llama-3-8B"] | size | {"vocab_size": len(vocabulary)}
+    from_shape(shape, torch.bfloat16 if on_gpu else torch.float32, "cpu").save_pretrained(folder / "model")
 
     draw = random.Random(0)
-    subjects = draw.sample([f"{first} {second}" for first in WORDS for second in WORDS], QUESTIONS)
+    subjects = draw.sample([f"{first} {second}" for first in WORDS for second in WORDS], count)
     with (folder / "questions.jsonl").open("w", encoding="utf-8") as file:
         for subject in subjects:  # a third of all words is gold, so that a random model is often right
             question = f"What is the {draw.choice(WORDS)} of {subject} in the {draw.choice(WORDS)}?"
@@ -70,13 +72,13 @@ def _write_study(folder: Path, device: str) -> dict[str, Any]:
     spread = {"gpus": 2} if device == "cuda" and torch.cuda.device_count() > 1 else {}
     return {
         "results_dir": "results",
-        "samples": QUESTIONS,
+        "samples": count,
         "models": {"tiny": {"id": str(folder / "model"), **spread}},
         "datasets": {"words": {"path": str(folder / "questions.jsonl")}},
         "prompt": {"max_new_tokens": 2},
         "spans": {"answer": "whole"},
-        "probe": {"c": [0.1]},
+        "probe": {"recipe": "plain"} if on_gpu else {"c": [0.1]},
         "experiments": True,
         "detectors": {"seeds": 1},
-        "compute": {"device": device, "jobs_per_gpu": 4},  # the jobs spend their time on starting
+        "compute": {"device": device},
     }

@@ -15,6 +15,10 @@ def place(tensor):
 
 
 class PretendGpus(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.copied = []  # the shape of each tensor that has left for the host
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if function == Tensor.device.__get__:
@@ -50,6 +54,7 @@ class PretendGpus(TorchFunctionMode):
         target = next((torch.device(part) for part in given if isinstance(part, str | torch.device)), None)
         target = CPU if name == "cpu" else target or place(tensor)
         dtype = next((part for part in given if isinstance(part, torch.dtype)), tensor.dtype)
+        self.copied += [tensor.shape] * (target == CPU != place(tensor))
         moved = tensor.to(dtype, copy=target != place(tensor))
         moved.pretended = target
         return moved

@@ -81,6 +81,34 @@ def test_a_model_on_gpus_gives_the_same_and_gives_it_on_the_cpu(architecture, dt
     assert_close(found, expected, rtol=0, atol=0)
 
 
+def test_only_the_kept_positions_leave_the_device_and_in_one_copy():
+    model, sites = tiny_model().requires_grad_(False), ["attn", "mlp", "resid"]
+    engine, recorded = Engine(model), ActivationCache(sites, lambda _: True)
+    with PretendGpus() as gpus:
+        spread(model, "cuda:0", "cuda:1")
+        engine.generate_with_cache([IDS, OTHER], 6, lambda _: False, recorded)
+        assert not [shape for shape in gpus.copied if shape[-1:] == (32,)]
+        gpus.copied.clear()
+        recorded.hidden([(0, 0), (1, 6)])
+        engine.read(TRACES, sites)
+    assert gpus.copied == [(3, 3, 2, 32), (3, 3, 3, 32)]
+
+
+def test_generation_that_runs_out_of_memory_records_on_the_host():
+    engine, failures = Engine(tiny_model()), [torch.OutOfMemoryError()]
+    plain, recorded = (ActivationCache(["mlp"], lambda _: True) for _ in range(2))
+
+    def finished(_):
+        if failures:
+            raise failures.pop()
+
+    assert engine.generate_with_cache([IDS], 3, finished, recorded) == engine.generate_with_cache(
+        [IDS], 3, finished, plain
+    )
+    assert recorded.on_host and not plain.on_host
+    assert_close(recorded.hidden([(0, 3)]), plain.hidden([(0, 3)]))
+
+
 def test_the_users_default_device_is_not_used():
     model = tiny_model()
     expected = everything(model)

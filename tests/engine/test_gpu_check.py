@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ from studies import ROOT, Project
 from anchorprobe.engine import attention, core, flows
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.gpus import Gpu
+from benchmarks.gpu import busy
 
 sys.path.append(str(ROOT))
 from benchmarks.gpu import agreement, installed, models, speed, study
@@ -112,3 +115,16 @@ def test_what_is_missing_is_named(tmp_path):
     command = ["make", "gpu-check", f"PYTHON={sys.executable} -S"]  # which hides all that is installed
     done = subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True)
     assert done.returncode and "lacks packaging" in done.stderr and "pip" not in done.stdout
+
+
+def test_the_cards_utilisation_is_read_from_the_driver(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text(
+        f"#!/bin/sh\nprintf '0\\n[N/A]\\n80\\n'; touch {tmp_path}/said; exec sleep 60\n"
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(busy, "visible_gpus", lambda: [Gpu("0", "GPU-aa")])
+    with busy.sampling_utilisation() as found:
+        while not (tmp_path / "said").exists():
+            time.sleep(0.01)
+    assert found == [0, 80]

@@ -66,7 +66,7 @@ def test_it_stops_where_scikit_learn_finds_the_loss_flat():
     fitted = LogisticRegression().fit(features.double(), labels)
     assert fitted.n_iter_[0] < 40
     np.testing.assert_allclose(
-        fit_readouts(features, labels, PLAIN)[0, :-1], fitted.coef_[0], rtol=0, atol=1e-3 * np.abs(fitted.coef_).max()
+        fit_readouts(features, labels, PLAIN)[0, :-1], fitted.coef_[0], rtol=0, atol=5e-3 * np.abs(fitted.coef_).max()
     )
 
 

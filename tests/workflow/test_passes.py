@@ -5,7 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from studies import Project, only, tiny_study
+from studies import ROOT, Project, only, tiny_study
 from tiny import made_up_questions, save_reader, write_jsonl
 
 from anchorprobe.cli import main
@@ -146,3 +146,37 @@ def test_a_worker_that_is_spawned_as_on_macos_keeps_its_model(project):
         env={"WARM_SETUP": spawning + "\n" + COUNT_TOKENS},
     )
     assert loads(project) == 1 and tokens(project, "generate/one/mine") == 0  # a fork would have the counter
+
+
+FITTING_ON_A_GPU = f"""
+import sys
+sys.path.append({str(ROOT / "tests/engine")!r})
+from pretend_gpus import PretendGpus
+from anchorprobe.runner import worker
+from anchorprobe.runtime import fitting, tensors
+saving = tensors.saving
+for module in (tensors, sys.modules["anchorprobe.activations.traces"]):
+    module.saving = lambda _: saving("cuda")
+execute = worker.JobWorker._execute
+def pretending(self, request):
+    if not request["name"].startswith(("probes", "refit", "detector", "knockout", "transfer")):
+        fitting.fitting_device = lambda: "cpu"
+        return execute(self, request)
+    fitting.fitting_device = lambda: "cuda:0"
+    with PretendGpus():
+        execute(self, request)
+worker.JobWorker._execute = pretending
+"""
+
+
+@pytest.mark.parametrize("recipe", ["plain", "tuned"])
+def test_fitting_on_a_gpu_and_storing_in_the_background_change_no_number(project, recipe):
+    """The GPU is a pretend one, which refuses any tensor that was left on the host."""
+    project.config |= {"probe": {"recipe": recipe}, "experiments": only("shuffled", "stability", "self_awareness")}
+    project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False}
+    other = Project(project.folder, project.config | {"results_dir": "other"}, project.warm)
+    project.run(env={"WARM_SETUP": FITTING_ON_A_GPU})
+    other.run()
+    assert_same_tables(
+        project, other, ["delta_p", "probes", "detection", "transfer", "shuffled", "stability", "self_awareness"]
+    )

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
 
+from anchorprobe.engine.activation_cache import to_host
 from anchorprobe.engine.attention import KeyValues, current_tiles
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.trace import Flow, Trace, shared_prefix
@@ -65,21 +67,25 @@ def _batch(
     place_of = row_of * longest + torch.tensor(tree.positions[start:], device="cpu")
     given, received = [], []
 
+    @cache
+    def layout(device: torch.device) -> tuple[Tensor, Tensor]:
+        distance = torch.from_numpy(current_tiles().distance).flatten(0, 1)[: len(row_of)]
+        return distance.to(device), (place_of[:, None] - distance).clamp(0, len(sizes) * longest - 1).to(device)
+
     def observe(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
         by_node = weights.transpose(1, 2).flatten(0, 1).flatten(1, 2)[: len(row_of)]  # [nodes, heads, width]
-        distance = torch.from_numpy(current_tiles().distance).flatten(0, 1)[: len(row_of)].to(weights.device)
+        distance, places = layout(weights.device)
         in_prompt = marked[:, 0, :, 0].flatten(0, 1)[: len(row_of)]
         kinds = torch.stack([distance == 0, distance == 1, in_prompt], dim=-1).to(by_node.dtype)
-        given.append((by_node @ kinds).cpu())  # a key that the node cannot see has the weight 0
-        places = (place_of.to(weights.device)[:, None] - distance).clamp(0, len(sizes) * longest - 1)
+        given.append(by_node @ kinds)  # a key that the node cannot see has the weight 0
         sums = by_node.new_zeros(by_node.shape[1], len(sizes) * longest)
-        received.append(sums.index_add_(1, places.flatten(), by_node.transpose(0, 1).flatten(1)).cpu())
+        received.append(sums.index_add_(1, places.flatten(), by_node.transpose(0, 1).flatten(1)))
         return weights
 
     runner.forward(tree, memory, start, len(tree), reweight=observe)
     tree.truncate(start)
-    by_query = torch.stack(given).permute(3, 0, 2, 1)  # [3, layers, heads, nodes]
-    by_key = torch.stack(received).unflatten(2, (len(sizes), longest))
+    by_query = to_host({"": given})[""].permute(3, 0, 2, 1)  # [3, layers, heads, nodes]
+    by_key = to_host({"": received})[""].unflatten(2, (len(sizes), longest))
     return [
         AttentionSums(
             by_key[:, :, row, : len(ids)].clone(), *torch.nn.functional.pad(by_query[..., low:high], (first, 0))
