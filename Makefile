@@ -20,7 +20,7 @@ test-oldest: .venv/with-dev
 		"transformers==$$(sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)"
 	.venv/bin/pip install --quiet --upgrade --no-deps --target .venv/oldest 'kernels>=0.17.2,<0.18'  # that release's
 	PYTHONPATH=.venv/oldest .venv/bin/pytest --numprocesses 2 --dist loadfile \
-		$(patsubst %,tests/engine/test_%.py,engine flows gpu_branches hub_kernels adapter_tokens) \
+		$(patsubst %,tests/engine/test_%.py,engine backends flows gpu_branches hub_kernels adapter_tokens) \
 		tests/answers tests/spans tests/models/test_checkpoints.py
 
 lint: .venv/with-dev

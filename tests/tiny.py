@@ -40,7 +40,7 @@ ARCHITECTURES = {
 }
 
 
-def tiny_model(architecture="llama", seed=0, **overrides):
+def tiny_config(architecture, **overrides):
     """The weights are large enough for attention to be far from uniform."""
     settings = {
         "vocab_size": 80,
@@ -55,9 +55,12 @@ def tiny_model(architecture="llama", seed=0, **overrides):
         "bos_token_id": 1,
         "eos_token_id": 2,
     }
+    return AutoConfig.for_model(architecture, **settings | ARCHITECTURES.get(architecture, {}) | overrides)
+
+
+def tiny_model(architecture="llama", seed=0, **overrides):
     torch.manual_seed(seed)
-    config = AutoConfig.for_model(architecture, **settings | ARCHITECTURES.get(architecture, {}) | overrides)
-    return AutoModelForCausalLM.from_config(config).eval()
+    return AutoModelForCausalLM.from_config(tiny_config(architecture, **overrides)).eval()
 
 
 def wrap(backend, bos=True, chat_template=None, **options):

@@ -202,18 +202,10 @@ def test_a_non_finite_activation_stops_the_job():
         Engine(model).generate([[1, 5, 6]], 2, lambda _: False)
 
 
-@pytest.mark.parametrize(
-    ("architecture", "options"),
-    [
-        ("mamba", {}),
-        ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}),
-        ("falcon_h1", {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8}),
-        ("bloom", {}),
-    ],
-)
-def test_a_model_that_bypasses_attention_is_refused(architecture, options):
-    with pytest.raises(AnchorprobeError, match=r"state-space|other means than plain attention"):
-        Engine(tiny_model(architecture, **options))
+@pytest.mark.parametrize(("architecture", "cause"), [("mamba", "nothing to cut"), ("bloom", "tokens' positions")])
+def test_a_model_in_which_a_cut_has_no_meaning_is_refused(architecture, cause):
+    with pytest.raises(AnchorprobeError, match=cause):
+        Engine(tiny_model(architecture))
 
 
 def test_the_self_check_notices_a_leak_in_half_precision():

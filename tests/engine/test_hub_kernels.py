@@ -71,8 +71,8 @@ def test_a_checkpoint_cannot_name_a_kernel(tmp_path, monkeypatch):
 
 
 def test_a_format_that_needs_a_kernel_is_refused_on_a_gpu(tmp_path):
-    folder = with_config(save_model(tmp_path), quantization_config={"quant_method": "fp8"})
-    with pytest.raises(AnchorprobeError, match=r"quantised to fp8.*not quantised"):
+    folder = with_config(save_model(tmp_path), quantization_config={"quant_method": "fbgemm_fp8"})
+    with pytest.raises(AnchorprobeError, match=r"quantised to fbgemm_fp8.*not quantised"):
         load_model(folder, "bfloat16", "cuda")
 
 

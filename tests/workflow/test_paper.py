@@ -41,7 +41,7 @@ def test_the_papers_study_is_planned_under_the_slurm_profile(tmp_path):
         sum(map(int, re.findall(r"runtime=(\d+)", group.split("\n[")[0])))
         for group in project.output.split("Group job")[1:]
     ]
-    assert min(minutes) > 10 and max(minutes) < 240
+    assert min(minutes) >= 10 and max(minutes) < 240
 
     # `plan` lists the jobs by itself, and must agree with the rules.
     counts = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", project.output, re.MULTILINE)}

@@ -4,7 +4,7 @@ from anchorprobe.steps.sources import DownloadDataset, DownloadWeights, ResolveM
 
 
 rule resolve_model:
-    """Pin the model's revision, and fetch its config and tokenizer."""
+    """Pin the model's revision, fetch its config and tokenizer, and find out from those whether it can be run."""
     output:
         model="<models>/{model}/model.json",
     log:
@@ -14,9 +14,9 @@ rule resolve_model:
     priority: 3
     localrule: True
     conda:
-        "../../envs/data.yaml"
+        "../../envs/model.yaml"
     resources:
-        mem_mb=memory(1),
+        mem_mb=memory(2),
         runtime=minutes(10),
     params:
         step=step(ResolveModel),

@@ -37,6 +37,7 @@ def generate_answers(
     given = [session.identity, max_new_tokens, form.chat, form.starts_in_thought]
     answers = with_answers(prompts, form, lambda rows: shards.map(rows, generate, given))
     answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
+    answers.attrs |= {"backend": session.backend, "quantisation": session.checkpoint.quantisation}
     return answers
 
 

@@ -29,7 +29,10 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
     """The checkpoint's tokenizer, or its adapter's. It must report each token's characters."""
     checkpoint.require_folders()
     try:
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer_folder, trust_remote_code=False)
+        # Where mistral-common is installed, transformers would prefer its tokenizer, which has no offsets.
+        tokenizer = AutoTokenizer.from_pretrained(
+            checkpoint.tokenizer_folder, trust_remote_code=False, mistral_format=False
+        )
     except Exception as error:  # the tokenizers library raises plain Exception
         raise AnchorprobeError(f"Cannot load the tokenizer of {checkpoint.id}: {error}") from error
     # Without tokenizer files, transformers builds an empty tokenizer and says nothing.

@@ -10,12 +10,14 @@ import pandas as pd
 from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
 from anchorprobe.config.options import SpanOptions
 from anchorprobe.config.paths import Wildcards
+from anchorprobe.engine.model.architecture import SITES
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import correction_key, doubtful_labels, read_corrections
 from anchorprobe.labels.gaps import ADVICE, empty_split
 from anchorprobe.labels.rules.grading import kind_of
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
+from anchorprobe.models.preflight import preflight
 from anchorprobe.report.samples import marked
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.storage import read_table
@@ -136,9 +138,14 @@ def _questions(study: Study, name: str) -> pd.DataFrame:
 def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Iterator[str | AnchorprobeError]:
     options = study.models[name]
     model = resolve(options.id, options.revision, options.adapter, options.adapter_revision)
+    model, architecture = preflight(model, study.probe.sites, study.needs_only_default_cut)
     tokenizer = load_tokenizer(model)
     merged = f" with {model.adapter.id}" if model.adapter else ""
     yield f"\nModel {name}: {model.id}{merged}, revision {model.revision[:12]}, {model.layers} layers."
+    sites = ", ".join(site for site in SITES if site not in architecture.missing_sites)
+    quantised = f", quantised by {model.quantisation}" if model.quantisation else ""
+    yield f"  {model.parameters:,} parameters{quantised}. Sites: {sites}."
+    yield f"  Backend: {model.backend}" + (f", since {architecture.why_plain}." if architecture.why_plain else ".")
     # An LLM extractor is not asked, since that may cost money.
     question = "key_words" if study.spans.question == "llm" else study.spans.question
     spans = SpanOptions(question=question, key_word_share=study.spans.key_word_share, answer="whole")

@@ -24,9 +24,9 @@ from anchorprobe.study.workload import Workload, usual_workload
 def describe_plan(study: Study, cluster: bool) -> str:
     """The text that `plan` prints. A model of unknown size has its config fetched, but no weights."""
     on_gpu, notes, sizes = needs.uses_gpus(study, cluster), [], {}
-    for name, model in study.models.items():
+    for name in study.models:
         try:
-            sizes[name] = needs.known_size(study, name) or needs.size_of(resolve(model.id, model.revision))
+            sizes[name] = _size(study, name)
         except AnchorprobeError as error:
             notes.append(f"{name} is left out. {error} Or state models.{name}.size.")
     if not sizes:
@@ -74,6 +74,15 @@ def results_disk_gb(study: Study, sizes: dict[str, Size], activations_gb: list[f
     vectors += len(study.training_sets) * bool(study.detectors) * 12 * len(study.probe.sites)
     numbers = sum(rows.values()) * study.splits.test * 20 * (len(study.probed) + len(study.chosen_experiments) / 3)
     return peak + sum(4 * size.layers * (vectors * size.width + numbers) for size in sizes.values()) / 1e9
+
+
+def _size(study: Study, name: str) -> Size:
+    model = study.models[name]
+    if (model.size or study.paths.checkpoint(name).exists()) and (known := needs.known_size(study, name)):
+        return known
+    from anchorprobe.models.preflight import preflight  # imports torch
+
+    return needs.size_of(preflight(resolve(model.id, model.revision))[0])
 
 
 def _row(study: Study, name: str, size: Size, on_gpu: bool, rows: dict[str, int]) -> dict[str, object]:

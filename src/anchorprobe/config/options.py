@@ -73,6 +73,7 @@ class Size(Options):
     billions: Positive
     layers: Count
     width: Count
+    bits: Count | None = added_later()  # of a weight, if the model stays quantised in memory
 
 
 class ModelOptions(Options):

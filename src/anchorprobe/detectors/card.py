@@ -21,12 +21,13 @@ def card(about: Description, weights: Weights) -> str:
     """In Markdown."""
     trained, model = about.trained_on, about.model
     sources = trained["datasets"] if isinstance(trained["datasets"], dict) else {}
+    quantised = f", quantised by {_code(model.quantisation)}" if model.quantisation else ""
     adapter = f", with the adapter {_code(model.adapter.id)}" if model.adapter else ""
     held = "the user's own labelled answers" if "calibrated_on" in trained else "the study's test rows"
     p, wrong = held_out_scores(about.methods[0], weights)
     lines = [
         f"# Hallucination detector for {_code(model.id)}\n",
-        f"- **Model:** revision {_code(model.revision[:12])}{adapter}, trained on in {trained['dtype']}.",
+        f"- **Model:** revision {_code(model.revision[:12])}{adapter}{quantised}, trained on in {trained['dtype']}.",
         f"- **Data:** {', '.join(f'{_code(name)} ({_code(str(source))})' for name, source in sources.items())}, "
         f"{'with' if about.passages else 'without'} passages. It was fitted on {trained['right']} right and "
         f"{trained['wrong']} wrong answers{_answers(trained, len(sources))}.",

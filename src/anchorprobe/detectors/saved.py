@@ -125,6 +125,10 @@ def require_same_model(model: PreTrainedModel, description: Description, weights
     if (config.num_hidden_layers, config.hidden_size) != (wanted.layers, wanted.width):
         reason = f"has {config.num_hidden_layers} layers of width {config.hidden_size}"
         reason += f", not {wanted.layers} of width {wanted.width}"
+    elif bool(wanted.weight_bits) > getattr(model, "is_quantized", False):
+        reason = f"is not quantised, as that was ({wanted.quantisation})"
+    elif getattr(model, "is_quantized", False) and not wanted.quantisation:
+        reason = "is quantised, and that was not"
     elif 2 * len(shared) < max(len(expected), len(found)) or any("lora_" in name for name in found):
         reason = "has other parameters (call merge_and_unload on a PEFT model)"
     elif changed:

@@ -81,6 +81,11 @@ class ForwardContext:
     def tiles(self) -> Tiles:
         return self.tree.tiles(self.nodes.tolist(), min(self.tile, len(self.nodes)))
 
+    @cached_property
+    def reach(self) -> int:
+        """How far back any node sees."""
+        return int(self.tiles.distance[self.tiles.visible].max())
+
     def narrow(self, nodes: NDArray[np.int64]) -> None:
         """From the next layer on, the pass has these nodes."""
         self.nodes, self._layouts, self._cuts = nodes, {}, {}
@@ -149,7 +154,7 @@ def tree_attention(
     """
     step = _step.get()
     step.layers_seen += 1
-    if "sliding_window" not in options and step.model_window and step.tiles.distance.max() >= step.model_window:
+    if "sliding_window" not in options and step.model_window and step.reach >= step.model_window:
         raise AnchorprobeError(
             f"This model limits attention to {step.model_window} tokens in a way that anchorprobe cannot "
             "follow. Keep prompt and answer shorter than that."
@@ -179,7 +184,7 @@ def tree_attention(
         mask = torch.where(before, -torch.inf, mask)
     reweight = step.reweight if step.tiles.marked is not None else None
     if cap or reweight or after is not None:
-        scores = queries @ keys.mT * scale
+        scores = queries.float() @ keys.float().mT * scale  # keys can be large, and half precision would blur them
         weights = ((torch.tanh(scores / cap) * cap if cap else scores) + mask).softmax(-1, dtype=torch.float32)
         if after is not None:
             weights = weights.masked_fill(after, 0)

@@ -7,7 +7,9 @@ from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from anchorprobe.engine import plain
 from anchorprobe.engine.activation_cache import to_host
 from anchorprobe.engine.attention import KeyValues, current_tiles
 from anchorprobe.engine.runner import Runner
@@ -18,7 +20,7 @@ from anchorprobe.runtime.progress import advance
 
 @dataclass(frozen=True)
 class AttentionSums:
-    """Of one sequence. Each is [layers, heads, tokens]."""
+    """Of one sequence. Each is [layers with attention, heads, tokens]."""
 
     received: Tensor  # what a token gets from itself and all later ones
     own: Tensor  # what it gives to itself
@@ -33,6 +35,7 @@ def attention_sums(runner: Runner, sequences: Sequence[Sequence[int]], prompts: 
 
 def _all(runner: Runner, sequences: Sequence[Sequence[int]], prompts: Sequence[int]) -> list[AttentionSums]:
     prefix = shared_prefix([Trace(ids, [length - 1]) for ids, length in zip(sequences, prompts, strict=True)])
+    prefix = [] if runner.is_plain else prefix
     tree, memory, shared = TokenTree(), KeyValues(), len(prefix)
     before = None
     if prefix:
@@ -42,6 +45,11 @@ def _all(runner: Runner, sequences: Sequence[Sequence[int]], prompts: Sequence[i
     while len(found) < len(sequences):
         sizes = accumulate(len(ids) - shared for ids in sequences[len(found) :])
         rows = slice(len(found), len(found) + max(1, sum(size <= runner.batch_tokens for size in sizes)))
+        if runner.is_plain:
+            lengths = list(map(len, sequences[rows]))
+            rows = slice(
+                len(found), len(found) + next(plain.batches(lengths, runner.batch_tokens, runner.architecture)).stop
+            )
         found += _batch(runner, tree, memory, sequences[rows], prompts[rows], shared)
         advance(len(found) / len(sequences))
     for sums in found:
@@ -68,27 +76,33 @@ def _batch(
     given, received = [], []
 
     @cache
-    def layout(device: torch.device) -> tuple[Tensor, Tensor]:
-        distance = torch.from_numpy(current_tiles().distance).flatten(0, 1)[: len(row_of)]
-        return distance.to(device), (place_of[:, None] - distance).clamp(0, len(sizes) * longest - 1).to(device)
+    def layout(device: torch.device) -> tuple[Tensor, ...]:
+        tiles = current_tiles()
+        distance, visible = (
+            torch.from_numpy(one).flatten(0, 1)[: len(row_of)] for one in (tiles.distance, tiles.visible)
+        )
+        places = (place_of[:, None] - distance).clamp(0, len(sizes) * longest - 1)
+        return tuple(one.to(device) for one in (distance, places, visible))
 
     def observe(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
         by_node = weights.transpose(1, 2).flatten(0, 1).flatten(1, 2)[: len(row_of)]  # [nodes, heads, width]
-        distance, places = layout(weights.device)
-        in_prompt = marked[:, 0, :, 0].flatten(0, 1)[: len(row_of)]
+        distance, places, visible = layout(weights.device)
+        by_node, in_prompt = (
+            pad(one, (0, visible.shape[1] - one.shape[-1]))
+            for one in (by_node, marked[:, 0, :, 0].flatten(0, 1)[: len(row_of)])
+        )
+        by_node = by_node * visible[:, None]  # a sink is no token
         kinds = torch.stack([distance == 0, distance == 1, in_prompt], dim=-1).to(by_node.dtype)
-        given.append(by_node @ kinds)  # a key that the node cannot see has the weight 0
+        given.append(by_node @ kinds)
         sums = by_node.new_zeros(by_node.shape[1], len(sizes) * longest)
         received.append(sums.index_add_(1, places.flatten(), by_node.transpose(0, 1).flatten(1)))
         return weights
 
-    runner.forward(tree, memory, start, len(tree), reweight=observe)
+    runner.forward(tree, memory, start, len(tree), reweight=observe, length=longest)
     tree.truncate(start)
     by_query = to_host({"": given})[""].permute(3, 0, 2, 1)  # [3, layers, heads, nodes]
     by_key = to_host({"": received})[""].unflatten(2, (len(sizes), longest))
     return [
-        AttentionSums(
-            by_key[:, :, row, : len(ids)].clone(), *torch.nn.functional.pad(by_query[..., low:high], (first, 0))
-        )
+        AttentionSums(by_key[:, :, row, : len(ids)].clone(), *pad(by_query[..., low:high], (first, 0)))
         for row, (ids, (low, high)) in enumerate(zip(sequences, pairwise([0, *accumulate(sizes)]), strict=True))
     ]

@@ -1,7 +1,7 @@
 """`Engine`: reads a model's activations, with or without attention knockouts, and generates greedily."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -9,22 +9,25 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from anchorprobe.engine import plain
 from anchorprobe.engine.activation_cache import ActivationCache, DecodeStep, to_host
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
+from anchorprobe.engine.model.isolation import running_model
 from anchorprobe.engine.ratings import draw, rate
-from anchorprobe.engine.runner import Runner
-from anchorprobe.engine.selfcheck import check_engine
+from anchorprobe.engine.runner import Runner, checked
+from anchorprobe.engine.selfcheck import choose_backend
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
-from anchorprobe.runtime.progress import advance
+from anchorprobe.runtime.progress import advance, aside
 
 # While generating, this many batches' worth of keys and values is held, so that decoding has many rows. A prompt's
 # token counts more than one of the answer, which may never come.
 HELD_BATCHES, PROMPT_WEIGHT = 16, 3
 
+Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
 Guess = tuple[int, int]  # a position, and a token that might follow it
 
 
@@ -35,12 +38,13 @@ class Engine(Runner):
     kernels, TF32 and autocast are off during one. `batch_tokens` is about the number of tokens in one forward pass.
     It is halved whenever the GPU runs out of memory. Threads may share an engine.
 
-    A model on which knockouts would be wrong is refused here, after a few short passes.
+    A model that the token tree cannot follow runs on the plain backend, as `backend` tells. One on which knockouts
+    would be wrong in both is refused here, after a few short passes.
     """
 
     def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
         super().__init__(model)
-        check_engine(self)
+        checked[self.model] = self.architecture = choose_backend(self)
         self.batch_tokens = batch_tokens or self.batch_tokens
 
     @classmethod
@@ -49,6 +53,11 @@ class Engine(Runner):
         engine = cls.__new__(cls)
         Runner.__init__(engine, model, batch_tokens)
         return engine
+
+    @property
+    def backend(self) -> str:
+        """`tree` or `plain`."""
+        return self.architecture.backend
 
     def read(self, traces: Sequence[Trace], sites: Sequence[str], last_layer: int = -1) -> dict[str, Tensor]:
         """Return, for each site, the activations [layers, traces, read positions, width].
@@ -103,7 +112,13 @@ class Engine(Runner):
         def attempt() -> list[list[int]]:
             if recorded and self.batch_tokens < size:  # memory has run out, and the cache may be what took it
                 recorded.on_host = True
-            return self._generate(prompts, max_new_tokens, finished, recorded, uniforms)
+            if not self.is_plain:
+                return self._generate(prompts, max_new_tokens, finished, recorded, uniforms)
+            given = prompts, max_new_tokens, finished, uniforms, self.batch_tokens
+            answers = plain.generate(running_model.get(), self.architecture, *given)
+            if recorded:
+                self._record(prompts, answers, recorded)
+            return answers
 
         return self.within_memory(attempt)
 
@@ -114,6 +129,7 @@ class Engine(Runner):
             raise ValueError("Give at least one trace, and the same number of read positions in each.")
         for trace in traces:
             trace.require_within(self.layers, self.heads)
+            self.architecture.require_default_cut(trace.removes_tokens or not len(trace.cut))
         wanted = [
             replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
             for trace, own in zip(traces, guesses, strict=True)
@@ -129,14 +145,12 @@ class Engine(Runner):
         order = sorted(range(len(traces)), key=lambda i: (list(traces[i].ids), bool(traces[i].blind), traces[i].first))
         waiting, results = order[::-1], dict[str, Tensor]()
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
-        while waiting:
-            start = _keep_beginning(tree, memory, traces[waiting[-1]])
-            sharing = LayerSharing(tree, start, self.layers, self.heads)
-            batch = self._fill(tree, sharing, start, traces, waiting)
+        for batch, start, sharing in (self._padded if self.is_plain else self._packed)(tree, memory, traces, waiting):
+            length = max(len(traces[row].ids) for row in batch)
             read = [node for nodes in batch.values() for node in nodes[:kept]]
             rated = [node for nodes in batch.values() for node in nodes[kept:]]
             tokens = [token for row in batch for _, token in guesses[row]]
-            hidden, rating = self._compute(tree, memory, start, sharing, sites, read, rated, tokens, last_layer)
+            hidden, rating = self._compute(tree, memory, start, sharing, sites, read, rated, tokens, last_layer, length)
             for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
                 ratings[row] = part
             for site, values in hidden.items():
@@ -145,6 +159,36 @@ class Engine(Runner):
                 results[site][:, list(batch)] = values.unflatten(1, (len(batch), kept))
             advance(1 - len(waiting) / len(traces))
         return results, ratings
+
+    def _packed(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
+        while waiting:
+            start = _keep_beginning(tree, memory, traces[waiting[-1]])
+            sharing = LayerSharing(tree, start, self.layers, self.heads)
+            yield self._fill(tree, sharing, start, traces, waiting), start, sharing
+
+    def _padded(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
+        waiting.sort(key=lambda row: -len(traces[row].ids))
+        lengths = [len(traces[row].ids) for row in reversed(waiting)]
+        for part in plain.batches(lengths, self.batch_tokens, self.architecture):
+            tree.truncate(0)
+            rows = [waiting.pop() for _ in lengths[part]]
+            yield {row: tree.add(traces[row]) for row in rows}, 0, LayerSharing(tree, 0, self.layers, self.heads)
+
+    def _record(self, prompts: Sequence[Sequence[int]], answers: list[list[int]], recorded: ActivationCache) -> None:
+        """Fill the cache from a second pass over answers that the plain backend has generated."""
+        recorded.clear()
+        by_steps = defaultdict(list)
+        for row, answer in enumerate(answers):
+            by_steps[len(answer) + recorded.wants_last(answer)].append(row)
+        for steps, rows in by_steps.items():
+            ids = [[*prompts[row], *answers[row][: steps - 1]] for row in rows]
+            read = [range(len(own) - steps, len(own)) for own in ids]
+            guesses = [list(zip(at, [*answers[row], 0], strict=False)) for row, at in zip(rows, read, strict=True)]
+            traces = [Trace(own, [*at, *at]) for own, at in zip(ids, read, strict=True)]
+            with aside():
+                hidden, ratings = self._read(traces, steps, recorded.sites, guesses, -1)
+            kept = [[(row, step)] for row in rows for step in range(steps)]
+            recorded.add(kept, {site: values.flatten(1, 2) for site, values in hidden.items()}, torch.cat(ratings))
 
     def _fill(
         self, tree: TokenTree, sharing: LayerSharing, start: int, traces: list[Trace], waiting: list[int]
@@ -171,12 +215,14 @@ class Engine(Runner):
         rated: list[int],
         tokens: list[int],
         last_layer: int,
+        length: int,
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Compute the nodes from `start` on. Return the activations of `read`, and the ratings of `rated`.
 
         That is one pass, unless the nodes are those of one long trace. Such a trace has no sharing.
         """
         size = self.batch_tokens * (1 if len(tree) - start > 2 * self.batch_tokens else 2)
+        size = len(tree) if self.is_plain else size
         hidden, ratings = dict[str, Tensor](), torch.empty(len(rated), 3, device="cpu")
         for first in range(start, len(tree), size):
             stop, places = min(first + size, len(tree)), sharing.places()
@@ -185,7 +231,9 @@ class Engine(Runner):
             rows = [torch.tensor(layer[own], device=device) for layer in places] if places else None
             with self.recording(sites, rows or torch.tensor(own, dtype=torch.long, device=device)) as recorded:
                 at = [rated[i] for i in guessed]
-                logits = self.forward(tree, memory, first, stop, logits_at=at, last_layer=last_layer, places=places)
+                logits = self.forward(
+                    tree, memory, first, stop, logits_at=at, last_layer=last_layer, places=places, length=length
+                )
             if logits is not None:
                 ratings[guessed] = rate(logits, [tokens[i] for i in guessed]).cpu()
                 require_finite(ratings[guessed], "logits", self.model.dtype)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from anchorprobe.engine import plain
 from anchorprobe.engine.attention import Reweight
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
@@ -139,7 +140,7 @@ class Replay:
         self._tree, self._memory = runner.start([Trace(flow.ids, [flow.fork]) for flow in self._flows])
         shared = len(self._tree)
         for flow in self._flows:
-            if flow.fork:
+            if flow.fork and not runner.is_plain:
                 self._tree.add(Trace(flow.ids, [flow.fork - 1]))
         self.held = len(self._tree)  # how many tokens are kept
         for start in range(shared, self.held, runner.batch_tokens):
@@ -157,6 +158,8 @@ class Replay:
         return self._runner.within_memory(everything)
 
     def _batches(self, tokens: int) -> Iterator[slice]:
+        if self._runner.is_plain:
+            return plain.batches([len(flow.ids) for flow in self._flows], tokens, self._runner.architecture)
         pairs = zip(self._sizes(slice(None)), _own_keys(self._flows), strict=True)
         return _parts([max(size, keys / KEYS_PER_TOKEN) for size, keys in pairs], tokens)
 
@@ -181,10 +184,16 @@ class Replay:
         """Run the flows in `rows` from their forks on, and return the activations [rows, width]."""
         runner, tree = self._runner, self._tree
         tree.truncate(self.held)
-        nodes = [tree.add_flow(flow)[-1] - self.held for flow in self._flows[rows]]
-        read = torch.tensor(nodes, device=input_device(runner.model))
+        flows = self._flows[rows]
+        for flow in flows if runner.is_plain else ():  # which keeps no tokens, and computes these again
+            if flow.fork:
+                tree.add(Trace(flow.ids, [flow.fork - 1]))
+        start, length = len(tree), max(len(flow.ids) for flow in flows)
+        read = torch.tensor([tree.add_flow(flow)[-1] - start for flow in flows], device=input_device(runner.model))
         with runner.recording([self._site], read) as recorded:
-            runner.forward(tree, self._memory, self.held, len(tree), last_layer=self._layer, reweight=reweight)
+            runner.forward(
+                tree, self._memory, start, len(tree), last_layer=self._layer, reweight=reweight, length=length
+            )
         hidden = recorded[self._site][self._layer].float().cpu()
         require_finite(hidden.detach(), f"{self._site} activations", runner.model.dtype)
         return hidden

@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 from anchorprobe.engine.model.arithmetic import plain_arithmetic
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.isolation import using_attention
-from anchorprobe.engine.model.sites import recording, site_modules
+from anchorprobe.engine.model.sites import attention_modules, recording
 from anchorprobe.engine.trace import Trace
 
 
@@ -28,7 +28,7 @@ def literal_read(model: PreTrainedModel, trace: Trace, sites: Sequence[str]) -> 
     Row k comes from a forward pass of its own, in which the cut holds in the trace's layers among 0..k, as the paper
     states it.
     """
-    attention = site_modules(model, "attn")
+    attention = list(attention_modules(model).values())
     ids = torch.tensor([list(trace.ids)], device=input_device(model))
     heads = model.config.get_text_config().num_attention_heads
 
@@ -77,7 +77,9 @@ class _AfterSoftmax(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
         if getattr(function, "__name__", "") == "softmax" and result.ndim == 4:
-            return result * torch.as_tensor(self._factor(next(self._layers), result), device=result.device)
+            keys = result.shape[2]  # any further column is a sink, which is no token
+            factor = torch.as_tensor(self._factor(next(self._layers), result[..., :keys]), device=result.device)
+            return torch.cat([result[..., :keys] * factor, result[..., keys:]], dim=-1)
         return result
 
 

@@ -4,7 +4,10 @@ import gc
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
+from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,8 +15,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from anchorprobe.engine import plain
 from anchorprobe.engine.attention import TREE_ATTENTION, ForwardContext, KeyValues, Reweight, running
 from anchorprobe.engine.layer_sharing import joining
+from anchorprobe.engine.model.architecture import Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device, is_out_of_memory
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
 from anchorprobe.engine.model.sites import decoder_layers, recording
@@ -27,6 +32,9 @@ T = TypeVar("T")
 # How many nodes share one set of gathered keys. Neighbours in a prompt share most of their keys, and rows that are
 # being decoded share only the prefix.
 PROMPT_TILE, DECODE_TILE = 16, 4
+
+checked: WeakKeyDictionary[PreTrainedModel, Architecture] = WeakKeyDictionary()  # what the self-check found of each
+_places: ContextVar[Tensor] = ContextVar("places")  # of a plain pass's nodes in its batch
 
 
 class _DeepEnoughError(Exception):
@@ -48,16 +56,22 @@ class Runner:
             raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
         self.model = model = uncompiled(model)
         self.batch_tokens = batch_tokens or (2048 if model.device.type == "cpu" else 8192)
+        self.architecture = checked.get(model) or inspect_model(model)
         self.layers = len(decoder_layers(model))
         config = model.config.get_text_config()
         self.heads = config.num_attention_heads
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
         self._window = min(filter(None, windows), default=None)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether passes go through the plain backend. Each is then one padded batch, and `memory` is not used."""
+        return bool(self.architecture.why_plain)
+
     def start(self, traces: Sequence[Trace]) -> tuple[TokenTree, KeyValues]:
         """Return a new tree with the tokens that all `traces` begin with, and the KV cache of those tokens."""
         tree, memory = TokenTree(), KeyValues()
-        if prefix := shared_prefix(traces):
+        if not self.is_plain and (prefix := shared_prefix(traces)):
             tree.add(Trace(prefix, [len(prefix) - 1]))
             for start in range(0, len(tree), self.batch_tokens):
                 self.forward(tree, memory, start, min(start + self.batch_tokens, len(tree)))
@@ -67,6 +81,9 @@ class Runner:
         self, sites: Sequence[str], rows: Tensor | list[Tensor]
     ) -> AbstractContextManager[dict[str, list[Tensor]]]:
         """`sites.recording`, for the passes of `forward`."""
+        self.architecture.require_sites(sites)
+        if self.is_plain and isinstance(rows, Tensor):
+            return recording(running_model.get(), sites, cache(lambda: _places.get()[rows.cpu()].to(rows.device)))
         return recording(running_model.get(), sites, rows)
 
     def forward(
@@ -80,6 +97,7 @@ class Runner:
         last_layer: int = -1,
         reweight: Reweight | None = None,
         places: list[NDArray[np.int64]] | None = None,
+        length: int = 0,
     ) -> Tensor | None:
         """Compute the nodes `start..stop-1` of `tree` in one pass, and add their keys and values to `memory`.
 
@@ -91,35 +109,46 @@ class Runner:
             last_layer: the layer after which the pass ends, if no logits are wanted.
             reweight: changes the attention weights of the tree's flows.
             places: from `LayerSharing`, if some nodes join the pass late.
+            length: that of the longest whole sequence, which the plain backend may need.
         """
-        # Long prompts need larger tiles, or their keys are gathered too often.
-        tile = DECODE_TILE if decoding else max(PROMPT_TILE, max(tree.positions[start:stop]) // 8)
-        step = ForwardContext(tree, np.arange(start, stop), tile, memory, self._window, reweight)
         model = running_model.get()
         device, layers = input_device(model), decoder_layers(model)
-        inputs = {
-            "input_ids": torch.tensor([tree.tokens[start:stop]], device=device),
-            "position_ids": torch.tensor([tree.positions[start:stop]], device=device),
-            "use_cache": False,
-        }
         depth, logits = last_layer % self.layers + 1, None
+        rows = torch.tensor([node - start for node in logits_at], dtype=torch.long, device="cpu")
+        if self.is_plain:
+            batch = plain.padded(tree, start, self.architecture, length)
+            changed = range(start, stop) if reweight else tree.marked_nodes(start)
+            step = ForwardContext(tree, np.array(changed), 1, memory, None, reweight)
+            inputs, rows = (
+                {name: values.to(device) for name, values in batch.inputs.items()},
+                batch.places[start:][rows],
+            )
+        else:
+            # Long prompts need larger tiles, or their keys are gathered too often.
+            tile = DECODE_TILE if decoding else max(PROMPT_TILE, max(tree.positions[start:stop]) // 8)
+            step = ForwardContext(tree, np.arange(start, stop), tile, memory, self._window, reweight)
+            given = {"input_ids": tree.tokens, "position_ids": tree.positions}
+            inputs = {name: torch.tensor([values[start:stop]], device=device) for name, values in given.items()}
         with running(step), ExitStack() as hooks, suppress(_DeepEnoughError):
-            if places:
+            if self.is_plain:
+                hooks.callback(_places.reset, _places.set(batch.places[start:]))
+                if tree.marked_nodes(start):
+                    hooks.enter_context(plain.changing_attention(model, step, batch))
+            elif places:
                 hooks.enter_context(joining(layers, places, step))
             if logits_at:
                 # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
-                rows = [node - start for node in logits_at]
                 head = model.get_output_embeddings()
-                hooks.enter_context(head.register_forward_pre_hook(lambda _, hidden: (hidden[0][:, rows],)))
-                logits = model(**inputs).logits[0]
+                hooks.enter_context(
+                    head.register_forward_pre_hook(lambda _, hidden: (hidden[0].flatten(0, 1)[None, rows],))
+                )
+                logits = model(**inputs, use_cache=False).logits[0]
             else:
                 hooks.enter_context(layers[last_layer].register_forward_hook(_leave))
-                model.base_model(**inputs)
-        if step.layers_seen != depth:
+                model.base_model(**inputs, use_cache=False)
+        if not self.is_plain and step.layers_seen != depth:
             raise AnchorprobeError(
-                f"Only {step.layers_seen} of the {depth} layers of {type(self.model).__name__} use "
-                "transformers' attention interface. The others (state-space, recurrent or custom attention "
-                "layers) would carry a cut token past the knockout. Use a model with plain attention layers."
+                f"Only {step.layers_seen} of its {depth} layers use transformers' attention interface."
             )
         return logits
 
@@ -131,7 +160,7 @@ class Runner:
         with (
             torch.inference_mode(False),  # in which every gradient would be zero
             torch.no_grad(),
-            isolated(self.model, TREE_ATTENTION),
+            isolated(self.model, "eager" if self.is_plain else TREE_ATTENTION),
         ):
             while True:
                 try:

@@ -1,13 +1,19 @@
-"""A test of the engine on the user's own model, which takes a few passes over 16 tokens."""
+"""A test of the engine on the user's own model, which takes a few short passes and chooses the backend."""
 
-from typing import TYPE_CHECKING
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
-from anchorprobe.engine.model.devices import input_device
+from anchorprobe.engine.activation_cache import to_host
+from anchorprobe.engine.model.architecture import Architecture, inspect_model
+from anchorprobe.engine.model.devices import input_device, is_out_of_memory
 from anchorprobe.engine.model.isolation import isolated
-from anchorprobe.engine.model.sites import recording
+from anchorprobe.engine.model.sites import OTHER_BLOCKS, blocks_of, decoder_layers, recording, site_modules
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.progress import aside
@@ -15,51 +21,121 @@ from anchorprobe.runtime.progress import aside
 if TYPE_CHECKING:
     from anchorprobe.engine.core import Engine
 
+log = logging.getLogger(__name__)
+
+TOKENS, CUT, READ, FARTHEST = 16, [5, 6, 9], list(range(10, 16)), 40_000
+
+
+def choose_backend(engine: "Engine") -> Architecture:
+    """The model's architecture, with the first backend on which it passes `check_engine` and the sites that add up."""
+    engine.architecture = found = inspect_model(engine.model)
+    try:
+        check_engine(engine)
+    except (AnchorprobeError, RuntimeError, TypeError, ValueError, IndexError) as error:  # as from an unknown layer
+        if found.why_plain or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
+            raise
+        engine.architecture = found = replace(found, why_plain="the token tree fails the self-check on it")
+        check_engine(engine)
+        log.warning("Warning: this model runs on the slower plain backend. On the token tree: %s", error)
+    if not {"attn", "mlp"} & set(found.missing_sites) and not _blocks_add_up(engine.model):
+        cause = f"The attention and MLP blocks of {type(engine.model).__name__} are not all that its layers add to the "
+        cause += "residual stream, so their outputs would mislead. Probe the site resid instead."
+        found = replace(found, missing_sites=dict.fromkeys(["attn", "mlp"], cause))
+    return found
+
 
 @aside()
 @torch.no_grad()
 def check_engine(engine: "Engine") -> None:
-    """Raise an `AnchorprobeError` unless knockouts work on the engine's model.
+    """Raise an `AnchorprobeError` unless knockouts work on the engine's model and backend.
 
-    With no cut, the engine must equal the model's eager attention. With one, it must equal an attention mask, and the
-    cut tokens must have no effect on later ones. This fails where layers mix tokens by other means than attention.
+    With no cut, the engine must equal the model's own pass at every site, also at far positions and beside other
+    sequences. With one, it must equal an attention mask, and the cut tokens must have no effect on later ones.
     """
-    model, device = engine.model, input_device(engine.model)
-    # The first few thousand tokens of a vocabulary are common, and so well trained.
-    common = min(model.get_input_embeddings().num_embeddings, 3000)
-    ids = [common // 3 + common * step // 25 for step in range(16)]
-    cut, read = [5, 6, 9], list(range(10, 16))
-    changed = [ids[i - 1] if i in cut else token for i, token in enumerate(ids)]
+    model, architecture = engine.model, engine.architecture
+    sites = [site for site in ("resid", "attn", "mlp") if site not in architecture.missing_sites]
+    ids = _tokens(model)
+    changed = [ids[i - 1] if i in CUT else token for i, token in enumerate(ids)]
 
-    def native(hidden: list[int]) -> Tensor:
-        mask = torch.ones(1, len(ids), dtype=torch.long, device=device)
-        mask[0, hidden] = 0
-        with isolated(model, "eager") as own, recording(own, ["resid"], torch.tensor(read)) as recorded:
-            own.base_model(
-                input_ids=torch.tensor([ids], device=device),
-                position_ids=torch.arange(len(ids), device=device)[None],
-                attention_mask=mask,
-                use_cache=False,
-            )
-        return torch.stack([layer.cpu() for layer in recorded["resid"]])
+    def read(*traces: Trace) -> tuple[Tensor, ...]:
+        return torch.cat(list(engine.read(traces, sites).values())).unbind(1)
 
-    def packed(tokens: list[int]) -> tuple[Tensor, ...]:
-        # The uncut trace brings the cut tokens into the same pass, as it does in a study.
-        return engine.read([Trace(tokens, read, cut), Trace(tokens, read)], ["resid"])["resid"].unbind(1)
-
-    knocked, clean = packed(ids)
-    # Half precision rounds differently in each kernel; the median ignores a rare change of expert.
-    tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
-    for failure, found, expected in [
-        ("an empty knockout changes its activations", clean, native([])),
-        ("changing a cut token still reaches later tokens", packed(changed)[0], knocked),
-        ("the knockout differs from masking the same tokens", knocked, native(cut)),
-    ]:
-        errors = (found.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1)
-        error = errors.median(dim=-1).values.max().item()
-        if not error <= tolerance:
+    # The uncut trace brings the cut tokens into the same pass, as it does in a study.
+    knocked, clean = read(Trace(ids, READ, CUT), Trace(ids, READ))
+    leaked = read(Trace(changed, READ, CUT), Trace(changed, READ))[0]
+    neighbours = [Trace([min(ids) - 1, *ids[::-1], *ids], range(27, 33))]
+    checks = [
+        ("an empty knockout changes its activations", clean, _native(model, sites)),
+        ("changing a cut token still reaches later tokens", leaked, knocked),
+        (
+            "the knockout differs from masking the same tokens",
+            knocked,
+            _native(model, sites, CUT, architecture.is_hybrid),
+        ),
+    ]
+    far = min(getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0, FARTHEST) - TOKENS
+    if far > 0 and not engine.is_plain:  # where the tokens before are cut, the tree does not compute them
+        neighbours.append(Trace([0] * far + ids, [far + at for at in READ], range(far)))
+    beside, *others = read(Trace(ids, READ), *neighbours)
+    checks.append(("a sample changes beside longer ones", beside, clean))
+    checks += [("it differs at far positions", one, _native(model, sites, first=far)) for one in others[1:]]
+    for failure, found, expected in checks:
+        if not (error := _error(found, expected)) <= _tolerance(model):
             raise AnchorprobeError(
                 f"{type(model).__name__} fails the knockout check: {failure} (relative error {error:.2g} in "
                 f"{model.dtype}). It seems to pass information by other means than plain attention. Use "
                 "another model or, if rounding may be the cause, set models.NAME.dtype to float32."
             )
+
+
+def _tokens(model: PreTrainedModel) -> list[int]:
+    """The first few thousand tokens of a vocabulary are common, and so well trained."""
+    common = min(model.get_input_embeddings().num_embeddings, 3000)
+    return [common // 3 + common * step // 25 for step in range(TOKENS)]
+
+
+def _native(model: PreTrainedModel, sites: list[str], cut: Any = (), leave_out: bool = False, first: int = 0) -> Tensor:
+    """[sites · layers, READ, width] from the model's own pass, where the `cut` tokens are masked or left out."""
+    kept = [at for at in range(TOKENS) if not (leave_out and at in cut)]
+    ids, device = _tokens(model), input_device(model)
+    rows = {"input_ids": [ids[at] for at in kept], "position_ids": [first + at for at in kept]}
+    rows["attention_mask"] = [int(at not in cut) for at in kept]
+    read = torch.tensor(list(map(kept.index, READ)), device=device)
+    with isolated(model, "eager") as own, recording(own, sites, read) as recorded:
+        own.base_model(**{name: torch.tensor([row], device=device) for name, row in rows.items()}, use_cache=False)
+    return torch.cat(list(to_host(recorded).values()))
+
+
+@torch.no_grad()
+def _blocks_add_up(model: PreTrainedModel) -> bool:
+    """Whether each layer leaves the residual stream as it is, but for a factor, once its blocks give zero."""
+
+    def silence(module: Any, inputs: Any, output: Any) -> Any:
+        return (output[0] * 0, *output[1:]) if isinstance(output, tuple) else output * 0
+
+    ids = torch.tensor([_tokens(model)], device=input_device(model))
+    with isolated(model, "eager") as own, ExitStack() as hooks:
+        layers, entered = decoder_layers(own), list[Tensor]()
+        blocks = [module for site in ("attn", "mlp") for modules in site_modules(own, site) for module in modules]
+        blocks += [block for layer in layers for name, block in blocks_of(layer).items() if name in OTHER_BLOCKS]
+        for block in blocks:
+            hooks.enter_context(block.register_forward_hook(silence))
+        for layer in layers:
+            keep = lambda _, given, named: entered.append([*given, named.get("hidden_states")][0][0].clone())  # noqa: E731
+            hooks.enter_context(layer.register_forward_pre_hook(keep, with_kwargs=True))
+        with recording(own, ["resid"], torch.arange(TOKENS, device=ids.device)) as recorded:
+            own.base_model(input_ids=ids, use_cache=False)
+    before, after = to_host({"before": entered, **recorded}).values()
+    directions = (torch.nn.functional.normalize(one.float(), dim=-1) for one in (before, after))
+    return _error(*directions) <= _tolerance(model)
+
+
+def _error(found: Tensor, expected: Tensor) -> float:
+    """The worst layer's median over the tokens, which ignores a rare change of expert."""
+    errors = (found.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1).clamp(min=1e-20)
+    return errors.median(dim=-1).values.max().item()
+
+
+def _tolerance(model: PreTrainedModel) -> float:
+    """Half precision rounds differently in each kernel, and so do quantised layers."""
+    return 1e-3 if model.dtype == torch.float32 and not getattr(model, "is_quantized", False) else 0.1

@@ -93,6 +93,17 @@ class TokenTree:
         """Add `token` at the position after the node `parent`, and return its new node."""
         return self._append(parent, token, self.positions[parent] + 1)
 
+    def path(self, node: int) -> list[int]:
+        """The node's ancestors from the first on, and then itself."""
+        found = [node]
+        while self.parents[found[-1]] != ROOT:
+            found.append(self.parents[found[-1]])
+        return found[::-1]
+
+    def marked_nodes(self, start: int) -> list[int]:
+        """Those from `start` on that have a flow or a cut."""
+        return [node for node in self._marks if node >= start]
+
     def truncate(self, size: int) -> None:
         """Keep only the first `size` nodes."""
         del self.tokens[size:], self.positions[size:], self.parents[size:]

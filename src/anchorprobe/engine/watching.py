@@ -16,7 +16,7 @@ from transformers import Cache, DynamicCache, PreTrainedModel
 
 from anchorprobe.engine.activation_cache import ActivationCache
 from anchorprobe.engine.model.isolation import is_compiled, isolated, running_model, uncompiled
-from anchorprobe.engine.model.sites import decoder_layers, recording, site_modules
+from anchorprobe.engine.model.sites import add_output, decoder_layers, recording, site_modules
 from anchorprobe.engine.ratings import rate
 from anchorprobe.errors import AnchorprobeError
 
@@ -75,8 +75,9 @@ class Watcher:
             hooks.enter_context(self._model.register_forward_pre_hook(self._begin, with_kwargs=True))
             hooks.enter_context(self._model.register_forward_hook(self._end))
             for site in self._sites:
-                for module in site_modules(self._model, site):
-                    hooks.enter_context(uncompiled(module).register_forward_hook(partial(self._keep, site)))
+                for layer, modules in enumerate(site_modules(self._model, site)):
+                    for module in map(uncompiled, modules):
+                        hooks.enter_context(module.register_forward_hook(partial(self._keep, site, layer)))
             yield
 
     def generation_of(self, output: Tensor) -> Generation | None:
@@ -163,10 +164,10 @@ class Watcher:
             thread.generations.append(Generation(past + ids.shape[1], flat, [ids.clone()]))
         thread.open = {site: [] for site in self._sites}
 
-    def _keep(self, site: str, module: torch.nn.Module, inputs: Any, output: Any) -> None:
+    def _keep(self, site: str, layer: int, module: torch.nn.Module, inputs: Any, output: Any) -> None:
         if not torch.compiler.is_compiling() and (thread := self._threads.get(get_ident())) and thread.open:
             hidden, rows = output[0] if isinstance(output, tuple) else output, len(thread.generations[-1].fed[0])
-            thread.open[site].append(hidden.detach().reshape(rows, -1, hidden.shape[-1])[:, -1].clone())
+            add_output(thread.open[site], layer, hidden.detach().reshape(rows, -1, hidden.shape[-1])[:, -1].clone())
 
     def _end(self, model: PreTrainedModel, arguments: Any, output: Any) -> None:
         if torch.compiler.is_compiling() or not (thread := self._threads.get(get_ident())):

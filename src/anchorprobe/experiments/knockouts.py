@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Compare the probes under each cut. A sample that lacks a subject or a property has no rows for that cut."""
     variants: list[Variant] = []
+    has_other_cut = not run.session().checkpoint.default_cut_only
     for sample in run.test.itertuples():
         parts = {"subject": sample.subject_tokens, "property": sample.property_tokens}
         variants += [(sample.id, part, run.trace(sample, cut)) for part, cut in parts.items() if len(cut)]
         whole = run.trace(sample, sample.question_tokens)
         side = "after_softmax" if whole.renormalise else "before_softmax"
-        variants.append((sample.id, side, replace(whole, renormalise=not whole.renormalise)))
+        if has_other_cut:
+            variants.append((sample.id, side, replace(whole, renormalise=not whole.renormalise)))
     return run.compare(variants)
 
 

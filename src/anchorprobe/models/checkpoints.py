@@ -19,16 +19,20 @@ _OTHER_LAYOUTS = ["*/*", "consolidated*"]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One model at one revision, with the sizes that its config states."""
+    """One model at one revision, with its sizes. `preflight` makes those exact, and fills in the last fields."""
 
     id: str
     revision: str  # a commit on the hub, or a hash of a local folder
     local: bool
     layers: int
     width: int
-    parameters: int  # estimated from the config
+    parameters: int
     max_positions: int | None
     adapter: "Checkpoint | None" = None  # a PEFT adapter that is merged in; its sizes are the base model's
+    backend: str = "tree"
+    default_cut_only: bool = False
+    quantisation: str | None = None  # as in "bitsandbytes, 4 bits"
+    weight_bits: int | None = None  # if it stays quantised in memory
 
     @property
     def folder(self) -> Path:
@@ -74,6 +78,14 @@ class Checkpoint:
             if folder := self.adapter_folder:
                 with safe_open(folder / "adapter_model.safetensors", "np") as file:
                     return any(re.search("embed|lm_head|wte", name) for name in file.keys())  # noqa: SIM118
+        return False
+
+    @property
+    def was_run_wrongly(self) -> bool:
+        """Whether it is on this machine, and of a kind whose results in formats 1 and 2 may be wrong."""
+        with suppress(AnchorprobeError, OSError):
+            kinds = r'"(enable_moe_block": true|index_topk|longrope"|su"|llama4)'
+            return bool(re.search(kinds, (self.folder / "config.json").read_text(encoding="utf-8")))
         return False
 
     def require_folders(self, advice: str = "Put it back, or correct the model's id") -> None:
@@ -210,19 +222,15 @@ def _describe(model_id: str, revision: str, local: bool, folder: Path) -> Checkp
         raise AnchorprobeError(f"{folder / 'config.json'} is not valid JSON ({error}). Restore it.") from error
     config = {**config, **config.get("text_config", {})}
 
-    def first(*names: str, default: Any = None) -> Any:
-        return next((config[name] for name in names if isinstance(config.get(name), int) and config[name]), default)
+    def first(*names: str) -> Any:
+        return next((config[name] for name in names if isinstance(config.get(name), int) and config[name]), None)
 
     layers, width = first("num_hidden_layers", "n_layer", "n_layers"), first("hidden_size", "n_embd", "dim", "d_model")
-    if not layers or not width:
-        raise AnchorprobeError(f"The config of {model_id} states no depth or width. Use a transformers language model.")
-    heads = first("num_attention_heads", "n_head", "n_heads", default=1)
-    attention = 2 * first("head_dim", default=width / heads) * (heads + first("num_key_value_heads", default=heads))
-    matrices = 3 if config.get("hidden_act") == "silu" or "hidden_activation" in config else 2  # gated or plain
-    mlp = matrices * first("moe_intermediate_size", "intermediate_size", default=4 * width)
-    embeddings = first("vocab_size", default=0) * (1 if config.get("tie_word_embeddings", True) else 2)
-    experts = first("num_local_experts", "num_experts", "n_routed_experts", default=1)
-    parameters = math.ceil(width * (layers * (attention + experts * mlp) + embeddings))
-    return Checkpoint(
-        model_id, revision, local, layers, width, parameters, first("max_position_embeddings", "n_positions")
-    )
+    parameters = 0
+    for path in folder.glob("*.safetensors") if local else ():
+        from safetensors import SafetensorError, safe_open
+
+        with suppress(SafetensorError), safe_open(path, "np") as file:  # a damaged file is named when it is loaded
+            parameters += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+    positions = first("max_position_embeddings", "n_positions")
+    return Checkpoint(model_id, revision, local, layers or 1, width or 1, parameters, positions)

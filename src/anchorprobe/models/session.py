@@ -37,7 +37,14 @@ class Session:
         adapter = self.checkpoint.adapter
         if self.checkpoint.adapts_vocabulary:  # shards of format 1 merged these wrongly, and must not be found
             identity["merged"] = "untied"
+        if self.checkpoint.was_run_wrongly:  # likewise
+            identity["engine"] = "3"
         return identity | ({"adapter": f"{adapter.id}@{adapter.revision}"} if adapter else {})
+
+    @property
+    def backend(self) -> str:
+        """The one that has run, or that would."""
+        return self.engine.backend if "engine" in vars(self) else self.checkpoint.backend
 
     @cached_property
     def engine(self) -> Engine:

@@ -193,6 +193,8 @@ def _stands(spec: JobSpec) -> bool:
             return _same_labels(spec, spec.step)
         if spec.step.name == "generate":
             return _same_supplied_tokens(spec)
+        if spec.step.name == "resolve_model":  # all of the model's jobs follow
+            return not Checkpoint.load(spec.outputs.model).was_run_wrongly
     return True
 
 

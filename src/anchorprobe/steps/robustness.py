@@ -103,6 +103,8 @@ class RunVariants(RunStep):
         progress.info("Set-up %s", setup)
         main, scratch = self.setups[setup], job.shards.inside("scratch")
         paths = VariantPaths(finished.folder, scratch.folder / "results", relabelled=bool(main.matching))
+        if not main.renormalise and session().checkpoint.default_cut_only:  # that cut has no meaning there
+            return pd.DataFrame(columns=["setup", "table"], dtype="str")
         if main.matching:
             samples = relabelled(read_table(finished.samples), main.matching == "loose", self.kind)
             if gap_cause(samples):

@@ -8,7 +8,7 @@ from typing import Self
 import pandas as pd
 
 from anchorprobe.config.catalog import FACT_PACKAGES
-from anchorprobe.config.options import Columns, HubOptions, SplitOptions
+from anchorprobe.config.options import Columns, HubOptions, Site, SplitOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.config.validation import added_later
 from anchorprobe.models.checkpoints import Checkpoint, download_weights, resolve, stored_parts
@@ -19,20 +19,29 @@ from anchorprobe.study.study import Study
 
 
 class ResolveModel(Step):
-    name, online = "resolve_model", True
+    name, online, not_in_stamp = "resolve_model", True, frozenset(["sites", "default_cut"])
 
     id: str
     revision: str | None
     adapter: str | None
     adapter_revision: str | None
+    sites: list[Site] | None = None  # that the study will read; None for a helper, such as the reader
+    default_cut: bool = True  # whether that is all that the study needs
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        return cls(**study.checkpoints[wildcards.model].model_dump(include=set(cls.model_fields)))
+        sites = study.probe.sites if wildcards.model in study.models else None
+        named = study.checkpoints[wildcards.model].model_dump(include=set(cls.model_fields))
+        return cls(**named, sites=sites, default_cut=study.needs_only_default_cut)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         ledger = ledger_beside(outputs.model)
-        resolve(**self.model_dump(), identify=lambda folder: local_revision(folder, ledger)).save(outputs.model)
+        checkpoint = resolve(**self.settings, identify=lambda folder: local_revision(folder, ledger))
+        if self.sites:
+            from anchorprobe.models.preflight import preflight
+
+            checkpoint = preflight(checkpoint, self.sites, self.default_cut)[0]
+        checkpoint.save(outputs.model)
 
     def changed_outside(self, outputs: Files) -> bool:
         """Whether any local folder has other contents, also that of a base model which only its adapter names."""

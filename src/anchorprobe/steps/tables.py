@@ -18,7 +18,7 @@ from anchorprobe.tables.breakdown import breakdown_tables
 
 
 class GatherTables(Step):
-    name, version = "tables", 2
+    name, version = "tables", 3
 
     runs: list[tuple[str, str]]
     free_form_runs: list[tuple[str, str]]  # those that an experiment uses; they are only checked for gaps

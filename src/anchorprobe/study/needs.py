@@ -30,16 +30,21 @@ class Needs:
 
 
 def size_of(checkpoint: Checkpoint) -> Size:
-    return Size(billions=checkpoint.parameters / 1e9, layers=checkpoint.layers, width=checkpoint.width)
+    return Size(
+        billions=checkpoint.parameters / 1e9,
+        layers=checkpoint.layers,
+        width=checkpoint.width,
+        bits=checkpoint.weight_bits,
+    )
 
 
 def known_size(study: Study, model: str) -> Size | None:
     """The model's size, if a local folder, an earlier run or the option `size` tells it. The hub is not asked."""
     options = study.models[model]
-    if Path(options.id, "config.json").expanduser().is_file():
-        return size_of(resolve(options.id, None))
     if part := stored_parts(study.paths.checkpoint(model)).get(options.id):
         return size_of(part)
+    if Path(options.id, "config.json").expanduser().is_file() and (local := resolve(options.id, None)).parameters:
+        return size_of(local)
     return options.size
 
 
@@ -51,7 +56,7 @@ def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
     """What one job of the model needs on GPUs or on the CPU, and the disk that all its runs take."""
     options = study.models[model]
     bytes_each = _bytes_each(study, model, on_gpu)
-    weights_gb = size.billions * bytes_each
+    weights_gb = size.billions * (1.2 * size.bits / 8 if size.bits else bytes_each)  # with scales and embeddings
     gpu_gb = 1.1 * weights_gb + 2
     per_gpu = study.compute.gpu_memory_gb or min(
         (gpu.memory_gb for gpu in visible_gpus() if gpu.memory_gb), default=ASSUMED_GPU_GB
@@ -66,7 +71,7 @@ def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
         # On the CPU, the file's own half-precision copy is in memory while the model loads.
         memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + max(2 * size.billions, cache_gb),
         load_minutes=5 + 2 * size.billions / 6,  # at 100 MB/s
-        download_gb=2 * size.billions,
+        download_gb=weights_gb if size.bits else 2 * size.billions,
     )
 
 

@@ -148,6 +148,11 @@ class Study(Options):
         ]
 
     @property
+    def needs_only_default_cut(self) -> bool:
+        """Whether no result is lost on a model that allows no other cut."""
+        return self.main_probe.renormalise and not {"windows", "heads"} & {one.name for one in self.chosen_experiments}
+
+    @property
     def chosen_methods(self) -> list[Method]:
         """The detector methods that are not switched off. With `detectors: false`, a target may ask for them."""
         return [

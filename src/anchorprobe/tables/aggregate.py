@@ -22,6 +22,7 @@ from anchorprobe.tables.rows import Row
 
 _AT_BEST_LAYER = ["c", "best_layer", "test_rows", "test_auroc", "echo_share", "q_share", "control_share"]
 _AT_BEST_LAYER += ["rounding_share", "question_tokens", "control_tokens", "matched_share"]
+_LATER = {"adapter": None, "backend": "tree", "quantisation": None}  # provenance that a stored run may lack
 
 
 def study_tables(runs: Sequence[RunPaths], probed: Sequence[tuple[str, str]]) -> dict[str, pd.DataFrame]:
@@ -74,7 +75,7 @@ def _answers(samples: pd.DataFrame) -> Row:
 
 def _provenance(samples: pd.DataFrame) -> Row:
     known = {key: samples.attrs[key] for key in ("model_id", "revision", "dtype", "device", "style", "source")}
-    return known | {"adapter": samples.attrs.get("adapter")}
+    return known | {key: samples.attrs.get(key, usual) for key, usual in _LATER.items()}
 
 
 def _at_best_layer(scores: pd.DataFrame, knockout: pd.DataFrame) -> Row:

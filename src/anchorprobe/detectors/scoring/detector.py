@@ -184,7 +184,7 @@ class Detector:
         """
         watcher = Watcher(self._engine.model, self._scorer.sites)
         with watcher.watching():
-            yield Watched(self._asked, watcher, reader, self._tabulate, self._lock)
+            yield Watched(self._asked, watcher, reader, self._tabulate, self._lock, self._engine.is_plain)
 
     @_in_turn
     def threshold(self, risk: float = 0.1, confidence: float = 0.9, *, method: str = DEFAULT_METHOD) -> Threshold:

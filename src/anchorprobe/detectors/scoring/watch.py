@@ -84,6 +84,7 @@ class Watched:
     _reader: bool
     _tabulate: Callable[..., pd.DataFrame]
     _lock: AbstractContextManager[object]  # the detector's
+    _is_plain: bool  # the engine's backend
 
     def scores(
         self, output: Any, *, method: str = DEFAULT_METHOD, risk: float | None = None, confidence: float = 0.9
@@ -115,7 +116,7 @@ class Watched:
             raise AnchorprobeError("The model attended to the padding. Call `generate(**inputs)`, with attention_mask.")
         samples = scorer.samples(prompts, form, lambda _: generated, key_words, self._reader)
         samples["partial"] = list(map(form.goes_on, generated))
-        if not generation:
+        if not generation or self._is_plain:  # whose padding or neighbours may have changed the activations
             return Answers(samples)
         recorded = self._watcher.recorded(generation, tokens, lambda row: form.ends_on_last(generated[row]))
         return Answers(samples, recorded, dict(enumerate(range(len(rows)))))

@@ -64,5 +64,5 @@ def unpack_linear_layers(model: nn.Module) -> None:
 def lay_out(model: nn.Module, decoding: bool, gradients: bool) -> None:
     """Give a float32 model on the CPU the linear layers that are fastest for that use. Any other stays as it is."""
     weight = next(model.parameters())
-    if weight.device.type == "cpu" and weight.dtype == torch.float32:
+    if weight.device.type == "cpu" and weight.dtype == torch.float32 and not getattr(model, "is_quantized", False):
         (pack_linear_layers if packing_pays(decoding) and not gradients else unpack_linear_layers)(model)

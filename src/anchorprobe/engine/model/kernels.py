@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import MethodType
+from typing import Any
 
+import transformers
 from torch import nn
 
 from anchorprobe.errors import AnchorprobeError
@@ -19,13 +21,24 @@ from anchorprobe.errors import AnchorprobeError
 NO_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
 
 # On a GPU, transformers runs these formats through hub kernels, whatever `use_kernels` says.
-_KERNEL_FORMATS = ("eetq", "fbgemm_fp8", "fp8", "metal", "mxfp4", "mxfp8", "nvfp4")
+_KERNEL_FORMATS = ("eetq", "fbgemm_fp8", "metal", "mxfp8", "nvfp4")
+UNPACKED_FORMATS = {"fp8": "FineGrainedFP8Config", "mxfp4": "Mxfp4Config"}  # so would these, but they can be unpacked
+
+
+def quantisation_of(folder: Path) -> dict[str, Any]:
+    """What the checkpoint's config says of it. Empty if it is not quantised."""
+    return json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {}
+
+
+def unpacking(folder: Path) -> dict[str, Any]:
+    """The options of `from_pretrained` that load the checkpoint in the model's dtype, if it would need a kernel."""
+    kind = UNPACKED_FORMATS.get(quantisation_of(folder).get("quant_method", ""))
+    return {"quantization_config": getattr(transformers, kind)(dequantize=True)} if kind else {}
 
 
 def refuse_kernel_formats(folder: Path) -> None:
     """Raise if the checkpoint in `folder` is quantised in a way that needs a hub kernel on a GPU."""
-    quantised = json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {}
-    if (method := quantised.get("quant_method")) in _KERNEL_FORMATS:
+    if (method := quantisation_of(folder).get("quant_method")) in _KERNEL_FORMATS:
         raise AnchorprobeError(
             f"The model in {folder} is quantised to {method}, which needs code from the hub to run on a GPU. "
             "Use a checkpoint that is not quantised."

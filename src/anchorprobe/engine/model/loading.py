@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+)
 
 from anchorprobe.engine.model.cpu import lay_out
 from anchorprobe.engine.model.devices import is_out_of_memory
-from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats
+from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats, unpacking
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.cuda import gpu_problem, torch_failure
 
@@ -48,7 +56,7 @@ def load_model(
     folder: Path,
     dtype: str,
     device: str,
-    kind: Any = AutoModelForCausalLM,
+    kind: Any = None,
     decoding: bool = False,
     gradients: bool = False,
     adapter: Path | None = None,
@@ -59,7 +67,7 @@ def load_model(
         folder: holds config.json and safetensors weights.
         dtype: as `resolve_dtype` returns it.
         device: as `choose_device` returns it. On `cuda`, the layers are spread over all visible GPUs.
-        kind: the transformers class that loads it.
+        kind: the transformers class that loads it, if it is no language model.
         decoding: whether it will mostly generate. This only chooses the faster linear layers on a CPU.
         gradients: whether gradients will pass through it, which those faster layers do not allow.
         adapter: the folder of a PEFT adapter to merge in.
@@ -72,7 +80,13 @@ def load_model(
             from anchorprobe.engine.model.adapters import merge_adapter  # peft is slow to import
 
             model = merge_adapter(model, adapter)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        RuntimeError,
+        ImportError,
+        SafetensorError,
+    ) as error:  # the last but one: a format's package
         if is_out_of_memory(error):
             raise _too_large(folder) from error
         # transformers hides the cause if memory runs out while it joins the weights of a mixture of experts.
@@ -83,9 +97,31 @@ def load_model(
     return model.eval().requires_grad_(False)
 
 
+def read_model_config(folder: Path) -> Any:
+    try:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # a config's validators raise types of their own
+        raise AnchorprobeError(
+            f"transformers {transformers.__version__} cannot read the config in {folder}: {str(error).splitlines()[0]} "
+            "Upgrade transformers. A model that needs code from its repository is never loaded."
+        ) from error
+
+
+def language_model_class(config: Any) -> Any:
+    """The auto class for a language model, or for one that wraps a language model with an encoder of images."""
+    for known, kind in [
+        (MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM),
+        (MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForImageTextToText),
+    ]:
+        if type(config) in known:
+            return kind
+    raise AnchorprobeError(f"A model of the type {config.model_type} generates no text. Use a causal language model.")
+
+
 def _load_weights(folder: Path, dtype: str, device: str, kind: Any) -> PreTrainedModel:
     if device != "cpu":
         refuse_kernel_formats(folder)
+    kind = kind or language_model_class(read_model_config(folder))
     spread = device == "cuda" and torch.cuda.device_count() > 1
     model, report = kind.from_pretrained(
         folder,
@@ -95,6 +131,7 @@ def _load_weights(folder: Path, dtype: str, device: str, kind: Any) -> PreTraine
         trust_remote_code=False,
         output_loading_info=True,
         **NO_KERNELS,
+        **unpacking(folder),
     )
     if missing := sorted(report["missing_keys"]):
         raise AnchorprobeError(

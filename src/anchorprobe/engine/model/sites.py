@@ -1,6 +1,7 @@
 """Finds the modules whose outputs are probed, in any model family, and records those outputs."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -10,10 +11,16 @@ from transformers import PreTrainedModel
 
 from anchorprobe.errors import AnchorprobeError
 
-_BLOCK_NAMES = {
-    "attn": ("self_attn", "attn", "attention"),
-    "mlp": ("mlp", "block_sparse_moe", "feed_forward"),
+# The children of a layer whose outputs add up to a site. The first group of which a layer has all is taken.
+_BLOCKS = {
+    "attn": [[name] for name in ("self_attn", "attn", "attention", "self_attention", "linear_attn", "mamba", "conv")],
+    "mlp": [
+        ["post_feedforward_layernorm_1", "post_feedforward_layernorm_2"],  # Gemma 4's dense branch and its experts
+        ["block_sparse_moe", "shared_mlp"],
+        *([name] for name in ("mlp", "block_sparse_moe", "shared_mlp", "feed_forward")),
+    ],
 }
+OTHER_BLOCKS = ("per_layer_projection", "mamba")  # they may write to the residual stream too, and are no site
 
 
 def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
@@ -25,45 +32,70 @@ def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
     raise AnchorprobeError(f"{type(model).__name__} has no list of {count} decoder layers. Use another model.")
 
 
-def site_modules(model: PreTrainedModel, site: str) -> list[nn.Module]:
-    """Return a module for each layer: its attention block for "attn", its MLP for "mlp", and itself for "resid"."""
+def blocks_of(layer: nn.Module) -> dict[str, nn.Module]:
+    return dict(getattr(layer, "_orig_mod", layer).named_children())  # which torch.compile may have wrapped
+
+
+def site_modules(model: PreTrainedModel, site: str) -> list[list[nn.Module]]:
+    """For each layer, the modules whose outputs add up to the site. For "resid" that is the layer itself."""
     layers = decoder_layers(model)
     if site == "resid":
-        return layers
-    if site not in _BLOCK_NAMES:
+        return [[layer] for layer in layers]
+    if site not in _BLOCKS:
         raise AnchorprobeError(f"Unknown site {site!r}. Use attn, mlp or resid.")
     modules = []
-    for number, layer in enumerate(layers):
-        blocks = dict(getattr(layer, "_orig_mod", layer).named_children())  # which torch.compile may have wrapped
-        name = next((name for name in _BLOCK_NAMES[site] if name in blocks), None)
-        if name is None:
+    for number, blocks in enumerate(map(blocks_of, layers)):
+        names = next((names for names in _BLOCKS[site] if set(names) <= set(blocks)), None)
+        if names is None:
             raise AnchorprobeError(
                 f"Layer {number} of {type(model).__name__} has no {site} block (it has {', '.join(blocks)}). "
                 "Probe the site resid instead."
             )
-        modules.append(blocks[name])
+        modules.append([blocks[name] for name in names])
     return modules
+
+
+def attention_modules(model: PreTrainedModel) -> dict[int, nn.Module]:
+    """The softmax attention of each layer that has any, by the layer's number."""
+    named = (
+        (number, *block) for number, layer in enumerate(decoder_layers(model)) for block in blocks_of(layer).items()
+    )
+    return {
+        number: module
+        for number, name, module in named
+        if name in ("self_attn", "attn", "attention", "self_attention", "mixer")
+        and re.search("Attention|MLA", type(module).__name__ + "Attention" * (name != "mixer"))
+    }
+
+
+def add_output(found: list[Tensor], layer: int, values: Tensor) -> None:
+    """Keep one module's part of a layer's site."""
+    if layer < len(found):
+        found[layer] = found[layer] + values
+    else:
+        found.append(values)
 
 
 @contextmanager
 def recording(
-    model: PreTrainedModel, sites: Sequence[str], rows: Tensor | list[Tensor]
+    model: PreTrainedModel, sites: Sequence[str], rows: Tensor | list[Tensor] | Callable[[], Tensor]
 ) -> Iterator[dict[str, list[Tensor]]]:
     """Yield a dict that forward passes within the block fill with activations.
 
     For each site it has a list, which gets a tensor [rows, width] from each layer that runs, on that layer's device.
     `rows` are the tokens to keep, as indices into the pass's batch and sequence axes flattened into one. A list
-    has them for each layer.
+    has them for each layer, and a function gives them once the pass has begun.
     """
     recorded: dict[str, list[Tensor]] = {site: [] for site in sites}
 
-    def keep(site: str, module: nn.Module, inputs: Any, output: Any) -> None:
+    def keep(site: str, layer: int, module: nn.Module, inputs: Any, output: Any) -> None:
         hidden = output[0] if isinstance(output, tuple) else output
-        own = rows[len(recorded[site])] if isinstance(rows, list) else rows
-        recorded[site].append(hidden.flatten(0, -2)[own.to(hidden.device)])
+        own = rows[layer] if isinstance(rows, list) else rows() if callable(rows) else rows
+        add_output(recorded[site], layer, hidden.flatten(0, -2)[own.to(hidden.device)])
 
     with ExitStack() as hooks:
         for site in recorded:
-            for module in site_modules(model, site):
-                hooks.enter_context(module.register_forward_hook(partial(keep, site)))
+            for layer, modules in enumerate(site_modules(model, site)):
+                for module in modules:
+                    hooks.enter_context(module.register_forward_hook(partial(keep, site, layer)))
         yield recorded

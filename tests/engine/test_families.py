@@ -1,0 +1,74 @@
+"""Every family in the manual's table, against its own forward pass and a literal cut."""
+
+import re
+from functools import cache, partial
+
+import pytest
+import torch
+from families import NAMES, family_model
+from studies import ROOT
+from test_engine import CLOSE, greedy, study_like_traces
+from torch.testing import assert_close
+
+from anchorprobe.engine.core import Engine
+from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.model.isolation import using_attention
+from anchorprobe.engine.model.sites import recording
+from anchorprobe.engine.trace import Trace
+
+
+@cache
+def engine_of(name):
+    return Engine(family_model(name), batch_tokens=90)
+
+
+def sites_of(engine):
+    return [site for site in ("attn", "mlp", "resid") if site not in engine.architecture.missing_sites]
+
+
+@torch.no_grad()
+def own_pass(model, trace, sites, leave_out):
+    """The cut tokens are masked as padding, or left out. Each other token keeps its position."""
+    kept = [at for at in range(len(trace.ids)) if not (leave_out and at in trace.cut)]
+    read = torch.tensor(list(map(kept.index, trace.read)))
+    with using_attention(model, "eager"), recording(model, sites, read) as recorded:
+        ids = torch.tensor([[trace.ids[at] for at in kept]])
+        mask = torch.tensor([[int(at not in trace.cut) for at in kept]])
+        model(ids, attention_mask=mask, position_ids=torch.tensor([kept]), use_cache=False)
+    return {site: torch.stack(layers) for site, layers in recorded.items()}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_family_equals_its_own_pass_and_a_literal_cut(name):
+    engine, traces = engine_of(name), study_like_traces(3)
+    model, sites, literal = engine.model, sites_of(engine), literal_read
+    if engine.architecture.default_cut_only:
+        literal = partial(own_pass, leave_out=engine.architecture.is_hybrid)
+    else:
+        traces += [Trace(one.ids, one.read, one.cut, renormalise=False) for one in traces[1:3]]
+        traces += [Trace(one.ids, one.read, one.cut, layers=[1], heads=[0, 3]) for one in traces[1:2]]
+    found = engine.read(traces, sites)
+    for row, trace in enumerate(traces):
+        for site, expected in literal(model, trace, sites).items():
+            assert_close(found[site][:, row], expected, **CLOSE, msg=lambda text, at=(row, site): f"{at}: {text}")
+    assert (found["resid"][-1, 0] - found["resid"][-1, 1]).abs().max() > 0.01
+
+    prompts = [trace.ids for trace in traces[:9:3]]
+    prompts += [prompts[0][::-1], prompts[0][:1] + [7] * 17]  # one as long as another, and one that grows past 20
+    assert engine.generate(prompts, 5, lambda _: False) == [greedy(model, prompt, 5) for prompt in prompts]
+
+
+def test_the_manual_has_the_table_of_these_families():
+    """If it has not, the table is written, and the test fails once."""
+    lines = ["| family | `model_type` | backend | sites | cuts |", "|---|---|---|---|---|"]
+    for name in sorted(NAMES, key=str.lower):
+        engine = engine_of(name)
+        cuts = "the default one" if engine.architecture.default_cut_only else "all"
+        cells = [name, f"`{engine.model.config.model_type}`", engine.backend, ", ".join(sites_of(engine)), cuts]
+        lines.append(f"| {' | '.join(cells)} |")
+    page = ROOT / "docs" / "models.md"
+    old = page.read_text(encoding="utf-8")
+    new = re.sub(r"(?s)(?<=<!-- families -->\n).*?(?=<!-- end -->)", "\n" + "\n".join(lines) + "\n\n", old)
+    if new != old:
+        page.write_text(new, encoding="utf-8")
+    assert new == old and lines[-1] in new, "docs/models.md was out of date. Commit it."
