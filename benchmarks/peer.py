@@ -4,6 +4,7 @@ The prompt's shared beginning is computed once and cached; batches are sorted by
 LM head never runs; only probed positions are kept; and the pass for layer k stops at layer k.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -79,6 +80,41 @@ class Peer:
                 results[rows] = decoder.layers[last_layer].mlp.output[range(len(rows)), last]
                 tracer.stop()
         return results
+
+    @torch.no_grad()
+    def patched(self, sweeps: Sequence[Sequence[Trace]], last_layer: int, by_layer: bool) -> Tensor:
+        """[traces, width] at the site mlp in `last_layer`. A sweep's traces have one sequence and one patch each.
+
+        A batch has the patches of one position, or of one layer. It begins at the first position that it patches, and
+        after the first layer.
+        """
+        decoder, results = self._decoder, []
+        for traces in sweeps:
+            ids, edits = torch.tensor([traces[0].ids[: traces[0].read[0] + 1]]), [trace.edits[0] for trace in traces]
+            whole = decoder._module(input_ids=ids, use_cache=True, output_hidden_states=True)
+            found, batches = torch.empty(len(traces), decoder.config.hidden_size), defaultdict(list)
+            for row, edit in enumerate(edits):
+                batches[edit.layer if by_layer else edit.first].append(row)
+            for rows in batches.values():
+                own = [edits[row] for row in rows]
+                start, lowest = min(edit.first for edit in own), min(edit.layer for edit in own)
+                cache = DynamicCache()
+                for layer, kept in enumerate(whole.past_key_values.layers[: last_layer + 1]):
+                    cache.update(
+                        *(one[:, :, :start].expand(len(rows), -1, -1, -1) for one in (kept.keys, kept.values)), layer
+                    )
+                stream = whole.hidden_states[lowest + 1][:, start:].repeat(len(rows), 1, 1)
+                with decoder.trace(input_ids=ids[:, start:].expand(len(rows), -1), past_key_values=cache) as tracer:
+                    for k, layer in enumerate(decoder.layers[:last_layer]):
+                        if k <= lowest:
+                            layer.skip(stream)
+                        for slot, edit in enumerate(own):
+                            if edit.layer == k:
+                                (stream if k == lowest else layer.output)[slot, edit.first - start] = edit.replace
+                    found[rows] = decoder.layers[last_layer].mlp.output[:, -1]
+                    tracer.stop()
+            results.append(found)
+        return torch.cat(results)
 
     def _inputs(self, ids: Tensor, last_layer: int | None = None) -> dict[str, Any]:
         cache = DynamicCache()

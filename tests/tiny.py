@@ -171,3 +171,9 @@ def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return str(path)
+
+
+def any_layout(hook):
+    """Marks a hook that may see the token tree."""
+    hook.any_layout = True
+    return hook

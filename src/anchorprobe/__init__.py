@@ -12,6 +12,7 @@ from anchorprobe.errors import AnchorprobeError
 if TYPE_CHECKING:
     from anchorprobe.detectors.scoring.detector import Detector
     from anchorprobe.engine.core import Engine
+    from anchorprobe.engine.edit import Edit
     from anchorprobe.engine.trace import Trace
     from anchorprobe.notebook import Run
     from anchorprobe.probes.probes import Probes
@@ -21,6 +22,7 @@ __all__ = [
     "SNAKEFILE",
     "AnchorprobeError",
     "Detector",
+    "Edit",
     "Engine",
     "Probes",
     "Run",
@@ -36,6 +38,7 @@ SNAKEFILE = str((_PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PAC
 # Imported on first use, since the command line and the figures do without torch.
 _HOMES = {
     "Detector": "detectors.scoring.detector",
+    "Edit": "engine.edit",
     "Engine": "engine.core",
     "Probes": "probes.probes",
     "Run": "notebook",

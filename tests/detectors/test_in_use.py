@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from studies import Project, tiny_study
-from tiny import NAMES, WORDS, made_up_questions, save_model, save_reader, write_jsonl
+from tiny import NAMES, WORDS, any_layout, made_up_questions, save_model, save_reader, write_jsonl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import Detector, Engine, Trace
@@ -125,7 +125,7 @@ def test_generate_in_the_middle_of_an_engines_pass_is_not_disturbed(model):
             with ThreadPoolExecutor(1) as pool:
                 outputs.append(pool.submit(model.generate, ids, **GREEDY).result())
 
-    model.model.layers[1].register_forward_hook(meanwhile)
+    model.model.layers[1].register_forward_hook(any_layout(meanwhile))
     engine.read([Trace([1, 8, 9, 10], [3], [1])], ["mlp"])
     assert outputs and all(output.equal(expected) for output in outputs)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import ARCHITECTURES, tiny_model
+from tiny import ARCHITECTURES, any_layout, tiny_model
 from torch.testing import assert_close
 
 from anchorprobe.activations.traces import trace_of, trace_rows
@@ -74,7 +74,10 @@ def test_any_mixture_of_traces_in_any_batches(mixture, batch_tokens):
 
 def tokens_by_layer(work):
     counts = {layer.mlp: [] for layer in decoder_layers(MODEL)}
-    hooks = [mlp.register_forward_pre_hook(lambda mlp, given: counts[mlp].append(given[0].shape[1])) for mlp in counts]
+    hooks = [
+        mlp.register_forward_pre_hook(any_layout(lambda mlp, given: counts[mlp].append(given[0].shape[1])))
+        for mlp in counts
+    ]
     work()
     for hook in hooks:
         hook.remove()

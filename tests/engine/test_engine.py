@@ -9,7 +9,7 @@ import torch
 from accelerate import dispatch_model
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import ARCHITECTURES, tiny_model
+from tiny import ARCHITECTURES, any_layout, tiny_model
 from torch.testing import assert_close
 
 from anchorprobe.engine import attention
@@ -127,8 +127,8 @@ def test_sites_add_up_to_the_residual_stream():
 def test_only_the_necessary_tokens_are_computed():
     model, seen = tiny_model(), []
     engine = Engine(model, batch_tokens=1)
-    model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.extend(inputs[0][0].tolist()))
-    model.lm_head.register_forward_hook(lambda *_: pytest.fail("the LM head ran"))
+    model.model.embed_tokens.register_forward_hook(any_layout(lambda _, inputs, __: seen.extend(inputs[0][0].tolist())))
+    model.lm_head.register_forward_hook(any_layout(lambda *_: pytest.fail("the LM head ran")))
     first, second = [1, 3, 10, 11, 12, 13, 14], [1, 3, 20, 21, 22]
     engine.read([Trace(first, [5]), Trace(first, [5], [3]), Trace(second, [4])], ["mlp"])
     assert sorted(seen) == [1, 3, 10, 11, 12, 12, 13, 13, 20, 21, 22]
@@ -177,7 +177,7 @@ def with_memory_for(tokens):
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     model = tiny_model()
-    decoder_layers(model)[1].register_forward_pre_hook(allocate)
+    decoder_layers(model)[1].register_forward_pre_hook(any_layout(allocate))
     return model
 
 

@@ -5,7 +5,7 @@ import torch
 from accelerate import dispatch_model
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from pretend_gpus import PretendGpus, put
-from tiny import save_model, tiny_model
+from tiny import any_layout, save_model, tiny_model
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM
@@ -156,7 +156,7 @@ def test_tf32_and_cudnn_are_off_in_every_pass_and_back_afterwards(default_flags,
         if output.requires_grad and not module.down_proj.weight.requires_grad:
             output.register_hook(lambda _: seen.add("backward") or seen.add((*flags(), matmul.allow_tf32)))
 
-    model.requires_grad_(False).model.layers[1].mlp.register_forward_hook(look)
+    model.requires_grad_(False).model.layers[1].mlp.register_forward_hook(any_layout(look))
     everything(model)
     assert seen == {("ieee", "ieee", False, False), "backward"}
     assert flags() == before and before[0] == "tf32"
@@ -216,7 +216,7 @@ def raising(*errors):
 @pytest.mark.parametrize("error", FULL, ids=range(len(FULL)))
 def test_each_way_of_running_out_of_memory(tmp_path, monkeypatch, error):
     engine = Engine(tiny_model(), 64)
-    decoder_layers(engine.model)[1].register_forward_pre_hook(raising(error))
+    decoder_layers(engine.model)[1].register_forward_pre_hook(any_layout(raising(error)))
     assert_close(engine.read(TRACES, ["mlp"]), Engine(tiny_model()).read(TRACES, ["mlp"]))
     assert engine.batch_tokens == 32
     save_model(tmp_path)
@@ -227,7 +227,9 @@ def test_each_way_of_running_out_of_memory(tmp_path, monkeypatch, error):
 
 def test_another_cuda_error_is_not_taken_for_a_full_gpu():
     model = tiny_model()
-    decoder_layers(model)[1].register_forward_pre_hook(raising(RuntimeError("CUDA error: an illegal memory access")))
+    decoder_layers(model)[1].register_forward_pre_hook(
+        any_layout(raising(RuntimeError("CUDA error: an illegal memory access")))
+    )
     with pytest.raises(RuntimeError, match="illegal"):
         Engine(model).read(TRACES, ["mlp"])
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES
 from anchorprobe.config.paths import INDEX
 from anchorprobe.engine.core import Engine, Guess
+from anchorprobe.engine.edit import Edit
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS, Shards
@@ -75,6 +78,7 @@ def trace_rows(traces: Sequence[Trace], guesses: Sequence[Sequence[Guess]] = ())
             "renormalise": trace.renormalise or not len(trace.cut),
             "guesses": [[int(position), int(token)] for position, token in guesses[row]] if guesses else [],
             **_narrowing(trace),
+            **({"edits": list(map(_edit_row, trace.edits))} if trace.edits else {}),
         }
         for row, trace in enumerate(traces)
     ]
@@ -87,12 +91,26 @@ def _narrowing(trace: Trace) -> Row:
     return {name: sorted(numbers) for name, numbers in named.items() if numbers is not None}
 
 
+@lru_cache(maxsize=64)
+def _edit_row(edit: Edit) -> list[Any]:
+    where = edit.where
+    positions = sorted(where) if isinstance(where, frozenset) else {"slice": [where.start, where.stop, where.step]}
+    return [*edit.change[:3], edit.change.vectors.hex(), positions]
+
+
+def _edit_of(site: str, layer: int, kind: str, vectors: str, positions: Any) -> Edit:
+    vector, *readout = np.frombuffer(bytes.fromhex(vectors), np.float32).reshape(1 + (kind == "remove"), -1)
+    where = slice(*positions["slice"]) if isinstance(positions, dict) else positions
+    return Edit(site, layer, where, **{kind: vector}, readout=readout[0] if readout else None)
+
+
 def trace_of(row: Row) -> Trace:
     """Undo `trace_rows` for one row."""
     heads = row.get("heads")
     if "pairs" in row:
         heads = {layer: [head for own, head in row["pairs"] if own == layer] for layer, _ in row["pairs"]}
-    return Trace(row["ids"], row["read"], row["cut"], row["renormalise"], row.get("layers"), heads, row.get("queries"))
+    where, edits = (row.get("layers"), heads, row.get("queries")), [_edit_of(*edit) for edit in row.get("edits", ())]
+    return Trace(row["ids"], row["read"], row["cut"], row["renormalise"], *where, edits)
 
 
 def store_traces(

@@ -1,4 +1,4 @@
-"""`Engine`: reads a model's activations, with or without attention knockouts, and generates greedily."""
+"""`Engine`: reads a model's activations, with or without attention knockouts and edits, and generates greedily."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +28,7 @@ from anchorprobe.runtime.progress import advance, aside
 HELD_BATCHES, PROMPT_WEIGHT = 16, 3
 
 Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
+Prompt = Sequence[int] | Trace
 Guess = tuple[int, int]  # a position, and a token that might follow it
 
 
@@ -57,7 +58,7 @@ class Engine(Runner):
     @property
     def backend(self) -> str:
         """`tree` or `plain`."""
-        return self.architecture.backend
+        return "plain" if self.is_plain else "tree"
 
     def read(self, traces: Sequence[Trace], sites: Sequence[str], last_layer: int = -1) -> dict[str, Tensor]:
         """Return, for each site, the activations [layers, traces, read positions, width].
@@ -84,10 +85,11 @@ class Engine(Runner):
         return self._checked_read(traces, sites, guesses, -1)
 
     def generate(
-        self, prompts: Sequence[Sequence[int]], max_new_tokens: int, finished: Callable[[list[int]], bool]
+        self, prompts: Sequence[Prompt], max_new_tokens: int, finished: Callable[[list[int]], bool]
     ) -> list[list[int]]:
-        """Return the new token ids for each prompt of token ids, taking the likeliest token at every step.
+        """Return the new token ids for each prompt, taking the likeliest token at every step.
 
+        A prompt is token ids, or a trace, whose cut and edits hold for the new tokens too and whose `read` is not used.
         An answer ends after `max_new_tokens`, or as soon as `finished(its tokens so far)` is true. That last token is
         kept. The checkpoint's generation settings are not used.
         """
@@ -95,7 +97,7 @@ class Engine(Runner):
 
     def generate_with_cache(
         self,
-        prompts: Sequence[Sequence[int]],
+        prompts: Sequence[Prompt],
         max_new_tokens: int,
         finished: Callable[[list[int]], bool],
         recorded: ActivationCache | None,
@@ -104,32 +106,45 @@ class Engine(Runner):
         """Return what `generate` does, and fill `recorded` on the way.
 
         With `uniforms`, uniform numbers [prompts, max_new_tokens + 1], tokens are sampled, in any batch the same ones.
+        Both are for untouched prompts.
         """
         if not prompts:
             return []
         size = self.batch_tokens
+        traces = [
+            replace(one, read=[len(one.ids) - 1]) if isinstance(one, Trace) else Trace(one, [len(one) - 1])
+            for one in prompts
+        ]
+        self._require_possible(traces)
 
         def attempt() -> list[list[int]]:
             if recorded and self.batch_tokens < size:  # memory has run out, and the cache may be what took it
                 recorded.on_host = True
             if not self.is_plain:
-                return self._generate(prompts, max_new_tokens, finished, recorded, uniforms)
-            given = prompts, max_new_tokens, finished, uniforms, self.batch_tokens
+                return self._generate(traces, max_new_tokens, finished, recorded, uniforms)
+            if any(len(trace.cut) or trace.edits for trace in traces):
+                return self._generate_without_cache(traces, max_new_tokens, finished)
+            ids = [trace.ids for trace in traces]
+            given = ids, max_new_tokens, finished, uniforms, self.batch_tokens
             answers = plain.generate(running_model.get(), self.architecture, *given)
             if recorded:
-                self._record(prompts, answers, recorded)
+                self._record(ids, answers, recorded)
             return answers
 
         return self.within_memory(attempt)
+
+    def _require_possible(self, traces: Sequence[Trace]) -> None:
+        for trace in traces:
+            trace.require_within(self.layers, self.heads, self.width)
+            self.architecture.require_default_cut(trace.removes_tokens or not len(trace.cut))
+        self.architecture.require_sites(edit.site for trace in traces for edit in trace.edits)
 
     def _checked_read(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         if len({len(trace.read) for trace in traces}) != 1:
             raise ValueError("Give at least one trace, and the same number of read positions in each.")
-        for trace in traces:
-            trace.require_within(self.layers, self.heads)
-            self.architecture.require_default_cut(trace.removes_tokens or not len(trace.cut))
+        self._require_possible(traces)
         wanted = [
             replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
             for trace, own in zip(traces, guesses, strict=True)
@@ -142,7 +157,7 @@ class Engine(Runner):
         """Of each trace's read positions, the first `kept` are for activations, and the others for its guesses."""
         tree, memory = TokenTree(), KeyValues()
         # Traces that begin alike end up side by side. Within a sequence, those that can share layers come first.
-        order = sorted(range(len(traces)), key=lambda i: (list(traces[i].ids), bool(traces[i].blind), traces[i].first))
+        order = sorted(range(len(traces)), key=lambda row: _place(traces[row]))
         waiting, results = order[::-1], dict[str, Tensor]()
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
         for batch, start, sharing in (self._padded if self.is_plain else self._packed)(tree, memory, traces, waiting):
@@ -169,9 +184,11 @@ class Engine(Runner):
     def _padded(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
         waiting.sort(key=lambda row: -len(traces[row].ids))
         lengths = [len(traces[row].ids) for row in reversed(waiting)]
-        for part in plain.batches(lengths, self.batch_tokens, self.architecture):
+        for part in plain.batches(lengths, self.batch_tokens, self.architecture, even=bool(self.hooked)):
             tree.truncate(0)
             rows = [waiting.pop() for _ in lengths[part]]
+            for row in rows if self.hooked else ():  # a hook may count from either end of the sequence
+                tree.add(replace(traces[row], read=[len(traces[row].ids) - 1]))
             yield {row: tree.add(traces[row]) for row in rows}, 0, LayerSharing(tree, 0, self.layers, self.heads)
 
     def _record(self, prompts: Sequence[Sequence[int]], answers: list[list[int]], recorded: ActivationCache) -> None:
@@ -246,15 +263,34 @@ class Engine(Runner):
                 hidden[site][:, kept] = values
         return hidden, ratings
 
+    def _generate_without_cache(
+        self, traces: list[Trace], max_new_tokens: int, finished: Callable[[list[int]], bool]
+    ) -> list[list[int]]:
+        """On the plain backend, the model's own cache knows nothing of cuts, so each step reads the sequences again."""
+        answers: list[list[int]] = [[] for _ in traces]
+        tree, memory, going = TokenTree(), KeyValues(), list(range(len(traces)))
+        traces = list(traces)
+        while going:
+            for batch, _, _ in self._padded(tree, memory, traces, list(going)):
+                last, length = [nodes[0] for nodes in batch.values()], max(len(traces[row].ids) for row in batch)
+                logits = self.forward(tree, memory, 0, len(tree), logits_at=last, length=length)
+                assert logits is not None
+                require_finite(logits.amax(-1), "logits", self.model.dtype)
+                for row, token in zip(batch, logits.argmax(-1).tolist(), strict=True):
+                    answers[row].append(token)
+                    traces[row] = replace(traces[row], ids=[*traces[row].ids, token], read=[len(traces[row].ids)])
+            going = [row for row in going if len(answers[row]) < max_new_tokens and not finished(answers[row])]
+        return answers
+
     def _generate(
         self,
-        prompts: Sequence[Sequence[int]],
+        traces: list[Trace],
         max_new_tokens: int,
         finished: Callable[[list[int]], bool],
         recorded: ActivationCache | None,
         uniforms: Tensor | None,
     ) -> list[list[int]]:
-        traces = [Trace(prompt, [len(prompt) - 1]) for prompt in prompts]
+        prompts = [trace.ids for trace in traces]
         tree, memory = self.start(traces)
         shared = len(tree)
         waiting = sorted(range(len(prompts)), key=lambda i: list(prompts[i]))
@@ -289,7 +325,7 @@ class Engine(Runner):
                     if len(answers[row]) >= max_new_tokens or finished(answers[row]):
                         ended.add(row)
                     if row not in ended or (recorded and recorded.wants_last(answers[row])):
-                        tips[row] = tree.extend(node, chosen[row])
+                        tips[row] = tree.extend(node, chosen[row], traces[row])
             tree.truncate(shared)
         return answers
 
@@ -323,6 +359,10 @@ class Engine(Runner):
         if recorded:
             recorded.add([same for _, same in alike], outputs, rate(logits, tokens))
         return {row: token for (_, same), token in zip(alike, tokens, strict=True) for row, _ in same}
+
+
+def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:
+    return list(trace.ids), bool(trace.edits), bool(trace.blind), trace.first
 
 
 def _keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:

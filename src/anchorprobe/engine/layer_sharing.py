@@ -1,12 +1,13 @@
 """Lets traces that agree up to a layer share those layers.
 
-Until its cut first differs from another trace's, a token is the very same as that trace's token, which is called its
-original here. So it stays out of the pass, and joins at that layer with a copy of the original's hidden state.
+Until its cut or its edits first differ from another trace's, a token is the very same as that trace's token, which is
+called its original here. So it stays out of the pass, and joins at that layer with a copy of the original's state.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,11 +36,40 @@ class LayerSharing:
         self._added: dict[tuple[int, ...], list[_Added]] = defaultdict(list)  # by sequence
         self._plans: dict[Cut, tuple[frozenset[int], ...]] = {}
         self._joins: dict[int, tuple[int, int]] = {}  # node -> the layer where it joins, and its original
+        self._edited: dict[object, list[tuple[Trace, dict[int, int]]]] = defaultdict(list)  # by sequence and cut
 
     def add(self, trace: Trace) -> list[int]:
         """Do what `TokenTree.add` does."""
-        if trace.blind and trace.removes_tokens:
-            return self._tree.add(trace)
+        if trace.edits and trace.removes_tokens:
+            return self._add_edited(trace)
+        size = len(self._tree)
+        nodes = self._tree.add(trace) if trace.edits or (trace.blind and trace.removes_tokens) else self._add_cut(trace)
+        for last in nodes if self._edited else ():  # what it shares with an edited trace is now needed in every layer
+            self._join_by(0, [node for node in self._tree.path(last) if node < size])
+        return nodes
+
+    def _add_edited(self, trace: Trace) -> list[int]:
+        """Its originals are in the unedited trace, or in the first or last edited one: whichever agrees longest."""
+        size, found = len(self._tree), self._tree.nodes_of(trace)
+        others, unedited = self._edited[tuple(trace.ids), frozenset(trace.cut)], replace(trace, edits=())
+        new = [position for position, node in found.items() if node >= size]
+        layer, originals = 0, dict[int, int]()
+        for other, nodes in [(unedited, self._tree.nodes_of(unedited, add=False)), *others[:1], *others[-1:]]:
+            agreed = min(_first_difference(trace, other, self._layers), self._layers - 1)
+            if agreed > layer and all(self._start <= nodes.get(position, -1) < size for position in new):
+                layer, originals = agreed, nodes
+        self._join_by(layer, found.values())
+        self._joins |= {found[position]: (layer, originals[position]) for position in new if layer}
+        others.append((trace, found))
+        return [found[position] for position in trace.read]
+
+    def _join_by(self, layer: int, nodes: Iterable[int]) -> None:
+        """A node must not join before those that it attends to."""
+        for node in nodes:
+            if node in self._joins and self._joins[node][0] > layer:
+                self._joins[node] = layer, self._joins[node][1]
+
+    def _add_cut(self, trace: Trace) -> list[int]:
         if trace.how not in self._plans:
             self._plans[trace.how] = tuple(trace.how.heads_in(layer, self._heads) for layer in range(self._layers))
         plan = self._plans[trace.how] if trace.blind else (frozenset(),) * self._layers
@@ -72,6 +102,13 @@ class LayerSharing:
         for layer in range(self._layers):
             places.append(np.unique(self.stand_ins(layer), return_inverse=True)[1] if layer in changes else places[-1])
         return places
+
+
+def _first_difference(one: Trace, other: Trace, layers: int) -> int:
+    """The first layer in which their edits differ."""
+    edited = sorted({edit.layer for edit in (*one.edits, *other.edits)})
+    in_layer = (([edit for edit in trace.edits if edit.layer == layer] for trace in (one, other)) for layer in edited)
+    return next((layer for layer, (own, theirs) in zip(edited, in_layer, strict=True) if own != theirs), layers)
 
 
 def _agreement(one: _Added, other: _Added) -> int:

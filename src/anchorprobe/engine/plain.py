@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
@@ -31,11 +32,14 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.progress import advance
 
 
-def batches(lengths: Sequence[int], tokens: int, architecture: Architecture) -> Iterator[slice]:
-    """Split sequences, in their order, into batches of about that many tokens. None mixes long ones with short ones."""
+def batches(lengths: Sequence[int], tokens: int, architecture: Architecture, even: bool) -> Iterator[slice]:
+    """Split sequences, in their order, into batches of about that many tokens. None mixes long ones with short ones.
+
+    If `even`, a batch has sequences of one length.
+    """
     limit, first, longest = architecture.short_length or np.inf, 0, 0
     for row, length in enumerate(lengths):
-        is_full = (row + 1 - first) * max(longest, length) > tokens
+        is_full = (row + 1 - first) * max(longest, length) > tokens or (even and length != longest)
         if row > first and (is_full or (length > limit) != (longest > limit)):
             yield slice(first, row)
             first, longest = row, 0
@@ -48,6 +52,7 @@ def batches(lengths: Sequence[int], tokens: int, architecture: Architecture) -> 
 class Padded:
     inputs: dict[str, Tensor]  # for the model, [rows, length] each
     places: Tensor  # [nodes of the tree]: each one's row and column, as an index into both axes flattened
+    nodes: NDArray[np.int64]  # the other way round, with -1 for padding. Rows that begin alike have the same nodes
 
 
 def padded(tree: TokenTree, start: int, architecture: Architecture, length: int) -> Padded:
@@ -65,11 +70,13 @@ def padded(tree: TokenTree, start: int, architecture: Architecture, length: int)
     ids, mask, at = np.zeros((3, len(paths), width), dtype=np.int64)
     at[:] = np.arange(width)
     at[:, -1] = length - 1 if is_long else at[:, -1]
-    places = np.zeros(len(tree), dtype=np.int64)
+    places, nodes = np.zeros(len(tree), dtype=np.int64), np.full_like(ids, -1)
     for row, (path, own) in enumerate(zip(paths, columns, strict=True)):
         ids[row, own], mask[row, own], at[row, own], places[path] = tokens[path], 1, positions[path], row * width + own
+        nodes[row, own] = path
     named = {"input_ids": ids, "attention_mask": mask, "position_ids": at}
-    return Padded({name: torch.from_numpy(values) for name, values in named.items()}, torch.from_numpy(places))
+    inputs = {name: torch.from_numpy(values) for name, values in named.items()}
+    return Padded(inputs, torch.from_numpy(places), nodes.ravel())
 
 
 @contextmanager

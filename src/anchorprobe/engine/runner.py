@@ -2,7 +2,8 @@
 
 import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -17,11 +18,13 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine import plain
 from anchorprobe.engine.attention import TREE_ATTENTION, ForwardContext, KeyValues, Reweight, running
+from anchorprobe.engine.edit import Change, editing
 from anchorprobe.engine.layer_sharing import joining
 from anchorprobe.engine.model.architecture import Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device, is_out_of_memory
+from anchorprobe.engine.model.hooks import user_hook
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
-from anchorprobe.engine.model.sites import decoder_layers, recording
+from anchorprobe.engine.model.sites import decoder_layers, recording, site_modules
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
@@ -34,6 +37,7 @@ T = TypeVar("T")
 PROMPT_TILE, DECODE_TILE = 16, 4
 
 checked: WeakKeyDictionary[PreTrainedModel, Architecture] = WeakKeyDictionary()  # what the self-check found of each
+_hooked: ContextVar[str] = ContextVar("hooked")  # what `user_hook` found when the running call began
 _places: ContextVar[Tensor] = ContextVar("places")  # of a plain pass's nodes in its batch
 
 
@@ -43,6 +47,20 @@ class _DeepEnoughError(Exception):
 
 def _leave(*hook_arguments: Any) -> None:
     raise _DeepEnoughError
+
+
+def _changes(
+    tree: TokenTree, start: int, stop: int, places: list[NDArray[np.int64]] | None, nodes: NDArray[np.int64] | None
+) -> Iterable[tuple[tuple[str, int], dict[tuple[int, Change], list[int]]]]:
+    """For each site and layer that a pass edits, what `editing` takes. `nodes` are those of a padded batch's rows."""
+    found: dict[tuple[str, int], dict[tuple[int, Change], list[int]]] = defaultdict(lambda: defaultdict(list))
+    joined = cache(lambda layer: np.unique(places[layer], return_index=True)[1].tolist() if places else [])
+    for row, node in enumerate(range(start, stop) if nodes is None else nodes.tolist()) if tree.changes else ():
+        for turn, change in enumerate(tree.changes.get(node, ())):
+            place = int(places[change.layer][row]) if places else row
+            if not places or joined(change.layer)[place] == row:  # or else its original has the same edit
+                found[change.site, change.layer][turn, change].append(place)
+    return found.items()
 
 
 class Runner:
@@ -59,14 +77,19 @@ class Runner:
         self.architecture = checked.get(model) or inspect_model(model)
         self.layers = len(decoder_layers(model))
         config = model.config.get_text_config()
-        self.heads = config.num_attention_heads
+        self.heads, self.width = config.num_attention_heads, config.hidden_size
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
         self._window = min(filter(None, windows), default=None)
 
     @property
     def is_plain(self) -> bool:
         """Whether passes go through the plain backend. Each is then one padded batch, and `memory` is not used."""
-        return bool(self.architecture.why_plain)
+        return bool(self.architecture.why_plain or self.hooked)
+
+    @property
+    def hooked(self) -> str:
+        """A module on which the user has a hook, if there is one."""
+        return user_hook(self.model) if (known := _hooked.get(None)) is None else known
 
     def start(self, traces: Sequence[Trace]) -> tuple[TokenTree, KeyValues]:
         """Return a new tree with the tokens that all `traces` begin with, and the KV cache of those tokens."""
@@ -136,6 +159,8 @@ class Runner:
                     hooks.enter_context(plain.changing_attention(model, step, batch))
             elif places:
                 hooks.enter_context(joining(layers, places, step))
+            for (site, layer), changes in _changes(tree, start, stop, places, batch.nodes if self.is_plain else None):
+                hooks.enter_context(editing(site_modules(model, site, layer)[0], changes))
             if logits_at:
                 # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
                 head = model.get_output_embeddings()
@@ -157,11 +182,18 @@ class Runner:
 
         If the GPU runs out of memory, `batch_tokens` is halved and `work` is called again from its start.
         """
+        if (hooked := self.hooked) and self.architecture.is_hybrid:
+            raise AnchorprobeError(
+                f"There is a hook on {hooked}. A cut moves the tokens in this hybrid model, so the hook might act on "
+                "the wrong ones. Remove it, and use an Edit."
+            )
         with (
             torch.inference_mode(False),  # in which every gradient would be zero
             torch.no_grad(),
-            isolated(self.model, "eager" if self.is_plain else TREE_ATTENTION),
+            isolated(self.model, "eager" if hooked or self.architecture.why_plain else TREE_ATTENTION),
+            ExitStack() as undo,
         ):
+            undo.callback(_hooked.reset, _hooked.set(hooked))
             while True:
                 try:
                     return work()

@@ -32,7 +32,7 @@ def choose_backend(engine: "Engine") -> Architecture:
     try:
         check_engine(engine)
     except (AnchorprobeError, RuntimeError, TypeError, ValueError, IndexError) as error:  # as from an unknown layer
-        if found.why_plain or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
+        if engine.is_plain or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
             raise
         engine.architecture = found = replace(found, why_plain="the token tree fails the self-check on it")
         check_engine(engine)
@@ -116,6 +116,9 @@ def _blocks_add_up(model: PreTrainedModel) -> bool:
     ids = torch.tensor([_tokens(model)], device=input_device(model))
     with isolated(model, "eager") as own, ExitStack() as hooks:
         layers, entered = decoder_layers(own), list[Tensor]()
+        for module in own.modules() if own is not model else ():  # what the user's hooks add is no part of the model
+            module._forward_hooks.clear()
+            module._forward_pre_hooks.clear()
         blocks = [module for site in ("attn", "mlp") for modules in site_modules(own, site) for module in modules]
         blocks += [block for layer in layers for name, block in blocks_of(layer).items() if name in OTHER_BLOCKS]
         for block in blocks:

@@ -1,10 +1,12 @@
-"""What can be asked of the engine: a sequence, where to read it, and which of its attention to cut or rescale."""
+"""What can be asked of the engine: a sequence, where to read it, and what to cut, rescale or edit in it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import index
 from typing import NamedTuple
+
+from anchorprobe.engine.edit import Change, Edit
 
 
 class Cut(NamedTuple):
@@ -37,6 +39,7 @@ class Trace:
         layers: the layers in which the cut holds. None is all, here and below.
         heads: the query heads in which it holds, in each of those layers; or a mapping from a layer to its own.
         queries: the positions that lose sight of the cut ones.
+        edits: changes to the outputs of sites. Several at one place act in this order.
     """
 
     ids: Sequence[int]
@@ -46,6 +49,7 @@ class Trace:
     layers: Sequence[int] | None = None
     heads: Sequence[int] | Mapping[int, Sequence[int]] | None = None
     queries: Sequence[int] | None = None
+    edits: Sequence[Edit] = ()
 
     def __post_init__(self) -> None:
         queries = () if self.queries is None else self.queries
@@ -54,6 +58,14 @@ class Trace:
                 f"A trace reads at least one position, and all its positions lie in 0..{len(self.ids) - 1}; "
                 f"got read={list(self.read)}, cut={list(self.cut)}, queries={list(queries)}."
             )
+        if isinstance(self.edits, Edit) or not all(isinstance(edit, Edit) for edit in self.edits):
+            raise ValueError("A trace's edits are a list of Edit.")
+        listed = (at for edit in self.edits if isinstance(edit.where, frozenset) for at in edit.where)
+        if outside := [at for at in listed if not 0 <= at < len(self.ids)]:
+            raise ValueError(f"The trace's positions are 0..{len(self.ids) - 1}, and an edit names {min(outside)}.")
+
+    def changes_at(self, position: int) -> tuple[Change, ...]:
+        return tuple(edit.change for edit in self.edits if position in edit.where)
 
     @cached_property
     def how(self) -> Cut:
@@ -78,11 +90,16 @@ class Trace:
 
     @property
     def first(self) -> int:
-        """The first position that is read or cut. All before it is as in the untouched sequence."""
-        return int(min([*self.read, *self.cut]))
+        """The first position that is read, cut or edited. All before it is as in the untouched sequence."""
+        return int(min([*self.read, *self.cut, *(edit.first for edit in self.edits)]))
 
-    def require_within(self, layers: int, heads: int) -> None:
-        """Raise unless a model of that many layers and query heads has all that the trace names."""
+    def require_within(self, layers: int, heads: int, width: int) -> None:
+        """Raise unless a model of that many layers and query heads, and of that width, has all that the trace names."""
+        for edit in self.edits:
+            if not 0 <= edit.layer < layers:
+                raise ValueError(f"The model's layers are 0..{layers - 1}, and an edit names {edit.layer}.")
+            if edit.width != width:
+                raise ValueError(f"The model's width is {width}, and an edit's vector has the shape [{edit.width}].")
         pairs = self.how.pairs or ()
         for name, count, named in [
             ("layers", layers, [*(self.how.layers or ()), *(layer for layer, _ in pairs)]),
@@ -111,7 +128,7 @@ class Flow:
 
 
 def shared_prefix(traces: Sequence[Trace]) -> list[int]:
-    """Return the token ids that all traces begin with, up to the first position that any of them reads or cuts."""
+    """Return the token ids that all traces begin with, up to the first that any of them reads, cuts or edits."""
     limit = min(trace.first for trace in traces)
     heads = [list(trace.ids[:limit]) for trace in traces]
     first, last = min(heads), max(heads)

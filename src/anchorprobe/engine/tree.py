@@ -2,19 +2,22 @@
 
 A node is a token at a position, and it attends to itself and its ancestors. A knockout is therefore a
 branch that leaves the cut tokens out and keeps the positions of the others. Any other cut, and any rescaling, is a
-branch that keeps all its tokens and marks the attention weights that are to change.
+branch that keeps all its tokens and marks the attention weights that are to change. An edited token is another node
+than the untouched one, and so begins a branch too.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
+from anchorprobe.engine.edit import Change
 from anchorprobe.engine.trace import Cut, Flow, Trace
 
 ROOT = -1
+Changes = tuple[Change, ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class TokenTree:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.parents: list[int] = []
-        self._nodes: dict[tuple[int, int, int], int] = {}
+        self.changes: dict[int, Changes] = {}  # of the nodes that are edited
+        self._nodes: dict[tuple[int, int, int, Changes], int] = {}
         self._marks: dict[int, NDArray[np.int64]] = {}  # node -> the key positions of its flow or cut
         self._cuts: dict[int, Cut] = {}
 
@@ -55,43 +59,61 @@ class TokenTree:
         if not trace.removes_tokens:
             path = self.add_path(trace)
             return [path[position] for position in trace.read]
+        found = self.nodes_of(trace)
+        return [found[position] for position in trace.read]
+
+    def nodes_of(self, trace: Trace, add: bool = True) -> dict[int, int]:
+        """The node of each position that is seen or read, for a trace that removes its cut tokens.
+
+        Unless `add`, it ends before the first that the tree lacks.
+        """
         cut, found, parent = set(trace.cut), {}, ROOT
         for position in range(max(trace.read) + 1):
             if position in cut and position not in trace.read:
                 continue
-            key = (parent, int(trace.ids[position]), position)
+            key = (parent, int(trace.ids[position]), position, trace.changes_at(position) if trace.edits else ())
             if key not in self._nodes:
+                if not add:
+                    break
                 self._nodes[key] = self._append(*key)
             found[position] = self._nodes[key]
             if position not in cut:
                 parent = found[position]
-        return [found[position] for position in trace.read]
+        return found
 
     def add_path(self, trace: Trace) -> list[int]:
         """Add the trace with its cut as marks, and return the node of each position up to the last that is read."""
-        last = max(trace.read)
+        last, uncut = max(trace.read), Trace(trace.ids, trace.read, edits=trace.edits)
         if not trace.blind:
-            return self.add(Trace(trace.ids, range(last + 1)))
-        path = self.add_flow(Flow(trace.ids, last, trace.cut, trace.blind))
+            return list(self.nodes_of(uncut).values())
+        path = self.add_flow(Flow(trace.ids, last, trace.cut, trace.blind), uncut)
         self._cuts |= {path[position]: trace.how for position in trace.blind}
         return path
 
-    def add_flow(self, flow: Flow) -> list[int]:
+    def add_flow(self, flow: Flow, uncut: Trace | None = None) -> list[int]:
         """Add the flow's tokens, and mark its attention weights. Return the node of each position up to `read`.
 
         The nodes from the fork on are always new, since rescaling makes them differ from any other sequence's.
+        `uncut` has the sequence's edits, if there are any.
         """
-        path = self.add(Trace(flow.ids, range(flow.fork))) if flow.fork else []
+        uncut = uncut or Trace(flow.ids, [flow.read])
+        path = list(self.nodes_of(replace(uncut, read=[flow.fork - 1])).values()) if flow.fork else []
         queries, keys = set(flow.queries), np.sort(np.asarray(flow.keys, dtype=np.int64))
         for position in range(flow.fork, flow.read + 1):
-            path.append(self._append(path[-1] if path else ROOT, int(flow.ids[position]), position))
+            token, changes = int(flow.ids[position]), uncut.changes_at(position)
+            path.append(self._append(path[-1] if path else ROOT, token, position, changes))
             if position in queries:
                 self._marks[path[-1]] = keys[: keys.searchsorted(position)]
         return path
 
-    def extend(self, parent: int, token: int) -> int:
-        """Add `token` at the position after the node `parent`, and return its new node."""
-        return self._append(parent, token, self.positions[parent] + 1)
+    def extend(self, last: int, token: int, trace: Trace) -> int:
+        """Add a generated `token` after the node `last`, under the trace's cut and edits, and return its new node."""
+        position = self.positions[last] + 1
+        parent = self.parents[last] if trace.removes_tokens and position - 1 in trace.cut else last
+        node = self._append(parent, token, position, trace.changes_at(position))
+        if len(trace.cut) and not trace.removes_tokens and trace.queries is None:
+            self._marks[node], self._cuts[node] = np.asarray(trace.cut, dtype=np.int64), trace.how
+        return node
 
     def path(self, node: int) -> list[int]:
         """The node's ancestors from the first on, and then itself."""
@@ -107,7 +129,7 @@ class TokenTree:
     def truncate(self, size: int) -> None:
         """Keep only the first `size` nodes."""
         del self.tokens[size:], self.positions[size:], self.parents[size:]
-        for added in (self._marks, self._cuts):
+        for added in (self._marks, self._cuts, self.changes):
             while added and next(reversed(added)) >= size:
                 added.popitem()
         while self._nodes and next(reversed(self._nodes.values())) >= size:
@@ -117,7 +139,7 @@ class TokenTree:
         """The nodes of as many of the untouched `ids` as the tree has."""
         path = [ROOT]
         for position, token in enumerate(ids):
-            if (node := self._nodes.get((path[-1], int(token), position))) is None:
+            if (node := self._nodes.get((path[-1], int(token), position, ()))) is None:
                 break
             path.append(node)
         return path[1:]
@@ -168,7 +190,9 @@ class TokenTree:
             found.append((own, node, seen_by[node]))
         return found
 
-    def _append(self, parent: int, token: int, position: int) -> int:
+    def _append(self, parent: int, token: int, position: int, changes: Changes) -> int:
+        if changes:
+            self.changes[len(self)] = changes
         self.parents.append(parent)
         self.tokens.append(token)
         self.positions.append(position)

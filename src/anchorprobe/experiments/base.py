@@ -14,7 +14,7 @@ from anchorprobe.tables.rows import Estimates
 if TYPE_CHECKING:
     from anchorprobe.knockout.run import ExperimentRun
 
-Need = Literal["model", "knockout", "free_form", "passages"]
+Need = Literal["model", "knockout", "free_form", "passages", "labels"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,8 @@ class Experiment:
     each run's stored results into rows of the table, from which `figure` is drawn and `claims` are judged.
 
     `needs` may hold "model" (`measure` runs the language model), "knockout" (it reads the knockout of the training
-    rows too), "free_form" (the runs with free-form answers are included) and "passages" (runs without any are not).
+    rows too), "free_form" (the runs with free-form answers are included), "passages" (runs without any are not) and
+    "labels" (it grades new answers by the study's rules).
     """
 
     name: str

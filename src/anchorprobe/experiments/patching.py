@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import FLIPPED, PATHWAYS, Layout, Panel
 from anchorprobe.runtime.storage import digest
 from anchorprobe.spans.positions import Sample
-from anchorprobe.stats.estimates import Estimate, paired_shares, share
+from anchorprobe.stats.estimates import paired_excess, share
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway, row
@@ -95,12 +93,8 @@ def estimates(results: Results) -> Iterator[Row]:
     yield from by_pathway("flip_rate", exact.flipped, results.best, share)
     yield from by_pathway("flip_rate", control.flipped, results.best, share, condition="random")
     excess = (exact.flipped.astype(int) - control.flipped.astype(int))[exact.index[exact.matched.astype(bool)]]
-    yield row("flip_rate_minus_control", _excess(excess))
-    yield from by_pathway("flip_rate_minus_control", excess, results.best, _excess)
-
-
-def _excess(differences: ArrayLike) -> Estimate:
-    return paired_shares(np.greater(differences, 0), np.less(differences, 0))
+    yield row("flip_rate_minus_control", paired_excess(excess))
+    yield from by_pathway("flip_rate_minus_control", excess, results.best, paired_excess)
 
 
 EXPERIMENT = Experiment(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
-from anchorprobe.config.options import MainProbe, PromptOptions
+from anchorprobe.config.options import Kind, MainProbe, PromptOptions
 from anchorprobe.config.paths import INDEX, RunPaths
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
@@ -51,6 +51,8 @@ class ExperimentRun:
     session: OpenSession = no_model
     prompt: PromptOptions = field(default_factory=PromptOptions)
     options: Any = None  # the experiment's own, as an instance of its `options` class
+    matching: str | None = None  # these two say how answers are graded, if the experiment needs "labels"
+    kind: Kind | None = None
     _comparisons: Iterator[int] = field(default_factory=itertools.count, init=False)
 
     @property
@@ -115,7 +117,7 @@ class ExperimentRun:
     def trace(self, sample: Sample, cut: Sequence[int] = (), **where: Any) -> Trace:
         """The sample, read at the probed token, with attention to the positions in `cut` removed.
 
-        `where` may hold the `layers`, `heads` and `queries` of a `Trace`.
+        `where` may hold the `layers`, `heads`, `queries` and `edits` of a `Trace`.
         """
         return Trace(sample.input_ids, [probed_position(sample, self.token)], cut, self.main.renormalise, **where)
 

@@ -66,7 +66,7 @@ def defined_in(module: ModuleType, kind: type[T]) -> list[T]:
 
 def defined_under(package: str, kind: type[T]) -> Iterator[T]:
     """The values of that type which the modules of one of our own packages define."""
-    for found in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+    for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
         yield from defined_in(importlib.import_module(found.name), kind)
 
 

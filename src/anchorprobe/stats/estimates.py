@@ -76,6 +76,11 @@ def paired_shares(first: ArrayLike, second: ArrayLike) -> Estimate:
     return Estimate(n, groups, 100 * value, *paired_interval(only_first, only_second, effective))
 
 
+def paired_excess(differences: ArrayLike) -> Estimate:
+    """`paired_shares`, from each sample's first minus its second."""
+    return paired_shares(np.greater(differences, 0), np.less(differences, 0))
+
+
 def combine(parts: list[Estimate], weights: list[float]) -> Estimate:
     """A weighted sum of independent estimates, whose margins add in squares."""
     values, low, high = (np.array(weights) * [part[field] for part in parts] for field in (2, 3, 4))

@@ -9,13 +9,14 @@ from pydantic import JsonValue
 
 from anchorprobe.config.options import (
     FigureSettings,
+    Kind,
     MainProbe,
     PromptOptions,
     Site,
     Token,
 )
-from anchorprobe.config.paths import RunPaths, Wildcards
-from anchorprobe.config.validation import Options
+from anchorprobe.config.paths import FREE_FORM, RunPaths, Wildcards
+from anchorprobe.config.validation import Options, added_later
 from anchorprobe.errors import wrong_result
 from anchorprobe.experiments.base import Experiment, Need
 from anchorprobe.runtime.storage import write_csv, write_table
@@ -75,17 +76,22 @@ def measured(experiment: Experiment, run: "ExperimentRun") -> pd.DataFrame:
 class Refit(RunStep):
     """The measure of an experiment that needs no language model."""
 
-    name, not_in_shard_names = "refit", frozenset(["experiment", "main", "prompt"])
+    name, not_in_shard_names = "refit", frozenset(["experiment", "main", "prompt", "matching", "kind"])
     not_in_stamp = frozenset(["keep"])
 
     experiment: ExperimentSettings
     main: MainProbe
     prompt: PromptOptions
     keep: bool = True  # its shards
+    matching: str | None = added_later()
+    kind: Kind | None = added_later()
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        grades = "labels" in study.registry.experiments[wildcards.experiment].needs
         return cls(
+            matching=study.labels.matching if grades else None,
+            kind=study.datasets[wildcards.dataset.removesuffix(FREE_FORM)].kind if grades else None,
             experiment=ExperimentSettings.of(study, wildcards.experiment),
             main=study.main_probe,
             prompt=study.prompt_for(wildcards.model, wildcards.dataset),
@@ -100,7 +106,8 @@ class Refit(RunStep):
 
         experiment, options = self.experiment.load(job)
         session = partial(job.session, inputs.model, inputs.samples) if "model" in experiment.needs else no_model
-        run = ExperimentRun(RunPaths(inputs.samples.parent), self.main, job.shards, session, self.prompt, options)
+        paths, grading = RunPaths(inputs.samples.parent), (self.matching, self.kind)
+        run = ExperimentRun(paths, self.main, job.shards, session, self.prompt, options, *grading)
         write_table(outputs.results, measured(experiment, run), site=self.main.site, token=self.main.token)
         if not self.keep:
             shutil.rmtree(job.shards.folder, ignore_errors=True)

@@ -36,9 +36,9 @@ def blocks_of(layer: nn.Module) -> dict[str, nn.Module]:
     return dict(getattr(layer, "_orig_mod", layer).named_children())  # which torch.compile may have wrapped
 
 
-def site_modules(model: PreTrainedModel, site: str) -> list[list[nn.Module]]:
-    """For each layer, the modules whose outputs add up to the site. For "resid" that is the layer itself."""
-    layers = decoder_layers(model)
+def site_modules(model: PreTrainedModel, site: str, only: int | None = None) -> list[list[nn.Module]]:
+    """For each layer, or `only` one, the modules whose outputs add up to the site. For "resid" that is the layer."""
+    layers = decoder_layers(model) if only is None else [decoder_layers(model)[only]]
     if site == "resid":
         return [[layer] for layer in layers]
     if site not in _BLOCKS:
