@@ -19,8 +19,7 @@ def measure(workload: Workload) -> Rows:
     one_model = {"models": {"model": {"id": workload.checkpoint.id}}, "datasets": demos[now]["datasets"]}
     studies = {
         f"one model, {EARLIER}": (earlier, one_model),
-        "now, without the attention rivals": (now, one_model | {"detectors": {"attention": False}}),
-        "now, every default": (now, one_model),
+        "one model, now": (now, one_model),
         f"demo, {EARLIER}": (earlier, demos[earlier]),
         "demo, now": (now, demos[now]),
     }
@@ -42,9 +41,10 @@ def _figures(release: Release, study: dict, folder: Path) -> dict[str, str]:
     ran = release.run(folder, "--configfile", "study.yaml")
     jobs, estimate = ran.jobs, re.search(r"Time: about ([\d.]+) (\w+)", plan)
     arithmetic = (jobs.model_seconds * jobs.threads).sum()
+    first = "preview" if "preview" in study.get("figures", ()) else "main"
     files = [path for path in ran.results.rglob("*") if path.is_file()]
     return {
-        "seconds to the first figure": f"{ran.seconds_until('figures/main.pdf'):.0f}",
+        "seconds to the first figure": f"{ran.seconds_until(f'figures/{first}.pdf'):.0f}",
         "seconds to the report": f"{ran.seconds:.0f}",
         "planned seconds": f"{float(estimate[1]) * _SECONDS[estimate[2]]:.0f}" if estimate else "",
         "most loads of one model": f"{jobs.groupby('model').loads.sum().max()}",

@@ -7,6 +7,7 @@ dependencies:
   - pip:
       - accelerate==1.16.0
       - chardet==7.8.0
+      - concept-erasure==0.2.4
       - filelock==4.7.0
       - huggingface-hub==2.8.0
       - icu4py==1.2.0

@@ -60,7 +60,7 @@ def _print_shape(name: str, old: pd.DataFrame, new: pd.DataFrame, planned: float
 
 def _beside_gpu(jobs: pd.DataFrame) -> pd.Series:
     """The jobs that have a GPU leave their fitting to it."""
-    return jobs.host - jobs.fitting.where(~jobs.index.isin(["knockout", "transfer"]), 0)
+    return (jobs.host - jobs.fitting.where(~jobs.index.isin(["knockout", "transfer"]), 0)).clip(lower=0)
 
 
 def _planned(config: dict[str, object]) -> float:

@@ -13,6 +13,7 @@ from torch import Tensor
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.config.paths import RunPaths, StudyPaths
 from anchorprobe.config.validation import suggest
+from anchorprobe.engine.edit import Edit
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import gap_cause, usable
@@ -22,6 +23,8 @@ from anchorprobe.spans.positions import probed_position
 from anchorprobe.tables.results import Results
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
     from anchorprobe.engine.core import Engine
 
 
@@ -101,13 +104,22 @@ class Run:
         layers: Sequence[int] | None = None,
         heads: Sequence[int] | Mapping[int, Sequence[int]] | None = None,
         queries: Sequence[int] | None = None,
+        edits: Sequence[Edit] = (),
     ) -> Trace:
         """The sample with that `id`, read at the probed token, and cut on the study's side of the softmax."""
         if id not in self._by_id.index:
             raise AnchorprobeError(f"This run has no usable sample {id!r}. Give a value from run.samples.id.")
         sample = self._by_id.loc[id]
         read = [probed_position(sample, self.token)]
-        return Trace(sample.input_ids, read, cut, self._renormalise, layers, heads, queries)
+        return Trace(sample.input_ids, read, cut, self._renormalise, layers, heads, queries, edits)
+
+    @cached_property
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        """The model's own. It needs the model's files, which `engine` downloads if they are gone."""
+        from anchorprobe.answers.prompts import load_tokenizer
+        from anchorprobe.models.checkpoints import Checkpoint
+
+        return load_tokenizer(Checkpoint.load(_study(self._paths).checkpoint(self._paths.model)))
 
     def engine(self, device: str = "auto") -> "Engine":
         """Load the run's model at its revision and in its precision, and download it if need be."""

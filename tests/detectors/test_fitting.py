@@ -44,7 +44,7 @@ def run():
 
 def training(run, main, views=None, confidence=None, needs=()):
     def read_view(name, layers):
-        return [views[name][layers]]
+        return views[name][layers]
 
     return Training(run, Inputs(run.samples, "mlp", "final", 0, 3, ["mlp"], main, confidence, read_view, None, needs))
 

@@ -10,7 +10,7 @@ import torch
 from pretend_gpus import PretendGpus, put
 from studies import ROOT, Project
 
-from anchorprobe.engine import attention, core, flows
+from anchorprobe.engine import attention, flows, selfcheck
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.gpus import Gpu
@@ -73,7 +73,7 @@ def test_a_fault_in_the_engine_fails_it_in_both_types(monkeypatch):
     monkeypatch.setattr(TokenTree, "add", ignoring_cuts)
     monkeypatch.setattr(attention.ForwardContext, "cut", lambda *_: None)
     monkeypatch.setattr(flows, "_gradients", lambda *given: [2 * slope for slope in gradients(*given)])
-    monkeypatch.setattr(core, "check_engine", lambda _: None)
+    monkeypatch.setattr(selfcheck, "check_engine", lambda _: None)
     failures = "\n".join(check("cpu", lambda *_: (1, "its last words"), ["Llama-3-8B"]))
     for dtype in ("float32", "bfloat16"):
         for quantity in ("cut before the softmax", "cut after the softmax", "reweighting gradients", "saliency"):

@@ -8,7 +8,6 @@ import pytest
 import torch
 from concept_erasure import LeaceEraser
 from studies import Project, only, tiny_study
-from tiny import word_tokenizer
 
 from anchorprobe import Run
 from anchorprobe.engine.literal import literal_read
@@ -42,7 +41,7 @@ def answered(study, sample, cut=()):
         last = literal_read(study.model, Trace(ids, [len(ids) - 1], cut), ["resid"])["resid"][-1, 0]
         best = study.model.lm_head(study.model.model.norm(last)).log_softmax(0).max(0)
         ids, logs = [*ids, int(best.indices)], [*logs, float(best.values)]
-    return word_tokenizer().decode(ids[-2:]), 100 * np.exp(np.mean(logs))
+    return study.loaded.tokenizer.decode(ids[-2:]), 100 * np.exp(np.mean(logs))
 
 
 def test_behaviour_has_the_answers_of_a_literal_cut(study):

@@ -160,7 +160,8 @@ def test_the_prompt_that_allows_refusals():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in load_registry().experiments if name not in ("windows", "heads", "passages")]
+    "name",
+    [name for name in load_registry().experiments if load_registry().experiments[name].default and name != "passages"],
 )
 def test_each_has_a_table_with_counts_and_intervals_and_a_figure_of_it(study, name):
     table, shown = (pd.read_csv(study.results / f"{folder}/{name}.csv") for folder in ("tables", "figures/experiments"))

@@ -114,6 +114,7 @@ def test_the_reference_and_the_notebook_run(study, monkeypatch):
     cells = json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]
     exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names := {})
     test = names["test"]
+    assert names["lens"][-1].argmax() == names["answers"][1][0] and names["answers"][0] != names["answers"][2]
     whole = study.loaded.knockouts.query(f"condition == 'question' and layer == {study.loaded.layer}").set_index("id")
     np.testing.assert_allclose(names["logits"][:, 1], whole.logit_after[test.id], atol=1e-3)
 

@@ -90,6 +90,8 @@ def test_a_study_of_format_1_is_redrawn_without_its_model(released):
             table = table[table.measure != "dip"].reset_index(drop=True)  # that of ΔP is gone
             pd.testing.assert_series_equal(now.pop("p_value"), table.pop("p_value"), atol=0.1)
             now = now.fillna(table)
+        elif name == "summary.csv":
+            now = now.drop(columns=["backend", "quantisation"])
         elif name == "claims.csv":
             same = ~table.claim.isin(["two_groups", "patching", "patching_control", "mop", "pr"])
             now, table = now[same], table[same]
@@ -123,6 +125,8 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
     project = Project(folder, read_config(folder / "study.yaml") | {"results_dir": "results"}, warm)
     tables, by_own_flips = project.tables(), read_csv(project.results / "figures/control.csv")
     assert rules_of(project.run()) <= GATHERING and project.run() == set()
+    header, *rows = tables["summary.csv"].splitlines()
+    tables["summary.csv"] = f"{header},backend,quantisation\n" + "".join(f"{row},tree,\n" for row in rows)
     assert {name: project.tables()[name] for name in tables} == tables
 
     knockout = pd.read_parquet(project.results / "runs/one/mine/mlp.answer_last/knockout.parquet")

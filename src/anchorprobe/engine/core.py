@@ -9,23 +9,19 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine import plain
-from anchorprobe.engine.activation_cache import ActivationCache, DecodeStep, to_host
+from anchorprobe.engine import decoding, plain
+from anchorprobe.engine.activation_cache import ActivationCache, to_host
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.isolation import running_model
-from anchorprobe.engine.ratings import draw, rate
+from anchorprobe.engine.ratings import rate
 from anchorprobe.engine.runner import Runner, checked
 from anchorprobe.engine.selfcheck import choose_backend
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.progress import advance, aside
-
-# While generating, this many batches' worth of keys and values is held, so that decoding has many rows. A prompt's
-# token counts more than one of the answer, which may never come.
-HELD_BATCHES, PROMPT_WEIGHT = 16, 3
 
 Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
 Prompt = Sequence[int] | Trace
@@ -121,7 +117,7 @@ class Engine(Runner):
             if recorded and self.batch_tokens < size:  # memory has run out, and the cache may be what took it
                 recorded.on_host = True
             if not self.is_plain:
-                return self._generate(traces, max_new_tokens, finished, recorded, uniforms)
+                return decoding.generate(self, traces, max_new_tokens, finished, recorded, uniforms)
             if any(len(trace.cut) or trace.edits for trace in traces):
                 return self._generate_without_cache(traces, max_new_tokens, finished)
             ids = [trace.ids for trace in traces]
@@ -281,84 +277,6 @@ class Engine(Runner):
                     traces[row] = replace(traces[row], ids=[*traces[row].ids, token], read=[len(traces[row].ids)])
             going = [row for row in going if len(answers[row]) < max_new_tokens and not finished(answers[row])]
         return answers
-
-    def _generate(
-        self,
-        traces: list[Trace],
-        max_new_tokens: int,
-        finished: Callable[[list[int]], bool],
-        recorded: ActivationCache | None,
-        uniforms: Tensor | None,
-    ) -> list[list[int]]:
-        prompts = [trace.ids for trace in traces]
-        tree, memory = self.start(traces)
-        shared = len(tree)
-        waiting = sorted(range(len(prompts)), key=lambda i: list(prompts[i]))
-        answers: list[list[int]] = [[] for _ in prompts]
-        ended: set[int] = set()
-        if recorded:
-            recorded.clear()
-        while waiting:
-            tips: dict[int, int] = {}  # row -> its last node
-            room = HELD_BATCHES * self.batch_tokens
-            while waiting and PROMPT_WEIGHT * (len(tree) - shared) + len(tips) * max_new_tokens < room:
-                row = waiting.pop()
-                tips[row] = tree.add(traces[row])[0]
-            computed = shared
-            while tips:
-                step_ids = defaultdict(list)
-                for row, node in tips.items():
-                    step_ids[node].append((row, len(answers[row])))
-                chosen: dict[int, int] = {}
-                for start in range(computed, len(tree), self.batch_tokens):
-                    nodes = range(start, min(start + self.batch_tokens, len(tree)))
-                    chosen |= self._next_tokens(tree, memory, nodes, step_ids, computed > shared, recorded, uniforms)
-                    # Reading a prompt counts as half of its row.
-                    unread = len(waiting) + (len(tips) - len(chosen)) * (computed == shared)
-                    advance((len(prompts) - unread + len(ended)) / (2 * len(prompts)))
-                computed = len(tree)
-                for row, node in list(tips.items()):
-                    del tips[row]
-                    if row in ended:  # this step only served to record the last token
-                        continue
-                    answers[row].append(chosen[row])
-                    if len(answers[row]) >= max_new_tokens or finished(answers[row]):
-                        ended.add(row)
-                    if row not in ended or (recorded and recorded.wants_last(answers[row])):
-                        tips[row] = tree.extend(node, chosen[row], traces[row])
-            tree.truncate(shared)
-        return answers
-
-    def _next_tokens(
-        self,
-        tree: TokenTree,
-        memory: KeyValues,
-        nodes: range,
-        step_ids: dict[int, list[DecodeStep]],
-        decoding: bool,
-        recorded: ActivationCache | None,
-        uniforms: Tensor | None,
-    ) -> dict[int, int]:
-        """Compute the nodes in one pass. Return the next token of each row that has a step among them."""
-        alike = [(node, step_ids[node]) for node in nodes if node in step_ids]
-        if uniforms is not None:
-            alike = [(node, [step_id]) for node, same in alike for step_id in same]
-        here = [node for node, _ in alike]
-        rows = torch.tensor(here, dtype=torch.long, device=input_device(self.model)) - nodes.start
-        with self.recording(recorded.sites if recorded else [], rows) as outputs:
-            logits = self.forward(tree, memory, nodes.start, nodes.stop, decoding, here)
-        if logits is None:
-            return {}
-        best = logits.max(-1)
-        # The one wait for the device in this step. A logit that is not finite is told by the token -1.
-        tokens = best.indices.where(best.values.isfinite(), -1).tolist()
-        if min(tokens) < 0:
-            require_finite(best.values, "logits", self.model.dtype)
-        if uniforms is not None:
-            tokens = draw(logits, [float(uniforms[one[0]]) for _, one in alike])
-        if recorded:
-            recorded.add([same for _, same in alike], outputs, rate(logits, tokens))
-        return {row: token for (_, same), token in zip(alike, tokens, strict=True) for row, _ in same}
 
 
 def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:

@@ -78,8 +78,9 @@ class _AfterSoftmax(TorchFunctionMode):
         result = function(*args, **kwargs or {})
         if getattr(function, "__name__", "") == "softmax" and result.ndim == 4:
             keys = result.shape[2]  # any further column is a sink, which is no token
-            factor = torch.as_tensor(self._factor(next(self._layers), result[..., :keys]), device=result.device)
-            return torch.cat([result[..., :keys] * factor, result[..., keys:]], dim=-1)
+            weights = result[..., :keys]
+            factor = torch.as_tensor(self._factor(next(self._layers), weights), device=result.device)
+            return torch.cat([weights * factor, result[..., keys:]], dim=-1)
         return result
 
 

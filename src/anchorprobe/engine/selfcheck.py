@@ -32,7 +32,7 @@ def choose_backend(engine: "Engine") -> Architecture:
     try:
         check_engine(engine)
     except (AnchorprobeError, RuntimeError, TypeError, ValueError, IndexError) as error:  # as from an unknown layer
-        if engine.is_plain or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
+        if engine.is_plain or (isinstance(error, RuntimeError) and (is_out_of_memory(error) or "CUDA" in str(error))):
             raise
         engine.architecture = found = replace(found, why_plain="the token tree fails the self-check on it")
         check_engine(engine)

@@ -190,4 +190,5 @@ def _stacked(layers: list[Tensor]) -> Tensor:
 
 
 def _first_keys(cache: Any) -> Tensor | None:
-    return cache.layers[0].keys if type(cache) is DynamicCache and not cache.offloading and cache.layers else None
+    layers = cache.layers if type(cache) is DynamicCache and not cache.offloading else []
+    return next((layer.keys for layer in layers if hasattr(layer, "keys")), None)  # a recurrent layer has none

@@ -44,8 +44,7 @@ def claims_resting_on(
     made = {MAIN, *(experiment.name for experiment in experiments)}
     trained = {(DETECTION, method.name) for method in methods}
     return [
-        (table if table in made or (table, claim.name) in trained else None, claim)
-        for table, claim in study.registry.claims()
+        (table if table in made or (table, claim.name) in trained else None, claim) for table, claim in study.claims
     ]
 
 
@@ -63,7 +62,7 @@ class WriteReport(Step):
             figures={name: study.figure(name) for name in study.figures},
             experiments={name: (layout.heading, layout.caption) for name, layout in layouts.items()},
             methods={method.name: (method.title, method.description) for method in methods},
-            claims=[_stated(study, table, claim) for table, claim in study.registry.claims()],
+            claims=[_stated(study, table, claim) for table, claim in study.claims],
             fewest=study.experiments.fewest,
             robustness=bool(study.robustness),
             by=study.by,

@@ -1,7 +1,7 @@
 """Estimates how long each job takes on this machine, for `anchorprobe plan` and for the time left in a run.
 
-The factors were fitted to SmolLM2 on a CPU; `make benchmark` compares the estimate with a run. The rate of a GPU is
-assumed, and has not been measured.
+The factors of passes were fitted to SmolLM2 on a CPU, and the host's to `make host-benchmark`. The benchmarks compare
+the estimate with a run. The rate of a GPU is assumed, and has not been measured.
 """
 
 import math
@@ -32,16 +32,12 @@ _MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the optio
 _MOST_ROWS |= {"steering": "steering_samples", "tracing": "tracing_samples"}
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
 # In GFLOP for each million numbers that are read: rows times layers times width.
-_FITTING = {"probes": 8, "shuffled": 25, "self_awareness": 8, "detector": 20, "transfer": 2, "knockout": 1}
-_MOVING: dict[str, float] = {}
-_ROW_SECONDS: dict[str, float] = {}
-_DRAWING = {
-    "figure": 1.5,
-    "companion": 1.5,
-    "evidence": 0.6,
-    "breakdown_figure": 4,
-    "detection": 2.5,
-}  # in seconds for each model
+_FITTING = {"probes": 1.6, "shuffled": 3.2, "self_awareness": 1.7, "detector": 5.5, "transfer": 0.15, "knockout": 0.03}
+# In core-seconds: for moving a million such numbers, for a thousand rows, and for drawing one model.
+_MOVING = {"generate": 0.007, "features": 0.008, "probes": 0.003, "knockout": 0.0015, "detector": 0.012}
+_MOVING |= {"transfer": 0.003}
+_ROW_SECONDS = {"prompts": 2, "exact_tokens": 1.5, "label": 1.5, "detector": 10, "detection": 1, "bimodality": 1}
+_DRAWING = {"figure": 1.5, "companion": 1.5, "evidence": 0.6, "breakdown_figure": 4, "detection": 2.5, "report": 2}
 
 
 def usable_cores() -> int:

@@ -37,6 +37,7 @@ from anchorprobe.detectors.method import Method
 from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.study.registry import Registry
+from anchorprobe.tables.claims import Claim
 
 Plugins = Annotated[Sequence[Text], BeforeValidator(lambda one: [one] if isinstance(one, str) else one or []), Distinct]
 
@@ -146,6 +147,13 @@ class Study(Options):
             for name, experiment in self.registry.experiments.items()
             if getattr(self.experiments, name) and (passages or "passages" not in experiment.needs)
         ]
+
+    @property
+    def claims(self) -> list[tuple[str, Claim]]:
+        """Those that are shown, if only as not run: all but those of optional experiments that were not asked for."""
+        unasked = {name for name, one in self.registry.experiments.items() if not one.default}
+        unasked -= {one.name for one in self.chosen_experiments}
+        return [(table, claim) for table, claim in self.registry.claims() if table not in unasked]
 
     @property
     def needs_only_default_cut(self) -> bool:

@@ -54,6 +54,8 @@ class Display:
             self.say(*self.board.stop(log, done))
             failed = not done and not interrupted.is_set()
             if failed and (entry := self.board.entries.get(log)) and entry.logged and not entry.logged.finished:
+                if not entry.logged.cause and interrupted.wait(1):  # Ctrl-C may reach a job before this process
+                    return
                 self.explained |= bool(entry.logged.cause)
                 cause = entry.logged.cause or "The job ended without a word."
                 self.say(f"Error: {cause}", f"  It stopped {entry.title}, whose log is {log}")
