@@ -1,5 +1,7 @@
 """What only happens on a GPU, as far as it can be made to happen without one."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from accelerate import dispatch_model
@@ -12,6 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from anchorprobe.engine.activation_cache import ActivationCache
 from anchorprobe.engine.core import Engine
+from anchorprobe.engine.edit import Edit
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read, literal_scaled
 from anchorprobe.engine.model.cpu import PackedLinear, pack_linear_layers
@@ -78,6 +81,20 @@ def test_a_model_on_gpus_gives_the_same_and_gives_it_on_the_cpu(architecture, dt
         assert {leaf.device.type for leaf in tree_leaves(found) if torch.is_tensor(leaf)} == {"cpu"}
         with pytest.raises(RuntimeError, match="same device"):  # a stray tensor would not go unnoticed
             model.model.norm.weight + torch.ones(32)
+    assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("why_plain", ["", "a test asks for it"])
+def test_edits_follow_their_layers_to_another_gpu(why_plain):
+    model, vector = tiny_model().requires_grad_(False), torch.randn(32)
+    edits = [Edit("attn", 0, [8], replace=vector), Edit("mlp", 2, add=vector), Edit("resid", 2, remove=vector)]
+    traces = [Trace(IDS, [11], [9], renormalise=bool(n % 2), edits=edits[n:]) for n in range(4)]
+    engine = Engine(model)
+    engine.architecture = replace(engine.architecture, why_plain=why_plain)
+    expected = engine.read(traces, ["resid"]), engine.generate(traces, 3, lambda _: False)
+    with PretendGpus():
+        spread(model, "cuda:0", "cuda:1")
+        found = engine.read(traces, ["resid"]), engine.generate(traces, 3, lambda _: False)
     assert_close(found, expected, rtol=0, atol=0)
 
 

@@ -27,7 +27,7 @@ START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any jo
 # In passes over the questions and answers of the test rows, of the other rows, and of all.
 _TEST_PASSES = {"activations": 1.4, "saliency": 2.6, "knowledge_boundary": 1.0, "answer_only": 0.15}
 _TEST_PASSES |= {"patching": 0.5, "echo": 0.1, "knockouts": 2.2, "windows": 20, "heads": 20}
-_TEST_PASSES |= {"behaviour": 2.2, "steering": 8, "erasure": 8, "tracing": 18}
+_TEST_PASSES |= {"behaviour": 2.2, "steering": 8, "erasure": 6, "tracing": 18}
 _MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the options that limit them
 _MOST_ROWS |= {"steering": "steering_samples", "tracing": "tracing_samples"}
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6

@@ -11,7 +11,7 @@ from pydantic import Field
 from anchorprobe.config.validation import Count, Options
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
-from anchorprobe.stats.estimates import Estimate, difference, mean, share
+from anchorprobe.stats.estimates import Estimate, difference, mean, paired_excess, share
 from anchorprobe.stats.groups import grouped_by
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.results import Results
@@ -89,13 +89,15 @@ def estimates(results: Results) -> Iterator[Row]:
             contrast = by_dose[most].astype(float) - by_dose[-most].astype(float)
             contrasts[condition] = contrast * (1 if name == "confidence" else 100)
         numbers = table.direction[(table.condition == "random") & (table.dose == most)]
-        found = {condition: mean(values) for condition, values in contrasts.items()}
+        estimator = mean if name == "confidence" else lambda values: paired_excess(values.dropna())
+        found = {condition: estimator(values) for condition, values in contrasts.items()}
         found["random"] = _any_direction(contrasts["random"], numbers)
         yield from (row(f"{name}_contrast", one, condition=condition) for condition, one in found.items())
-        for other in ("random", "class_means"):
-            paired = mean(contrasts["probe"] - contrasts[other])
-            beyond = difference(found["probe"], found[other]) if other == "random" else paired
-            yield row(f"{name}_contrast_minus_{other}", beyond, condition="probe")
+        beyond = difference(found["probe"], found["random"])._replace(n=found["probe"].n)
+        yield row(f"{name}_contrast_minus_random", beyond, condition="probe")
+        yield row(
+            f"{name}_contrast_minus_class_means", mean(contrasts["probe"] - contrasts["class_means"]), condition="probe"
+        )
 
 
 def _any_direction(contrasts: pd.Series, numbers: pd.Series) -> Estimate:
