@@ -28,10 +28,18 @@ TOKENS, CUT, READ, FARTHEST = 16, [5, 6, 9], list(range(10, 16)), 40_000
 
 def choose_backend(engine: "Engine") -> Architecture:
     """The model's architecture, with the first backend on which it passes `check_engine` and the sites that add up."""
-    engine.architecture = found = inspect_model(engine.model)
+    found = inspect_model(engine.model)
+    if engine.hooked:  # so the tree goes unchecked, also once the hook is gone
+        found = replace(found, why_plain=found.why_plain or f"there is a hook on {engine.hooked}")
+    engine.architecture = found
     try:
         check_engine(engine)
     except (AnchorprobeError, RuntimeError, TypeError, ValueError, IndexError) as error:  # as from an unknown layer
+        if engine.hooked and isinstance(error, IndexError):
+            raise AnchorprobeError(
+                f"The hook on {engine.hooked} fails on the self-check's {TOKENS} tokens: {error}. Set it once the "
+                "engine is made, or use an Edit."
+            ) from error
         if engine.is_plain or (isinstance(error, RuntimeError) and (is_out_of_memory(error) or "CUDA" in str(error))):
             raise
         engine.architecture = found = replace(found, why_plain="the token tree fails the self-check on it")
