@@ -48,7 +48,9 @@ def _all(runner: Runner, sequences: Sequence[Sequence[int]], prompts: Sequence[i
         if runner.is_plain:
             lengths = list(map(len, sequences[rows]))
             rows = slice(
-                len(found), len(found) + next(plain.batches(lengths, runner.batch_tokens, runner.architecture)).stop
+                len(found),
+                len(found)
+                + next(plain.batches(lengths, runner.batch_tokens, runner.architecture, bool(runner.hooked))).stop,
             )
         found += _batch(runner, tree, memory, sequences[rows], prompts[rows], shared)
         advance(len(found) / len(sequences))

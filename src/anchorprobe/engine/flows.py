@@ -159,7 +159,9 @@ class Replay:
 
     def _batches(self, tokens: int) -> Iterator[slice]:
         if self._runner.is_plain:
-            return plain.batches([len(flow.ids) for flow in self._flows], tokens, self._runner.architecture)
+            return plain.batches(
+                [len(flow.ids) for flow in self._flows], tokens, self._runner.architecture, bool(self._runner.hooked)
+            )
         pairs = zip(self._sizes(slice(None)), _own_keys(self._flows), strict=True)
         return _parts([max(size, keys / KEYS_PER_TOKEN) for size, keys in pairs], tokens)
 

@@ -54,7 +54,11 @@ def _changes(
 ) -> Iterable[tuple[tuple[str, int], dict[tuple[int, Change], list[int]]]]:
     """For each site and layer that a pass edits, what `editing` takes. `nodes` are those of a padded batch's rows."""
     found: dict[tuple[str, int], dict[tuple[int, Change], list[int]]] = defaultdict(lambda: defaultdict(list))
-    joined = cache(lambda layer: np.unique(places[layer], return_index=True)[1].tolist() if places else [])
+
+    @cache
+    def joined(layer: int) -> list[int]:
+        return np.unique(places[layer], return_index=True)[1].tolist() if places else []
+
     for row, node in enumerate(range(start, stop) if nodes is None else nodes.tolist()) if tree.changes else ():
         for turn, change in enumerate(tree.changes.get(node, ())):
             place = int(places[change.layer][row]) if places else row

@@ -33,7 +33,7 @@ def answers_under(run: ExperimentRun, samples: pd.DataFrame, variants: Variants,
     form = response_format(session.checkpoint, run.samples)
     keys, rows = [], []
     for sample in samples.itertuples():
-        own = [({"condition": UNTOUCHED}, {}), *variants(sample)]
+        own: list[tuple[dict[str, object], dict[str, Any]]] = [({"condition": UNTOUCHED}, {}), *variants(sample)]
         ids = sample.input_ids[: sample.prompt_length]
         rows.append(trace_rows([Trace(ids, [len(ids) - 1], renormalise=run.main.renormalise, **how) for _, how in own]))
         keys += [{"id": sample.id, **named} for named, _ in own]
