@@ -174,6 +174,9 @@ def test_a_users_hook_sees_whole_sequences():
             assert_close(found[:, row], literal_read(model, trace, ["resid"])["resid"], **CLOSE)
     model(torch.tensor([IDS]), output_hidden_states=True)  # for which transformers leaves hooks of its own
     assert engine.backend == "tree" and not torch.allclose(engine.read(traces, ["resid"])["resid"], found, atol=0.1)
+    model.model.layers[2].mlp.register_forward_hook(lambda _, __, output: output + output[:, 30])
+    with pytest.raises(AnchorprobeError, match=r"hook on model.layers.2.mlp fails on the self-check"):
+        Engine(model)
     hybrid = family_model("LFM2")
     hybrid.model.layers[1].register_forward_hook(hook)
     with pytest.raises(AnchorprobeError, match=r"hook on model.layers.1\."):

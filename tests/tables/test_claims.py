@@ -81,7 +81,10 @@ def verdicts(table, rows):
     return judge_claims(claims, {table: rows}, ["m"]).set_index(["claim", "test"]).verdict
 
 
-@pytest.mark.parametrize("table", dict.fromkeys(name for name, _ in REGISTRY.claims()))
+CAUSAL = ["behaviour", "steering", "erasure", "tracing"]  # test_causal.py does the same for these
+
+
+@pytest.mark.parametrize("table", dict.fromkeys(name for name, _ in REGISTRY.claims() if name not in CAUSAL))
 def test_every_verdict_comes_out_both_ways(table):
     assert set(verdicts(table, simulated(table, 1))) == {"supported"}
     assert set(verdicts(table, simulated(table, 0))) == {"not supported"}

@@ -63,6 +63,7 @@ def _confidence(engine: Engine, traces: list[Trace], answers: list[list[int]]) -
 
 
 def _judged(table: pd.DataFrame, run: ExperimentRun) -> pd.DataFrame:
+    assert run.matching, 'the experiment must need "labels"'
     asked = table.join(run.samples.set_index("id")[["question", "gold"]], on="id")
     correct = labelled_by_rule(asked, run.matching == "loose", run.kind).correct.astype("boolean")
     said = table.response.map(canonical)

@@ -18,6 +18,7 @@ from anchorprobe.config.options import (
     Token,
 )
 from anchorprobe.config.paths import RunPaths, VariantPaths, Wildcards
+from anchorprobe.config.validation import added_later
 from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.runtime.progress import progress
 from anchorprobe.runtime.storage import (
@@ -64,6 +65,7 @@ class RunVariants(RunStep):
     seeds: int
     fewest: int
     kind: Kind | None
+    matching: str | None = added_later()  # the study's own, if an experiment grades new answers
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
@@ -78,6 +80,7 @@ class RunVariants(RunStep):
             seeds=study.detector_options.seeds,
             fewest=study.experiments.fewest,
             kind=study.datasets[wildcards.dataset].kind,
+            matching=study.labels.matching if any("labels" in one.needs for one in experiments) else None,
         )
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
@@ -116,6 +119,8 @@ class RunVariants(RunStep):
             scratch,
             session,
             self.prompt,
+            matching=main.matching or self.matching,
+            kind=self.kind,
             study=self.setups[OWN],
             sites=self.sites,
             tokens=self.tokens,
