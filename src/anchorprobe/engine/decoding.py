@@ -30,11 +30,10 @@ def generate(
     uniforms: Tensor | None,
 ) -> list[list[int]]:
     """What `Engine.generate_with_cache` returns. Each trace reads its last token."""
-    prompts = [trace.ids for trace in traces]
     tree, memory = runner.start(traces)
     shared = len(tree)
-    waiting = sorted(range(len(prompts)), key=lambda i: list(prompts[i]))
-    answers: list[list[int]] = [[] for _ in prompts]
+    waiting = sorted(range(len(traces)), key=lambda i: list(traces[i].ids))
+    answers: list[list[int]] = [[] for _ in traces]
     ended: set[int] = set()
     if recorded:
         recorded.clear()
@@ -55,7 +54,7 @@ def generate(
                 chosen |= _next_tokens(runner, tree, memory, nodes, step_ids, computed > shared, recorded, uniforms)
                 # Reading a prompt counts as half of its row.
                 unread = len(waiting) + (len(tips) - len(chosen)) * (computed == shared)
-                advance((len(prompts) - unread + len(ended)) / (2 * len(prompts)))
+                advance((len(traces) - unread + len(ended)) / (2 * len(traces)))
             computed = len(tree)
             for row, node in list(tips.items()):
                 del tips[row]

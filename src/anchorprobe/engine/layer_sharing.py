@@ -118,11 +118,16 @@ def _agreement(one: _Added, other: _Added) -> int:
     return next((layer for layer, heads in enumerate(one.plan) if heads != other.plan[layer]), len(one.plan))
 
 
+def joined_nodes(places: NDArray[np.int64]) -> NDArray[np.intp]:
+    """From one layer's `places`, the nodes that it computes, counted from the pass's first."""
+    return np.unique(places, return_index=True)[1]  # a stand-in comes before those it stands for
+
+
 @contextmanager
 def joining(layers: Sequence[nn.Module], places: list[NDArray[np.int64]], step: ForwardContext) -> Iterator[None]:
     """Within the block, each layer gets only the tokens that have joined, as `LayerSharing.places` says."""
     everyone, start = len(places[0]), int(step.nodes[0])
-    joined = [np.unique(own, return_index=True)[1] for own in places]  # a stand-in comes before those it stands for
+    joined = list(map(joined_nodes, places))
 
     def only(rows: Tensor, value: Any) -> Any:
         """Whatever else a layer is given for each token, such as its position's embedding."""

@@ -5,7 +5,6 @@ A token that a knockout has removed keeps its place as padding. In a hybrid it i
 the recurrent layers either. Any other change is made to the weights of the model's own eager attention.
 """
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,11 +18,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
-from transformers import Cache, PreTrainedModel
+from transformers import PreTrainedModel
 
 from anchorprobe.engine.attention import ForwardContext
 from anchorprobe.engine.model.architecture import Architecture
 from anchorprobe.engine.model.arithmetic import require_finite
+from anchorprobe.engine.model.caches import cache_among, cache_keyword
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.sites import attention_modules
 from anchorprobe.engine.ratings import draw
@@ -149,7 +149,7 @@ def generate(
     by_length, done = defaultdict(list), 0
     for row, prompt in enumerate(prompts):
         by_length[len(prompt)].append(row)
-    name = "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
+    name = cache_keyword(model)
     with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: (hidden[0][:, -1:],)):
         for length, alike in by_length.items():
             size = max(1, 4 * batch_tokens // (length + max_new_tokens))
@@ -163,7 +163,7 @@ def generate(
                     positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
                     given = {"input_ids": ids[:, fed], "position_ids": positions[:, fed], name: cache}
                     output = model(**given, attention_mask=torch.ones_like(ids), use_cache=True)
-                    cache = next((value for value in output.values() if isinstance(value, Cache)), None)
+                    cache = cache_among(output.values())
                     logits = output.logits[:, -1]
                     require_finite(logits.amax(-1), "logits", model.dtype)
                     tokens = (

@@ -19,7 +19,7 @@ from transformers import PreTrainedModel
 from anchorprobe.engine import plain
 from anchorprobe.engine.attention import TREE_ATTENTION, ForwardContext, KeyValues, Reweight, running
 from anchorprobe.engine.edit import Change, editing
-from anchorprobe.engine.layer_sharing import joining
+from anchorprobe.engine.layer_sharing import joined_nodes, joining
 from anchorprobe.engine.model.architecture import Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device, is_out_of_memory
 from anchorprobe.engine.model.hooks import user_hook
@@ -57,7 +57,7 @@ def _changes(
 
     @cache
     def joined(layer: int) -> list[int]:
-        return np.unique(places[layer], return_index=True)[1].tolist() if places else []
+        return joined_nodes(places[layer]).tolist() if places else []
 
     for row, node in enumerate(range(start, stop) if nodes is None else nodes.tolist()) if tree.changes else ():
         for turn, change in enumerate(tree.changes.get(node, ())):

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.activation_cache import to_host
-from anchorprobe.engine.model.architecture import Architecture, inspect_model
+from anchorprobe.engine.model.architecture import SITES, Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device, is_out_of_memory
 from anchorprobe.engine.model.isolation import isolated
 from anchorprobe.engine.model.sites import OTHER_BLOCKS, blocks_of, decoder_layers, recording, site_modules
@@ -61,7 +61,7 @@ def check_engine(engine: "Engine") -> None:
     sequences. With one, it must equal an attention mask, and the cut tokens must have no effect on later ones.
     """
     model, architecture = engine.model, engine.architecture
-    sites = [site for site in ("resid", "attn", "mlp") if site not in architecture.missing_sites]
+    sites = [site for site in SITES if site not in architecture.missing_sites]
     ids = _tokens(model)
     changed = [ids[i - 1] if i in CUT else token for i, token in enumerate(ids)]
 

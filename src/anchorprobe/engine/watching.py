@@ -1,9 +1,8 @@
 """Follows transformers' own `generate` through hooks, and keeps what an `ActivationCache` holds."""
 
 import copy
-import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, DynamicCache, PreTrainedModel
+from transformers import DynamicCache, PreTrainedModel
 
 from anchorprobe.engine.activation_cache import ActivationCache
+from anchorprobe.engine.model.caches import cache_among, cache_keyword
 from anchorprobe.engine.model.isolation import is_compiled, isolated, running_model, uncompiled
 from anchorprobe.engine.model.sites import add_output, decoder_layers, recording, site_modules
 from anchorprobe.engine.ratings import rate
@@ -121,7 +121,7 @@ class Watcher:
         cache.layers = list(map(copy.copy, cache.layers))
         cache.batch_select_indices(torch.tensor(rows, device="cpu"))
         mask = torch.nn.functional.pad(generation.mask[rows], (0, output.shape[1] - generation.length), value=1)
-        name = "cache" if "cache" in inspect.signature(type(self._model).forward).parameters else "past_key_values"
+        name = cache_keyword(self._model)
         with (
             torch.no_grad(),
             isolated(self._model, self._model.config._attn_implementation) as model,
@@ -141,7 +141,7 @@ class Watcher:
         thread.open = None
         if given is None or running_model.get(None) is not None:  # the engine's own pass
             return
-        ids, cache = given.get("input_ids", arguments[0] if arguments else None), _cache_among(given.values())
+        ids, cache = given.get("input_ids", arguments[0] if arguments else None), cache_among(given.values())
         if ids is None:
             return
         past = int(cache.get_seq_length()) if cache is not None else 0
@@ -176,13 +176,8 @@ class Watcher:
         if found and hasattr(output, "logits") and all(len(layers) == self._layers for layers in found.values()):
             generation = thread.generations[-1]
             generation.hidden.append({site: _stacked(layers) for site, layers in found.items()})
-            generation.logits, generation.cache = output.logits[:, -1].detach().clone(), _cache_among(output.values())
+            generation.logits, generation.cache = output.logits[:, -1].detach().clone(), cache_among(output.values())
             thread.keys = _first_keys(generation.cache)
-
-
-def _cache_among(values: Iterable[Any]) -> Cache | None:
-    """Its name differs between releases of transformers."""
-    return next((value for value in values if isinstance(value, Cache)), None)
 
 
 def _stacked(layers: list[Tensor]) -> Tensor:
