@@ -18,6 +18,7 @@ include: "workflow/rules/tables.smk"
 include: "workflow/rules/figures.smk"
 include: "workflow/rules/experiments.smk"
 include: "workflow/rules/detectors.smk"
+include: "workflow/rules/long_answers.smk"
 include: "workflow/rules/robustness.smk"
 include: "workflow/rules/report.smk"
 

@@ -47,6 +47,24 @@ def heaps(share: float, blur: float = 0.05, leaning: float = 0) -> Draw:
     )
 
 
+def shelf(random: np.random.Generator, before: np.ndarray) -> np.ndarray:
+    """As like a small second heap as one peak can be."""
+    return np.where(random.random(len(before)) < 0.4, random.uniform(-0.3, 1, len(before)), 1)
+
+
+def answers(samples: int) -> np.ndarray:
+    """A number for each sample's answer, which eight of them share."""
+    return np.arange(samples) // 8
+
+
+def by_answer(random: np.random.Generator, before: np.ndarray) -> np.ndarray:
+    return 0.9 * gaussian(random, before)[answers(len(before))] + 0.44 * gaussian(random, before)
+
+
+def graded_by_answer(random: np.random.Generator, before: np.ndarray) -> np.ndarray:
+    return random.random(len(before))[answers(len(before))]
+
+
 def _ranks(random: np.random.Generator, before: np.ndarray, leaning: float) -> np.ndarray:
     return (leaning * before / before.std() + gaussian(random, before)).argsort().argsort()
 
@@ -55,6 +73,7 @@ def _ranks(random: np.random.Generator, before: np.ndarray, leaning: float) -> n
 class World:
     kept: Draw
     noise: Draw = gaussian
+    clustered: bool = False  # by `answers`
 
     def draw(self, seed: int, samples: int = 450, loudness: float = 0.2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Logits before and after, and the kept shares. `loudness` is the noise's scale over the logits' spread."""
@@ -75,6 +94,8 @@ ONE = {
     "graded, with a peak at one end": World(graded(3, 1)),
     "graded, lower for low logits": World(graded(2, 2, leaning=1)),
     "graded, flat": World(graded(1, 1)),
+    "most keep all, and the rest any share": World(shelf),
+    "graded, flat, and alike for one answer": World(graded_by_answer, by_answer, clustered=True),
 }
 TWO = {
     "20% depend on the question": World(heaps(0.2)),
@@ -83,4 +104,5 @@ TWO = {
     "20%, heavy tails": World(heaps(0.2), heavy),
     "80%, noise that grows": World(heaps(0.8), growing),
     "50%, mostly those with low logits": World(heaps(0.5, leaning=1)),
+    "50%, noise that is alike for one answer": World(heaps(0.5), by_answer, clustered=True),
 }

@@ -13,7 +13,7 @@ datasets:
 
 # The slowest parts are off, so that two cores finish in minutes. For everything, add
 # `--config experiments=true detectors=true`.
-experiments: {knockouts: false, saliency: false, knowledge_boundary: false, echo: false}
+experiments: {knockouts: false, saliency: false, knowledge_boundary: false, echo: false, crossed_samples: 80, crossed_swaps: 5}
 detectors: {pr: false, p_true: false, attention: false}
 
 figures:

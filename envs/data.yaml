@@ -13,6 +13,7 @@ dependencies:
       - icu4py==1.2.0
       - ijson==3.6.0
       - jinja2==3.1.6
+      - markdown-it-py==4.4.0
       - matplotlib==3.11.2
       - numpy==2.4.6
       - openpyxl==3.1.5

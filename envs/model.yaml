@@ -12,6 +12,7 @@ dependencies:
       - huggingface-hub==2.8.0
       - icu4py==1.2.0
       - jinja2==3.1.6
+      - markdown-it-py==4.4.0
       - numpy==2.4.6
       - pandas==3.1.2
       - peft==0.22.0

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -177,3 +178,18 @@ def any_layout(hook):
     """Marks a hook that may see the token tree."""
     hook.any_layout = True
     return hook
+
+
+def marked_rows(count, seed=0):
+    """Responses of two lines, in which each name is marked as unsupported. Three share a passage."""
+    draw, rows = random.Random(seed), []
+    for number in range(count):
+        if not number % 3:
+            passage, question = draw.sample(WORDS, 8), f"What is the colour of {' '.join(draw.sample(NAMES, 2))}?"
+        said = draw.choices(passage, k=draw.randint(8, 14))
+        if draw.random() < 0.5:
+            said[(at := draw.randrange(6)) : at + 2] = draw.sample(NAMES[:4], 2)
+        response = " ".join(said[:7]) + "\n" + " ".join(said[7:])
+        spans = [list(found.span()) for found in re.finditer(r"[A-Z]\w+ [A-Z]\w+", response)]
+        rows.append({"question": question, "context": " ".join(passage), "response": response, "spans": spans})
+    return rows

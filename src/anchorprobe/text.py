@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -113,7 +114,7 @@ def _segments(run: regex.Match[str]) -> Iterator[Span]:
     from icu4py.breakers import WordBreaker
 
     text, at = run[0], 0
-    edges = [0, *(end for _, end in WordBreaker(text, "und").segments())]
+    edges = [0, *accumulate(map(len, WordBreaker(text, "und")))]  # its own offsets count UTF-16
     while at + 1 < len(edges):
         longer = {to: text[edges[at] : edges[to]] for to in range(at + 2, min(at + 5, len(edges)))}
         known = (to for to, word in longer.items() if _HAN.fullmatch(word) and word in _frequencies("zh", "large"))

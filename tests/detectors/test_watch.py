@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.detectors.scoring import score_file
-from anchorprobe.detectors.scoring.long_answers import claim_spans
+from anchorprobe.detectors.scoring.names import claim_spans
 from anchorprobe.engine.runner import Runner
 from anchorprobe.spans.answer import whole_answer
 

@@ -31,7 +31,7 @@ def study_figure(models=("a", "b"), datasets=BENCHMARKS, title=None, **options):
     keys = itertools.product(models, datasets, ["question", "random"], "QA", range(20))
     curves = pd.DataFrame(keys, columns=["model", "dataset", "condition", "anchor", "layer"])
     value = np.where(curves.layer.isin([2, 4]), np.nan, np.where(curves.anchor == "Q", -60, -2))
-    curves = curves.assign(delta_p=value, ci_low=value - 5, ci_high=value + 5, test_auroc=80.0)
+    curves = curves.assign(n=30, delta_p=value, ci_low=value - 5, ci_high=value + 5, test_auroc=80.0, total=100)
     lines = dict.fromkeys(["q_delta_p", "a_delta_p", "one_q_delta_p", "one_a_delta_p", "one_q_share"], value)
     return curves.assign(share=30, share_low=25, share_high=35, **lines), study.figure("main")
 
@@ -88,7 +88,7 @@ def test_the_companion_sets_each_sample_against_one_mechanism():
 def test_the_grid_of_verdicts_marks_each_in_its_place():
     cells = itertools.product("ab", ["first", "second"], ["study", "plain", "resid"])
     table = pd.DataFrame(cells, columns=["model", "claim", "setup"]).eval("statement = claim")
-    table["verdict"] = np.where(
+    table["conclusion"] = np.where(
         table.eval("model == 'b' and claim == 'second' and setup == 'resid'"), "supported", "not run"
     )
     figure = draw_robustness(table, study_figure()[1])
@@ -104,6 +104,33 @@ def test_the_grid_of_verdicts_marks_each_in_its_place():
 def test_an_empty_group_is_a_gap_and_a_lone_point_shows():
     line = drawn().axes[0].lines[1]
     assert np.isnan(line.get_ydata()[[2, 4]]).all() and line.get_markevery()[3]
+
+
+@pytest.mark.parametrize("draw", [draw_delta_p, companion])
+def test_a_mean_of_too_few_samples_is_faint_and_has_no_band(draw):
+    curves, options = study_figure(["a"], ["nq"])
+    curves = curves.query("condition == 'question'").assign(n=lambda rows: rows.n.where(rows.layer > 9, 3))
+    figure = draw(curves if draw is draw_delta_p else curves.query("anchor == 'Q'"), options)
+    axes = figure.axes[draw is companion]
+    faint, full = (
+        next(one for one in axes.lines if one.get_alpha() == alpha and one.get_marker() != "None")
+        for alpha in (0.25, None)
+    )
+    assert np.isfinite(faint.get_ydata()[0]) and np.isnan(full.get_ydata()[:10]).all() and full.get_ydata()[10] == -60
+    assert all(path.vertices[:, 0].min() == 10 for band in axes.collections[:1] for path in band.get_paths())
+    assert "fewer than 20 samples" in figure.get_suptitle()
+
+
+def test_the_control_is_drawn_on_the_scale_of_the_knockout(tmp_path, monkeypatch):
+    curves, options = study_figure(condition="random")
+    curves.loc[curves.condition == "random", ["delta_p", "ci_low", "ci_high"]] /= 10
+    limits = []
+    monkeypatch.setattr(
+        "anchorprobe.figures.delta_p.save_figure", lambda figure, *_: limits.append(figure.axes[0].get_ylim())
+    )
+    for condition in ("random", "question"):
+        write_delta_p(curves, options.model_copy(update={"condition": condition}), None)
+    assert limits[0] == pytest.approx(limits[1])
 
 
 def test_a_benchmark_keeps_its_colours():

@@ -24,7 +24,7 @@ def numbered(name, column):
     """The stored table for two datasets, in which each row's value is its number."""
     rows = pd.read_csv(TABLES / f"{name}.csv")
     rows = pd.concat([rows.assign(dataset=name) for name in "xy"], ignore_index=True)
-    return rows.assign(**{column: rows.index.astype(float)}, ci_low=np.nan, ci_high=np.nan, too_few=False)
+    return rows.assign(**dict.fromkeys([column, "ci_low", "ci_high"], rows.index.astype(float)), too_few=False, n=99)
 
 
 def look(line):

@@ -8,15 +8,13 @@ from selenium.webdriver.support.ui import WebDriverWait
 QUIET = ["disable-background-networking", "disable-component-update", "disable-sync", "disable-quic", "no-first-run"]
 
 
-class Browser(webdriver.Chrome):
+class Reader:
+    """What the tests do in any browser."""
+
     def open(self, page, width=1200, dark=False):
         """A copy of the page, away from every other file."""
         self.folder = self.new_folder("alone")
-        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
-        self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
-        self.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(self.folder)})
+        self.prepare(width, dark)
         self.get(shutil.copy(page, self.folder / "report.html").as_uri())
         self.until(lambda: self.text("#count") and self.all("#explorer svg"))
 
@@ -34,6 +32,38 @@ class Browser(webdriver.Chrome):
 
     def rows(self, selector):
         return self.all(f"{selector} tbody tr", "[...e.cells].map(cell => cell.textContent)")
+
+
+class Browser(Reader, webdriver.Chrome):
+    def prepare(self, width, dark):
+        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+        self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
+        self.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(self.folder)})
+
+
+class Firefox(Reader, webdriver.Firefox):
+    def prepare(self, width, dark):
+        self.set_window_size(width, 800)
+
+
+@pytest.fixture(scope="session")
+def firefox(tmp_path_factory):
+    binary, driver = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+    if not (binary and driver):
+        pytest.skip("needs firefox and geckodriver on the PATH")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = binary
+    options.add_argument("--headless")
+    with Firefox(options, webdriver.FirefoxService(driver)) as browser:
+        browser.new_folder = tmp_path_factory.mktemp
+        yield browser
+
+
+@pytest.fixture(params=["browser", "firefox"])
+def any_browser(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

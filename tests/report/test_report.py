@@ -36,7 +36,7 @@ def study(tmp_path_factory, warm):
     project.config["prompt"]["system"] = "</pre><b>Be brief"
     project.config |= {"probe": {"sites": ["mlp", "attn"]}, "spans": {"reader": save_reader(folder / "reader")}}
     project.config["experiments"] = {name: not entry.measure for name, entry in load_registry().experiments.items()}
-    project.config["experiments"] |= {"fewest": 5}
+    project.config["experiments"] |= {"fewest": 5, "crossed": True}
     project.config["detectors"] = {"seeds": 1, "pr": False, "p_true": False, "attention": False}
     project.run(draw=True)
     return project
@@ -76,7 +76,15 @@ def rewritten(results, config):
 def test_it_opens_with_findings_from_the_tables(study, page, tested):
     run, found = table(study, "summary").iloc[0], page.text("#findings")
     assert page.all("main section", "e.id")[0] == "findings" and "arXiv:2601.07422" in found
-    assert f"in {run.test_auroc:.0f}% of pairs" in found and f"key words flips {run.q_share:.0f}% of" in found
+    assert f"in {run.test_auroc:.0f}% of pairs" in found and f"verdict on {run.q_share:.0f}% of the test" in found
+    assert f"{100 * tested.correct.mean():.0f}% of the test answers were right" in found
+    (asked,) = page.rows("#findings")
+    assert asked[1].startswith(MARKUP) and numbers(f"{asked[2]} {asked[5]}") == [run.questions, len(tested)]
+    means = table(study, "detection_mean").set_index("method").auroc
+    rival = means.drop(["combined", "combined_knockout"]).idxmax()
+    assert f"not ours, “{load_registry().methods[rival].title}”" in found
+    shares = table(study, "crossed").query("best and measure == 'share'").value
+    assert [numbers(cell)[0] for cell in page.rows("#reads")[0][3:6]] == pytest.approx(list(shares), abs=0.06)
     kappa = cohen_kappa_score(tested.anchor == "Q", tested.p_before <= 0.5)
     assert f"κ {kappa:.2f},".replace("-", "−") in found
     assert f"AUROC is {table(study, 'detection_mean').set_index('method').auroc.combined:.1f}%" in found
@@ -109,19 +117,21 @@ def test_markup_stays_text(page):
     page.one("#claim-probe summary").click()
     page.until(lambda: page.all(".forest svg") and page.all("#rows svg"))
     assert page.title == "anchorprobe report" and not page.all("b, i, #samples img")
-    question, _, gold, run, *_ = page.rows("#samples")[0]
-    assert question.startswith(MARKUP) and gold.startswith(MARKUP) and run == "<i>$one$</i>', mine"
+    question, _, gold, model, *_ = page.rows("#samples")[0]
+    assert question.startswith(MARKUP) and gold.startswith(MARKUP) and model == "<i>$one$</i>'"
 
 
 def test_a_claim_opens_to_the_quantity_that_is_judged(study, page):
-    judged = table(study, "claims").query("verdict != 'not run'")
-    assert page.all(".claim .verdict") == list(judged.verdict) and not page.all(".forest svg")
+    judged = table(study, "claims").query("verdict != 'not run' and test == 'paper'")
+    assert page.all(".claim .verdict", "e.firstChild.data.trim()") == list(judged.conclusion) and not page.all(
+        ".forest svg"
+    )
     page.one(".finding a[href='#claim-knockout']").click()
     (dot,) = page.until(
         lambda: page.all("#claim-knockout circle", "e.ownerSVGElement.scale('x').invert(e.cx.baseVal.value)")
     )
     excess = table(study, "excess").query("site == 'mlp'").set_index("layer").loc[table(study, "summary").best_layer[0]]
-    _, _, n, value, _ = page.rows("#claim-knockout")[0]
+    _, _, n, _, value, *_ = page.rows("#claim-knockout")[0]
     assert numbers(f"{n} {value}") == pytest.approx(
         list(excess[["n", "excess", "excess_low", "excess_high"]]), abs=0.06
     )
@@ -130,7 +140,7 @@ def test_a_claim_opens_to_the_quantity_that_is_judged(study, page):
         excess.excess, abs=0.01
     )
     p = table(study, "bimodality").query("measure == 'two_pathways' and condition == 'question'").p_value.iloc[0]
-    assert numbers(page.rows("#claim-two_groups")[0][4]) == pytest.approx([p], abs=1e-3)
+    assert numbers(page.rows("#claim-two_groups")[0][5]) == pytest.approx([p], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +151,7 @@ def test_the_main_figure_shows_the_chosen_curves_values_on_hover(study, page, cu
     rows = table(study, "delta_p_control" if condition == "random" else "delta_p")
     rows = rows.query(f"condition == '{condition}' and site == '{site}'").dropna(subset="delta_p")
     page.until(lambda: len(page.all("#explorer circle")) == len(rows))
-    dot = page.find_elements("css selector", "#explorer circle")[-1]
+    dot, rows = page.find_elements("css selector", "#explorer circle")[-1], rows[rows.n >= 5]
     page.execute_script("arguments[0].scrollIntoView({block: 'center'})", dot)
     ActionChains(page).move_to_element(dot).perform()
     tip, last = page.until(lambda: page.text("#explorer [aria-label=tip] tspan")), rows.iloc[-1]
@@ -171,7 +181,7 @@ def test_filters_search_and_pages(page, tested):
 
 def test_a_sample_opens_to_its_curves(study, page, tested):
     sample = tested.iloc[0]
-    assert numbers(" ".join(page.rows("#samples")[0][6:])) == pytest.approx(
+    assert numbers(" ".join(page.rows("#samples")[0][9:])) == pytest.approx(
         [100 * sample.p_before, 100 * sample.p_after], abs=0.51
     )
     assert page.text("#rows tr:first-child mark") == " ".join([*sample.exact_question, sample.exact_answer])
@@ -200,7 +210,7 @@ def test_nothing_is_off_screen_and_figures_can_be_enlarged(study, browser, width
     browser.open(study.results / "report.html", width, dark=True)
     browser.all("details", "e.open = true")
     browser.until(lambda: browser.all(".forest svg"))
-    assert max(browser.all(".verdict, td, svg, main img, select", "e.getBoundingClientRect().right")) <= width
+    assert max(browser.all(".verdict, td, svg, .scroller, select", "e.getBoundingClientRect().right")) <= width
     assert browser.all("html", "e.scrollWidth <= e.clientWidth") == [True]
     assert max(numbers(browser.all("body", "getComputedStyle(e).backgroundColor")[0])) < 50
     browser.one(".enlarge").click()
@@ -213,7 +223,9 @@ def test_the_probes_verdict_is_not_taken_from_a_rounded_probability(study, brows
     write_table(results / KNOCKOUT, knockout.assign(p_before=np.where(knockout.id == knockout.id[0], 0.5, 0.500001)))
     browser.open(rewritten(results, study.config))
     choose(browser, "#filters", verdict="right")
-    assert browser.text("#count") == "1–1 of 1"
+    assert browser.text("#count") == "1–1 of 1" and browser.rows("#samples")[0][6::3] == ["right", "≤ 50%"]
+    choose(browser, "#filters", verdict="wrong")
+    assert browser.rows("#samples")[0][6::3] == ["wrong", "> 50%"]
 
 
 def test_a_weak_run_gives_no_finding(study, browser, tmp_path):
@@ -229,10 +241,11 @@ def test_a_study_of_many_models_says_what_it_leaves_out(study, browser, tmp_path
         (results / "runs" / model / dataset).symlink_to(study.results / "runs/one/mine")
     for path in (results / "tables").glob("*.csv"):
         rows = read_csv(path)
+        rows = rows[:0] if path.stem == "differences" else rows
         for key, names in [("model", models), ("dataset", ["mine", "yours"])]:
             rows = pd.concat(rows.assign(**{key: name}) for name in names) if key in rows else rows
         if path.stem == "claims":
-            rows.loc[rows.claim == "probe", "verdict"] = ["mixed"] + ["supported"] * 11
+            rows.loc[rows.claim == "probe", "conclusion"] = ["mixed"] + ["supported"] * 11
         write_csv(path, rows)
     config = study.config | {"models": {name: {"id": "a/b", "title": f"Model {name}"} for name in models}}
     config["datasets"] = dict.fromkeys(["mine", "yours"], study.config["datasets"]["mine"])
@@ -244,7 +257,7 @@ def test_a_study_of_many_models_says_what_it_leaves_out(study, browser, tmp_path
         monkeypatch.setattr(module, name, room)
     browser.open(rewritten(results, config), 390)
     assert browser.all("#explorer h4") == [f"Model {name}" for name in models]
-    assert "The datasets disagree for Model one; supported for 11 models." in browser.text(".finding")
+    assert "The datasets disagree (Model one); supported (11 models)." in browser.text(".finding")
     every, shown, total = numbers(browser.text("#thinned").replace(",", ""))
     assert every > 1 and total == 24 * len(tested) and browser.text("#count") == f"1–20 of {shown:.0f}"
     assert "figures/main.companion.png" in browser.text("#left-out") and "(not in this file)" in browser.text("main")

@@ -1,5 +1,6 @@
 """What users have stored keeps opening. The folders under stored/ are never regenerated."""
 
+import io
 import os
 import shutil
 
@@ -95,6 +96,7 @@ def test_a_study_of_format_1_is_redrawn_without_its_model(released):
         elif name == "claims.csv":
             same = ~table.claim.isin(["two_groups", "patching", "patching_control", "mop", "pr"])
             now, table = now[same], table[same]
+        now = now.drop(columns=["smallest", "more_questions", "conclusion"], errors="ignore")
         pd.testing.assert_frame_equal(now, table, check_exact=False)
     assert (released.results / "figures/main.companion.pdf").exists() and released.run() == set()
 
@@ -127,7 +129,9 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
     assert rules_of(project.run()) <= GATHERING and project.run() == set()
     header, *rows = tables["summary.csv"].splitlines()
     tables["summary.csv"] = f"{header},backend,quantisation\n" + "".join(f"{row},tree,\n" for row in rows)
-    assert {name: project.tables()[name] for name in tables} == tables
+    for name in [name for name in tables if name.endswith(".csv")]:  # some have further columns now
+        before = pd.read_csv(io.StringIO(tables[name])).filter(regex="^(?!.*best_rival)")  # which was corrected
+        pd.testing.assert_frame_equal(pd.read_csv(project.results / "tables" / name)[before.columns], before, obj=name)
 
     knockout = pd.read_parquet(project.results / "runs/one/mine/mlp.answer_last/knockout.parquet")
     drawn = read_csv(project.results / "figures/control.csv")

@@ -13,11 +13,15 @@ from anchorprobe import AnchorprobeError, two_pathways
 from anchorprobe.stats.dip import dip_statistic
 from anchorprobe.stats.mixtures import Accounts, unimodal
 from anchorprobe.stats.one_mechanism import one_mechanism
-from benchmarks.worlds import ONE, TWO
+from benchmarks.worlds import ONE, TWO, answers
 
 
 def test_one_mechanism_is_seldom_called_two():
-    p_values = [two_pathways(*world.draw(seed)[:2]).p_value for world in ONE.values() for seed in range(2)]
+    p_values = [
+        two_pathways(*world.draw(seed)[:2], clusters=[answers(450)] * world.clustered).p_value
+        for world in ONE.values()
+        for seed in range(2)
+    ]
     assert np.mean(np.less(p_values, 0.05)) <= 0.08
 
 
@@ -36,6 +40,25 @@ def test_the_power_is_low_where_noise_would_hide_two_groups():
     world = ONE["the same share for all"]
     assert two_pathways(*world.draw(0, 60, loudness=0.8)[:2]).power < 0.4
     assert two_pathways(*world.draw(0)[:2]).power > 0.8
+
+
+def test_answers_that_err_together_are_no_groups_and_hide_none():
+    def p_value(name, seed, known):
+        before, after, _ = (ONE | TWO)[name].draw(seed, 240, loudness=0.1)
+        shared = np.arange(240) // 120  # two frequent answers, each of which shifts the logit
+        return two_pathways(before, after + 1.5 * shared * (name in ONE), clusters=[shared] * known).p_value
+
+    assert p_value("the same share for all", 0, known=False) < 0.05 < p_value("the same share for all", 0, known=True)
+    assert p_value("50%", 0, known=True) < 0.05
+    with pytest.raises(AnchorprobeError, match="list of lists"):
+        two_pathways(range(30), range(30), clusters=list(range(30)))
+
+
+def test_as_many_samples_as_are_said_to_be_needed_have_the_power():
+    world = ONE["the same share for all"]
+    few = two_pathways(*world.draw(2, 100, loudness=0.45)[:2])
+    assert few.power < 0.6 and few.needed > 120
+    assert two_pathways(*world.draw(2, few.needed, loudness=0.45)[:2]).power >= 0.55
 
 
 def test_the_logits_units_and_container_change_nothing():
@@ -72,8 +95,8 @@ def test_a_fits_likelihood_is_that_of_its_mixture():
     before, after, _ = TWO["20%, heavy tails"].draw(0, 200)
     before, after = stats.zscore(before), stats.zscore(after).astype(np.float32)[None]
     accounts = Accounts(before, 5)
-    heaps = accounts.two_heaps(after)
-    for fit in (heaps, accounts.one_peak(after, heaps)):
+    heaps, fixed = accounts.two_heaps(after)
+    for fit in (heaps, fixed, accounts.one_peak(after, heaps)):
         parts = [
             prior
             * stats.t.pdf(after, 5, fit.base + at * fit.gap, np.exp((fit.noise + fit.widening * at.clip(0, 1)) / 2))

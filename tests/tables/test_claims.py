@@ -9,12 +9,15 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from anchorprobe.config.paths import RunPaths
+from anchorprobe.stats.estimates import Estimate
 from anchorprobe.study.registry import DETECTION, load_registry
 from anchorprobe.tables import detection
 from anchorprobe.tables.claims import MAIN, Claim, Criterion, claims_by_dataset, judge_claims, main_effects
+from anchorprobe.tables.describe import describe_verdicts
+from anchorprobe.tables.differences import differences_table
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.robustness import holds
-from anchorprobe.tables.rows import study_table
+from anchorprobe.tables.rows import row, study_table
 
 N = 400
 IDS = pd.Index(map(str, range(N)), name="id")
@@ -37,6 +40,10 @@ def simulated(table, effect, dataset="d", fragile=False):
 
     before = 2 * noise() - 1
     after = 1 + (chance(0.5) if effect else 0.5) * (before - 1) + 0.3 * noise()
+    if table == "wordings" and effect:  # both wordings of a fact keep the same share
+        after = 1 + chance(0.5)[::2].repeat(2) * (before - 1) + 0.3 * noise()
+    elif table == "wordings":
+        after = 1 + chance(0.5) * (before - 1) + 0.3 * noise()
     q = (before > 0) != (after > 0)
     correct = chance(expit(effect * (2 * q - before - 2)))
 
@@ -60,7 +67,8 @@ def simulated(table, effect, dataset="d", fragile=False):
         "self_awareness": frame(p_q_anchored=expit(noise() + 4 * effect * q)),
     }
     tokens = {"input_ids": [[0, 0, n] for n in range(N)], "prompt_length": 2, "answer_tokens": [[2]] * N}
-    tokens |= {"question_tokens": [[0]] * N, "control_tokens": [[1]] * N}
+    tokens |= {"question_tokens": [[0]] * N, "control_tokens": [[1]] * N, "response": IDS, "gold": [["x"]] * N}
+    tokens["subject"] = [str(n // 2 if table == "wordings" else n) for n in range(N)]
     names = ["probe", "mop_blind", "mop", "pr_blind", "pr"]
     listed = [detection.ComparedMethod(name, name, False, name in ("mop", "pr"), f"{name}_blind") for name in names]
     results = detection.Scores(RunPaths(Path("m", dataset)), "mlp", "answer_last", methods=listed)
@@ -136,6 +144,56 @@ def test_datasets_that_disagree_make_a_verdict_mixed(found, verdict, side):
     assert list(claims_by_dataset(*given).passes) == [value > margin for value, margin in found]
 
 
+@pytest.mark.parametrize(
+    ("control", "conclusion"),
+    [
+        ({}, "supported"),
+        ({"ci_low": -1}, "supported, but its control failed"),
+        ({"too_few": True, "more_questions": 700}, "supported, but its control is untested"),
+    ],
+)
+def test_a_claim_is_plainly_supported_only_with_its_control(control, conclusion):
+    own = {"model": "m", "dataset": "d", "answers": "study", "subset": "all", "group": "all", "best": True}
+    own |= {"too_few": False, "n": 99, "value": 5, "ci_low": 1, "ci_high": 9}
+    rows, criterion = pd.DataFrame([own, own | {"subset": "probe_said_right"} | control]), Criterion("it", {})
+    judged = judge_claims(
+        [("t", Claim("c", "It is so", criterion, criterion.with_verdict_fixed()))], {"t": rows}, ["m"]
+    )
+    assert judged.verdict[0] == "supported" and set(judged.conclusion) == {conclusion}
+    lacking = " (about 700 more questions)" * ("more_questions" in control)
+    assert describe_verdicts(judged).endswith(f"It is so: {conclusion}{lacking}")
+
+
+def test_too_few_says_how_many_more_questions_would_do():
+    def estimates(results):
+        return [
+            row("m", Estimate(90, smallest, 1, 0, 2), **more)
+            for smallest, more in [(5, {}), (20, {}), (30, {"needed": 135})]
+        ]
+
+    results = Results(RunPaths(Path("m", "d")), "mlp", "final")
+    vars(results).update(layer=0, all_samples=frame(group=IDS))
+    np.testing.assert_array_equal(study_table(estimates, [results], 20).more_questions, [3 * N, np.nan, N / 2])
+
+
+@pytest.mark.parametrize("better", [0, 0.4])
+def test_models_are_compared_on_the_questions_that_they_share(better):
+    draw, runs = np.random.default_rng(1), []
+    hard, signal = draw.random(N), draw.normal(size=N)
+    for model, gain, kept in [("large", better, slice(None)), ("small", 0, slice(40, None))]:
+        correct = hard + 0.03 * draw.normal(size=N) < 0.4 + gain / 5
+        logit = signal + 0.1 * draw.normal(size=N) + (1 + gain) * ~correct
+        rows = frame(correct=correct, logit_before=logit, flipped=logit < 0, matched=True)[kept]
+        runs.append(results := Results(RunPaths(Path(model, "d")), "mlp", "final"))
+        knockout = pd.concat([rows.assign(condition="question"), rows.assign(condition="random", flipped=False)])
+        vars(results).update(layer=0, all_samples=frame(group=IDS), knockout=knockout)
+    found = differences_table(runs, 20).set_index("measure")
+    large, small = (roc_auc_score(~run.best.correct[IDS[40:]], run.best.logit_before[IDS[40:]]) for run in runs)
+    assert set(found.n) == {N - 40} and found.value.auroc == pytest.approx(100 * (large - small))
+    assert list(found.ci_low[["accuracy", "auroc"]] > 0) == [bool(better)] * 2
+    assert found.ci_high.auroc - found.ci_low.auroc < 6  # each one's own interval is about 10 wide
+
+
 def test_samples_that_the_cut_leaves_alike_count_once():
     draw = np.random.default_rng(0)
     answers = np.where(draw.random(N) < 0.3, 0, draw.permutation(N) + 1)  # one answer is frequent
@@ -146,7 +204,8 @@ def test_samples_that_the_cut_leaves_alike_count_once():
     samples = frame(input_ids=[[n, answer] for n, answer in enumerate(answers)], prompt_length=1)
     vars(results).update(layer=0, knockout=knockout, samples=samples.assign(question_tokens=[[0]] * N))
     vars(results).update(all_samples=frame(group=IDS))
-    results.samples["answer_tokens"] = [[1]] * N
+    results.samples["answer_tokens"], results.samples["gold"] = [[1]] * N, [[]] * N
+    results.samples[["subject", "response"]] = ""
     rows = study_table(REGISTRY.experiments["bimodality"].estimates, [results], 20)
     tested = rows.query("measure == 'two_pathways' and subset == 'all'").iloc[0]
     assert tested.n == len(set(answers)) and tested.p_value > 0.05
@@ -183,6 +242,7 @@ def test_the_mean_over_runs_is_no_surer_for_asking_the_same_questions_again():
         means = detection.mean_over_runs(runs, compared).set_index("method")
         assert means.gain_token_min.probe == pytest.approx(means.auroc.probe - means.auroc.token_min)
         np.testing.assert_allclose(means.auroc, compared.auroc)
+        assert set(means.best_rival) == {means.auroc.idxmax()}  # none of these is ours
         return means.gain_high.token_min - means.gain_low.token_min
 
     assert width(*"aaaa") == pytest.approx(width("a")) == pytest.approx(2 * width(*"abcd"), rel=0.15)

@@ -90,7 +90,8 @@ rule free_disk:
     input:
         knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=own(RUNS + FREE_FORM_RUNS), probed=PROBED),
         measures=expand("<runs>/{file}.parquet", file=own(MEASURES)),
-        detectors=only_if(STUDY.detectors, "<runs>/{model}/_transfer.parquet"),
+        detectors=only_if(STUDY.detectors and RUNS, "<runs>/{model}/_transfer.parquet"),
+        tokens=expand("<runs>/{run}/token_scores.parquet", run=own(LONG_RUNS)),
         methods=lambda wildcards: plugin_scores(only_if(STUDY.detectors, wildcards.model)),
         variants=expand("<runs>/{run}/variants.parquet", run=own(ROBUSTNESS_RUNS if STUDY.robustness else [])),
     output:

@@ -40,9 +40,13 @@ def one_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
+SHORT_DATASETS = [*STUDY.short_datasets, *(dataset for _, dataset in STUDY.free_form_runs)]
+ANY_DATASET = one_of([*SHORT_DATASETS, *STUDY.long_datasets])
+
+
 wildcard_constraints:
     model=one_of(STUDY.checkpoints),
-    dataset=one_of([*STUDY.datasets, *(dataset for _, dataset in STUDY.free_form_runs)]),
+    dataset=one_of(SHORT_DATASETS),
     experiment=one_of(EXPERIMENTS),
     figure=one_of(STUDY.figures),
     anchor="Q|A",
@@ -54,6 +58,7 @@ def folders(runs):
 
 
 RUNS = folders(STUDY.runs)
+LONG_RUNS = folders(STUDY.long_runs)
 FREE_FORM_RUNS = folders(STUDY.runs_for(STUDY.chosen_experiments))[len(RUNS) :]  # those that an experiment reads
 ROBUSTNESS_RUNS = folders(
     run for run in STUDY.runs if run[0] in ((STUDY.robustness or RobustnessOptions()).models or run)
@@ -101,7 +106,7 @@ def pooled_runs(wildcards):
 
 
 def model_runs(wildcards):
-    return folders((wildcards.model, dataset) for dataset in STUDY.datasets)
+    return folders((wildcards.model, dataset) for dataset in STUDY.short_datasets)
 
 
 def own(paths):

@@ -1,4 +1,4 @@
-# Trains, saves and evaluates the detectors. The target `detectors` builds all of it.
+# Trains, saves and evaluates the detectors.
 
 from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
@@ -225,8 +225,3 @@ rule detection:
         step=step(CompareDetectors),
     script:
         "../scripts/step.py"
-
-
-rule detectors:
-    input:
-        rules.detection.output,

@@ -56,6 +56,8 @@ rule download_dataset:
         "<logs>/download_dataset/{dataset}.log",
     benchmark:
         "<benchmarks>/download_dataset/{dataset}.tsv"
+    wildcard_constraints:
+        dataset=ANY_DATASET,
     priority: 3
     localrule: True
     conda:

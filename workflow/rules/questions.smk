@@ -13,6 +13,8 @@ rule questions:
         "<logs>/questions/{dataset}.log",
     benchmark:
         "<benchmarks>/questions/{dataset}.tsv"
+    wildcard_constraints:
+        dataset=ANY_DATASET,
     priority: 2
     localrule: True
     conda:

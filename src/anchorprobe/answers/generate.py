@@ -42,19 +42,22 @@ def generate_answers(
 
 
 def with_answers(
-    prompts: pd.DataFrame, form: ResponseFormat, generate: Callable[[list[list[int]]], list[list[int]]]
+    prompts: pd.DataFrame,
+    form: ResponseFormat,
+    generate: Callable[[list[list[int]]], list[list[int]]],
+    whole: bool = False,
 ) -> pd.DataFrame:
     """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer.
 
-    A row with text in the column `given` has that for its response.
+    A row with text in the column `given` has that for its response. That is one line, unless it is read `whole`.
     """
     given = prompts.given if "given" in prompts else pd.Series("", prompts.index)
     parsed = {row: Response([], given[row], [], False, reason) for row, reason in prompts.excluded.dropna().items()}
     asked = prompts[prompts.excluded.isna() & (given == "")]
     generated = generate([[int(token) for token in ids] for ids in asked.prompt_ids])
-    parsed |= zip(asked.index, map(form.parse, generated), strict=True)
+    parsed |= zip(asked.index, map(form.parse_whole if whole else form.parse, generated), strict=True)
     for row in prompts.index.difference(list(parsed)):
-        parsed[row] = form.given(given[row])
+        parsed[row] = (form.whole if whole else form.given)(given[row])
         if len(prompts.prompt_ids[row]) + len(parsed[row].ids) > (prompts.attrs.get("max_positions") or math.inf):
             parsed[row] = Response([], given[row], [], False, "response_too_long")
     responses = pd.DataFrame(asdict(parsed[row]) for row in prompts.index)

@@ -1,8 +1,10 @@
 """Puts each question into the model's prompt, and tokenizes it."""
 
+import json
 import math
+import re
 from collections.abc import Sequence
-from itertools import compress, repeat
+from itertools import compress, pairwise, repeat
 
 import pandas as pd
 from jinja2 import TemplateError
@@ -52,13 +54,15 @@ def special_ids(tokenizer: PreTrainedTokenizerBase) -> set[int]:
 
 
 def prompt_frame(
-    tokenizer: PreTrainedTokenizerBase, options: PromptOptions, passage: bool = False
+    tokenizer: PreTrainedTokenizerBase, options: PromptOptions, passage: bool = False, history: str = ""
 ) -> tuple[str, str, str]:
     """Return the prompt's style (never `auto`), and its text before and after the question.
 
-    With `passage`, one of the two texts has a slot for it.
+    With `passage`, one of the two texts has a slot for it. `history` is as a row has it. Its system message takes the
+    place of the prompt's, and its other turns follow the examples.
     """
-    style = options.style
+    style, earlier = options.style, [tuple(turn) for turn in json.loads(history or "[]")]
+    system = earlier.pop(0)[1] if earlier and earlier[0][0] == "system" else options.system
     if style == "auto":
         style = "chat" if tokenizer.chat_template else "few_shot"
 
@@ -75,18 +79,23 @@ def prompt_frame(
             raise AnchorprobeError(f"prompt.thinking needs the chat style, not {style}. Turn it off for this model.")
         examples = options.examples if style == "few_shot" else []
         (start, end), space = last.split(_SLOT), "" if last.endswith("\n") else " "
-        parts = [options.system or "", *(asking(one.question, one.context) + space + one.answer for one in examples)]
+        parts = [system or "", *(asking(one.question, one.context) + space + one.answer for one in examples)]
+        for (before, _), (role, text) in pairwise([("", ""), *earlier]):
+            if (before, role) == ("user", "assistant"):
+                parts[-1] += space + text
+            else:
+                parts.append(asking(text, None).replace(CONTEXT, "-") if role == "user" else text)
         return style, "".join(f"{part}\n\n" for part in parts if part) + start, end
     if not tokenizer.chat_template:
         raise AnchorprobeError("This model has no chat template. Set its prompt.style to few_shot or auto.")
 
     request = f"{options.instruction}\n" if options.instruction else ""
-    turns = [("system", options.system)] if options.system else []
+    turns = [("system", system)] if system else []
     for example in options.examples:
         turns += [("user", request + asking(example.question, example.context)), ("assistant", example.answer)]
     try:
         text = tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in [*turns, ("user", request + last)]],
+            [{"role": role, "content": content} for role, content in [*turns, *earlier, ("user", request + last)]],
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=options.thinking,
@@ -95,11 +104,22 @@ def prompt_frame(
             date_parts={f"%{code}": options.date.strftime(f"%{code}") for code in "aAbBdeFHIjmMpSyY"},
         )
     except TemplateError as error:
-        raise AnchorprobeError(f"The chat template refuses the prompt ({error}). Change the prompt options.") from error
+        what = "the conversation, or leave out prompt.examples" if history else "the prompt options"
+        raise AnchorprobeError(f"The chat template refuses the prompt ({error}). Change {what}.") from error
     if text.count(_SLOT) != 1:
         raise AnchorprobeError("The chat template does not show the question once. Set prompt.style to few_shot.")
     before, after = text.split(_SLOT)
     return style, before, after
+
+
+def unframed(
+    text: str, tokenizer: PreTrainedTokenizerBase, options: PromptOptions, passage: bool
+) -> dict[str, str] | None:
+    """The `question` and `context` that a prompt's text has in the places where `prompt_frame` leaves room for them."""
+    frame = _SLOT.join(prompt_frame(tokenizer, options, passage)[1:])
+    pattern = re.escape(frame).replace(_SLOT, "(?P<question>.+)").replace(_PASSAGE_SLOT, "(?P<context>.+)", 1)
+    found = re.fullmatch(f"(?:{re.escape(tokenizer.bos_token or '')})? ?{pattern}", text, re.DOTALL)
+    return found.groupdict() if found else None
 
 
 def empty_prompt_ids(tokenizer: PreTrainedTokenizerBase, options: PromptOptions) -> list[int]:
@@ -118,7 +138,8 @@ def tokenize_prompts(
     """Add `prompt_ids`, `excluded`, and `prompt_offsets`: each token's characters, counted from the question.
 
     If the prompt shows the questions' column `context`, `context_tokens` is added too. If it does not, that column is
-    dropped. `scoring` is for a detector's new questions, which are not excluded for being among the examples.
+    dropped. A column `history` is shown before the question. `scoring` is for a detector's new questions, which are
+    not excluded for being among the examples.
     """
     slot = CONTEXT in (options.template or "")
     passages = "context" in questions and (slot or not options.template)
@@ -131,8 +152,13 @@ def tokenize_prompts(
     shown = {example.question.casefold() for example in options.examples if style != "bare" and not scoring}
 
     rows = []
-    for question, context in zip(questions.question, questions.context if passages else repeat(""), strict=False):
-        before, after, (first, last) = _filled(framed if context else plain, question, context)
+    contexts, histories = questions.context if passages else repeat(""), questions.get("history", repeat(""))
+    for question, context, history in zip(questions.question, contexts, histories, strict=False):
+        frame = (
+            prompt_frame(tokenizer, options, bool(context), history)[1:] if history else framed if context else plain
+        )
+        before, after, (first, last) = _filled(frame, question, context)
+        earlier = tokenizer(history, add_special_tokens=False).input_ids if history else []
         encoded = tokenizer(before + question + after, add_special_tokens=False, return_offsets_mapping=True)
         ids, spans = encoded.input_ids, encoded.offset_mapping
         if uses_bos and ids[:1] != bos:
@@ -141,8 +167,8 @@ def tokenize_prompts(
         asked = [at for at, (start, end) in enumerate(offsets) if start < len(question) and end > 0]
         read = [at for at, (start, end) in enumerate(spans) if start < last and end > first]
         holds = (
-            len(ids) > min(room, options.limit_with_passage if context else options.max_prompt_tokens),
-            any(ids[at] in special for at in asked + read),
+            len(ids) > min(room, options.limit_with_passage if context or history else options.max_prompt_tokens),
+            not special.isdisjoint([*earlier, *(ids[at] for at in asked + read)]),
             question.casefold() in shown,
             passages and slot and not context,
         )

@@ -80,6 +80,23 @@ class ResponseFormat:
             return Response([], response, [], False, "empty_answer")
         return Response(ids, line, [[start - len(lead), end - len(lead)] for start, end in spans], False, None)
 
+    def whole(self, response: str) -> Response:
+        """Tokenize all of a supplied response, with its line breaks. What looks like a special token stays text."""
+        lead = f"{THINK_END}\n\n" if self.starts_in_thought else " " * self.spaced
+        ids, spans = self._encode(lead + response, split_special_tokens=not self.starts_in_thought)
+        offsets = [[start - len(lead), end - len(lead)] for start, end in spans]
+        return Response(ids, response, offsets, False, None if response.strip() and ids else "empty_answer")
+
+    def parse_whole(self, generated: list[int]) -> Response:
+        """All that was generated before the end marker."""
+        ids = list(takewhile(lambda token: token not in self.end_ids, generated))
+        text = self._decode(ids)
+        lead = len(text) - len(text.lstrip())
+        offsets = [[start - lead, end - lead] for start, end in self._offsets(ids, text)]
+        return Response(
+            ids, text.strip(), offsets, len(ids) == len(generated), None if text.strip() else "empty_answer"
+        )
+
     def leaves_out(self, response: str) -> bool:
         """Whether a reader of a supplied response would see more than the answer that `given` takes from it."""
         return shown(response, self.starts_in_thought).split() != split_reasoning(response)[1].split()
@@ -144,10 +161,12 @@ class ResponseFormat:
                 before = self._decode(ids[window:whole])
         return offsets
 
-    def _encode(self, text: str, context: str | None = None) -> tuple[list[int], list[tuple[int, int]]]:
+    def _encode(
+        self, text: str, context: str | None = None, **options: bool
+    ) -> tuple[list[int], list[tuple[int, int]]]:
         """The tokens of a text after a `context`, and their characters. Alone, it may gain a leading space."""
         context = (":" if text.startswith(" ") else "\n") if context is None else context
-        encoded = self.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
+        encoded = self.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True, **options)
         spans = [(start - len(context), end - len(context)) for start, end in encoded.offset_mapping]
         first = next((number for number, (_, end) in enumerate(spans) if end > 0), len(spans))
         return encoded.input_ids[first:], spans[first:]

@@ -13,7 +13,7 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.engine.model.architecture import SITES
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import correction_key, doubtful_labels, read_corrections
-from anchorprobe.labels.gaps import ADVICE, empty_split
+from anchorprobe.labels.gaps import ADVICE, empty_split, too_few_marked
 from anchorprobe.labels.rules.grading import kind_of
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
@@ -48,8 +48,11 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
         drawn = f"{len(found)} of {found.attrs['available']} questions{part}"
         yield f"Dataset {name}: {drawn} ({splits}). Left out: {dropped or 'none'}."
         yield f"  {found.group.nunique()} groups, each in one split. Other columns: {found.attrs['others'] or 'none'}."
-        yield from _answers_and_language(study, name, found)
-        if cause := empty_split(found):
+        if name in study.long_datasets:
+            yield f"  {found.spans.map(len).gt(0).sum()} responses have spans, so it trains a detector of every token."
+        else:
+            yield from _answers_and_language(study, name, found)
+        if cause := (too_few_marked if name in study.long_datasets else empty_split)(found):
             yield AnchorprobeError(f"The dataset {name} cannot be probed. {cause}")
     if study.by and len(questions) == len(study.datasets):
         try:
@@ -67,7 +70,7 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
     except AnchorprobeError as error:
         yield error
     try:
-        if study.spans.answer == "reader":
+        if study.spans.answer == "reader" and study.runs:
             yield f"\nReader: {resolve(study.spans.reader, study.spans.reader_revision).id} can be had."
     except AnchorprobeError as error:
         yield error
@@ -151,10 +154,13 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
     spans = SpanOptions(question=question, key_word_share=study.spans.key_word_share, answer="whole")
     seen = set()
     for dataset, rows in questions.items():
-        if warning := passage_problem(rows, study.prompt_for(name), dataset):
+        if warning := passage_problem(rows, study.prompt_for(name, dataset), dataset):
             yield f"  {warning}"
         prompts = tokenize_prompts(
-            rows[:100].drop(columns=rows.attrs["others"]), tokenizer, study.prompt_for(name), model.max_positions
+            rows[:100].drop(columns=rows.attrs["others"]),
+            tokenizer,
+            study.prompt_for(name, dataset),
+            model.max_positions,
         )
         if prompts.excluded.eq("prompt_too_long").all():
             yield AnchorprobeError(f"The prompts of {dataset} are too long for {name}. {ADVICE['prompt_too_long']}.")
@@ -163,6 +169,8 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
             seen.add(prompts.attrs["prompt"])
             yield f"  Its prompt ({prompts.attrs['style']}):"
             yield from (f"  | {line}" for line in prompts.attrs["prompt"].split("\n"))
+        if dataset in study.long_datasets:
+            continue
         caveat = " (the extractor may choose others)" * (question != study.spans.question)
         yield f"  From {dataset}, with the exact tokens in brackets{caveat}:"
         unanswered = prompts.assign(response="", truncated=False, answer_ids=[[]] * len(prompts))

@@ -65,11 +65,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--verbose", action="store_true", help="show Snakemake's own output in the place of the display")
 
     score = command("score", "add a detector's scores to a file of questions", "Rows without a response are answered.")
-    score.add_argument("detector", type=Path, help="a folder such as results/detectors/MODEL/DATASET")
+    score.add_argument("detector", help="a folder such as results/detectors/MODEL/DATASET, or a hub id")
+    score.add_argument("--revision", help="of a detector on the hub")
     score.add_argument("file", type=Path, help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or hub:ID[:CONFIG]:SPLIT")
     score.add_argument("--output", "-o", type=Path, required=True, help="the CSV file to write")
     score.add_argument(
-        "--method", default="combined", help="combined (default), combined_knockout, probe, mop, pr, or a plugin's"
+        "--method", help="such as combined_knockout, probe, mop, pr or a plugin's (default: the detector's first)"
     )
     score.add_argument("--risk", type=float, help="add `accept`: at most this share of accepted answers is wrong")
     score.add_argument("--confidence", type=float, default=0.9, help="with which that holds (default: 0.9)")
@@ -155,20 +156,24 @@ def _run(options: argparse.Namespace) -> None:
 def _score(options: argparse.Namespace) -> None:
     import anchorprobe
     from anchorprobe.config.paths import DetectorPaths
+    from anchorprobe.detectors.saved import load_detector
     from anchorprobe.detectors.scoring.score_file import parse_columns, questions_file, score_file
+    from anchorprobe.detectors.sharing import detector_folder
     from anchorprobe.runtime.storage import file_digest
+
+    paths = DetectorPaths(detector_folder(options.detector, options.revision))
 
     def load() -> "anchorprobe.Detector":
         given = {"device": options.device, "allow_extractor": options.allow_extractor, "plugins": options.plugin}
-        return anchorprobe.Detector.load(options.detector, options.model, **given)
+        return anchorprobe.Detector.load(paths.folder, options.model, **given)
 
     columns = parse_columns(options.column)
-    paths = DetectorPaths(options.detector.expanduser())  # each description holds the hash of its tensors
-    saved = filter(Path.is_file, [paths.description(), paths.description(options.method), *map(Path, options.plugin)])
-    identity = list(map(file_digest, saved))
+    described = [paths.description(), paths.description(options.method or "")]  # each holds the hash of its tensors
+    identity = list(map(file_digest, filter(Path.is_file, [*described, *map(Path, options.plugin)])))
+    spans = paths.description().is_file() and bool(load_detector(paths)[0].token_layers)
     scoring = {"method": options.method, "risk": options.risk, "confidence": options.confidence}
     with questions_file(options.file, columns) as source:
-        notes = score_file(load, source, options.output, columns, identity, options.encoding, **scoring)
+        notes = score_file(load, source, options.output, columns, identity, options.encoding, spans, **scoring)
     noted = ", ".join(f"{count} {note}" for note, count in notes.items() if note)
     print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
 

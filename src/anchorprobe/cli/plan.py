@@ -1,6 +1,7 @@
 """`anchorprobe plan`: what a study will need, before anything runs."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 
 import pandas as pd
@@ -14,11 +15,15 @@ from anchorprobe.runner.admission import MOST_WORKERS
 from anchorprobe.runner.terminal.display import about
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import visible_gpus
+from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study import needs
 from anchorprobe.study.costs import GPU_GFLOPS, Costs, costly_jobs, usable_cores
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload, usual_workload
+from anchorprobe.tables.describe import in_words
+
+USUALLY_NEEDED = (300, 1500)  # test rows; see docs/two-pathways.md
 
 
 def describe_plan(study: Study, cluster: bool) -> str:
@@ -50,6 +55,7 @@ def describe_plan(study: Study, cluster: bool) -> str:
     if results_gb > free_gb:
         advice = "Set `keep_activations: false`, lower" if study.keep_activations else "Lower"
         notes.append(f"The activations will not fit. {advice} `samples`, probe fewer sites, or move results_dir.")
+    lines += _samples_needed(study, rows)
     if not cluster:
         gpus, memory_gb = len(visible_gpus()), psutil.virtual_memory().total / 1e9
         lines.append(f"This machine: {gpus} GPU(s) and {memory_gb:.0f} GB of memory.")
@@ -60,6 +66,24 @@ def describe_plan(study: Study, cluster: bool) -> str:
         if too_large := list(table.model[(table.GPUs > gpus) | (table["memory GB"] > memory_gb)]):
             notes.append(f"Too large for this machine: {', '.join(too_large)}.")
     return "\n".join(lines + [f"Warning: {note}" for note in notes])
+
+
+def _samples_needed(study: Study, rows: dict[str, int]) -> Iterator[str]:
+    """For the verdict on two pathways: from the study's own results if it has any, and else from those of others."""
+    if not (study.runs and any(one.name == "bimodality" for one in study.chosen_experiments)):
+        return
+    table = read_csv(path) if (path := study.paths.table("bimodality")).exists() else pd.DataFrame()
+    if "more_questions" not in table:
+        low, high = (round(count / study.splits.test, -2) for count in USUALLY_NEEDED)
+        have = ", ".join(f"{name} has {rows[name]:,}" for name in study.short_datasets)
+        yield (
+            f"The verdict on two pathways needs {low:,.0f} to {high:,.0f} questions of a dataset for 80% power, if its "
+            f"noise is that of the reference studies; {have}. After a run, this says what each one needs."
+        )
+        return
+    tested = table.query("measure == 'two_pathways' and condition == 'question' and subset == 'all'")
+    needs = (f"{run.model}/{run.dataset} {in_words(run.more_questions) or 'no more'}" for run in tested.itertuples())
+    yield f"By the last run, the verdict on two pathways needs: {'; '.join(needs)}."
 
 
 def results_disk_gb(study: Study, sizes: dict[str, Size], activations_gb: list[float], rows: dict[str, int]) -> float:

@@ -111,6 +111,7 @@ class Columns(Options):
     hallucinated: Column = added_later()
     group: Column = added_later()
     split: Column = added_later()
+    spans: Column = added_later()
 
 
 class HubOptions(Options):
@@ -287,6 +288,7 @@ class DetectorOptions(Options):
     sampled_answers: Annotated[Count, Field(ge=2, le=100)] = 10
     entailment: Text = "cross-encoder/nli-deberta-v3-xsmall"
     entailment_revision: Text | None = None
+    entailment_rival: bool = added_later(False)
     pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
 
 
@@ -344,6 +346,7 @@ class FigureSettings(Appearance):
     ylim: tuple[float, float] | None
     columns: int | None = None
     venue: str | None = None
+    fewest: int = 0  # a mean of fewer samples is drawn faint
 
     @property
     def runs(self) -> list[tuple[str, str]]:

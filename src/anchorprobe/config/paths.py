@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 READER = "_reader"  # the reader's name under models/; no name in a study starts with an underscore
 GRADER = "_grader"  # that of `labels.entailment`
+ENTAILMENT = "_entailment"  # that of `detectors.entailment`
 FREE_FORM = "+free"  # after a dataset's name, the run with free-form answers; no name in a study has a plus
 
 ProbeFile = Literal["probes.safetensors", "probes.csv", "knockout.parquet"]
@@ -48,6 +49,8 @@ class RunPaths:
     samples = _inside("samples.parquet")
     detection = _inside("detection.parquet")
     within_question = _inside("within_question.parquet")
+    token_scores = _inside("token_scores.parquet")
+    token_knockout = _inside("token_knockout.parquet")
 
     @property
     def model(self) -> str:
@@ -120,6 +123,7 @@ class StudyPaths:
     logs = _inside("logs")
     stamps = _inside("stamps")
     owner = _inside("owner.json")  # says which study file these are the results of
+    defaults = _inside("defaults.json")  # names the datasets that keep an earlier version's
     lock = _inside(".lock")
 
     def run(self, model: str, dataset: str) -> RunPaths:

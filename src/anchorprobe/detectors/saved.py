@@ -46,6 +46,8 @@ class Description(_Saved):
     methods: list[str]
     trained_on: dict[str, JsonValue]
     passages: bool = False  # whether its questions came with any
+    token_layers: list[int] = []  # those that it reads at every token, if it was trained on spans
+    prompt_sha256: str | None = None  # of the prompt and its ids, if they were left out of an upload
 
 
 class Addition(_Saved):

@@ -173,7 +173,7 @@ class Engine(Runner):
 
     def _packed(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
         while waiting:
-            start = _keep_beginning(tree, memory, traces[waiting[-1]])
+            start = keep_beginning(tree, memory, traces[waiting[-1]])
             sharing = LayerSharing(tree, start, self.layers, self.heads)
             yield self._fill(tree, sharing, start, traces, waiting), start, sharing
 
@@ -283,7 +283,7 @@ def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:
     return list(trace.ids), bool(trace.edits), bool(trace.blind), trace.first
 
 
-def _keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:
+def keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:
     """Keep only the nodes that the trace begins with, such as the prompt's examples and a passage. Return how many."""
     path = tree.beginning(trace.ids[: trace.first])
     in_place = next((number for number, node in enumerate(path) if node != number), len(path))

@@ -98,13 +98,18 @@ class TokenTree:
         """
         uncut = uncut or Trace(flow.ids, [flow.read])
         path = list(self.nodes_of(replace(uncut, read=[flow.fork - 1])).values()) if flow.fork else []
-        queries, keys = set(flow.queries), np.sort(np.asarray(flow.keys, dtype=np.int64))
+        return path + self.add_branch(path[-1] if path else ROOT, flow, True, uncut)
+
+    def add_branch(self, parent: int, flow: Flow, marked: bool, edited: Trace | None = None) -> list[int]:
+        """Add new nodes for the flow's tokens from its fork on, after the node `parent`, and return them."""
+        queries, keys, first = set(flow.queries), np.sort(np.asarray(flow.keys, dtype=np.int64)), len(self)
         for position in range(flow.fork, flow.read + 1):
-            token, changes = int(flow.ids[position]), uncut.changes_at(position)
-            path.append(self._append(path[-1] if path else ROOT, token, position, changes))
-            if position in queries:
-                self._marks[path[-1]] = keys[: keys.searchsorted(position)]
-        return path
+            parent = self._append(
+                parent, int(flow.ids[position]), position, edited.changes_at(position) if edited else ()
+            )
+            if marked and position in queries:
+                self._marks[parent] = keys[: keys.searchsorted(position)]
+        return list(range(first, len(self)))
 
     def extend(self, last: int, token: int, trace: Trace) -> int:
         """Add a generated `token` after the node `last`, under the trace's cut and edits, and return its new node."""

@@ -56,15 +56,15 @@ _watching: Counter[int] = Counter()  # how many watchers each thread has open
 
 
 class Watcher:
-    """Keeps the last token's activations at `sites` for every pass of the model within `watching`.
+    """Keeps the last token's activations at `sites` and `layers` for every pass of the model within `watching`.
 
     It follows the thread that watches, and any that has no watcher of its own, such as the one that streams an answer.
     It sees nothing of a part that runs under `torch.compile`.
     """
 
-    def __init__(self, model: PreTrainedModel, sites: Sequence[str]) -> None:
+    def __init__(self, model: PreTrainedModel, sites: Sequence[str], layers: Sequence[int] | None = None) -> None:
         self._model, self._sites, self._owner = model, sites, get_ident()
-        self._layers = len(decoder_layers(model))
+        self._layers = range(len(decoder_layers(model))) if layers is None else layers
         self._threads: dict[int, _Thread] = {}
 
     @contextmanager
@@ -75,10 +75,15 @@ class Watcher:
             hooks.enter_context(self._model.register_forward_pre_hook(self._begin, with_kwargs=True))
             hooks.enter_context(self._model.register_forward_hook(self._end))
             for site in self._sites:
-                for layer, modules in enumerate(site_modules(self._model, site)):
-                    for module in map(uncompiled, modules):
-                        hooks.enter_context(module.register_forward_hook(partial(self._keep, site, layer)))
+                for place, layer in enumerate(self._layers):
+                    for module in map(uncompiled, site_modules(self._model, site, layer)[0]):
+                        hooks.enter_context(module.register_forward_hook(partial(self._keep, site, place)))
             yield
+
+    def under_way(self) -> Generation | None:
+        """This thread's latest call of `generate`."""
+        thread = self._threads.get(get_ident())
+        return thread.generations[-1] if thread and thread.generations else None
 
     def generation_of(self, output: Tensor) -> Generation | None:
         """The call of `generate` that made the output. None if the model is compiled, and that hid the call."""
@@ -129,9 +134,8 @@ class Watcher:
         ):
             positions = mask.sum(1, keepdim=True) - 1
             logits = model(input_ids=tokens, attention_mask=mask, position_ids=positions, **{name: cache}).logits
-        return {site: _stacked(layers) for site, layers in recorded.items()}, rate(
-            logits[:, -1], tokens[:, 0].tolist()
-        ).cpu()
+        hidden = {site: _stacked([found[layer] for layer in self._layers]) for site, found in recorded.items()}
+        return hidden, rate(logits[:, -1], tokens[:, 0].tolist()).cpu()
 
     def _begin(self, model: PreTrainedModel, arguments: tuple[Any, ...], given: dict[str, Any] | None = None) -> None:
         """torch leaves `given` out in a pass that begins while another thread sets or removes this hook."""
@@ -173,7 +177,7 @@ class Watcher:
         if torch.compiler.is_compiling() or not (thread := self._threads.get(get_ident())):
             return
         found, thread.open = thread.open, None
-        if found and hasattr(output, "logits") and all(len(layers) == self._layers for layers in found.values()):
+        if found and hasattr(output, "logits") and all(len(layers) == len(self._layers) for layers in found.values()):
             generation = thread.generations[-1]
             generation.hidden.append({site: _stacked(layers) for site, layers in found.items()})
             generation.logits, generation.cache = output.logits[:, -1].detach().clone(), cache_among(output.values())

@@ -8,15 +8,18 @@ import pandas as pd
 
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
+from anchorprobe.questions.groups import facts
 from anchorprobe.spans.positions import probed_position
-from anchorprobe.stats.estimates import Estimate
-from anchorprobe.stats.groups import one_of_each_group
+from anchorprobe.stats.estimates import ALPHA, ENOUGH_POWER, Estimate
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.curves import DELTA_P_RANGE
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, density, row
+from anchorprobe.text import canonical
 
 DELTA_P_BINS = np.linspace(*DELTA_P_RANGE, 31)
+CLUSTERS = ["group", "gold", "response"]  # rows that share one of these are not independent
+MOST_ALIKE, FEW_LABELS = 8, 10  # the rows that count of one cluster, and the values that a mere label has at most
 _TWO = Criterion(
     "share that depends on the question, if there are two groups",
     {"measure": "two_pathways", "condition": "question"},
@@ -34,33 +37,42 @@ def estimates(results: Results) -> Iterator[Row]:
 
 
 def _distinct(results: Results, rows: pd.DataFrame, condition: str) -> pd.DataFrame:
-    """The first row of each group, and of those the first that the cut leaves with the same tokens.
+    """The rows to test, with the columns CLUSTERS.
 
-    Such rows have nearly the same logit after it, so one frequent answer to a template would pass for a group.
+    Wordings of one fact count once, and so do rows that the cut leaves with the same tokens: those have nearly the
+    same logit after it, so one frequent answer to a template would pass for a group.
     """
-    rows, left = rows[one_of_each_group(rows.logit_before)], []
-    for sample in results.samples.loc[rows.index].itertuples():
+    samples, left = results.samples.loc[rows.index], []
+    for sample in samples.itertuples():
         cut = set(getattr(sample, "control_tokens" if condition == "random" else f"{condition}_tokens"))
         seen = range(probed_position(sample, results.token) + 1)
         left.append(tuple(sample.input_ids[at] for at in seen if at not in cut))
-    return rows[~pd.Series(left, dtype=object).duplicated().to_numpy()]
+    golds = [canonical(gold[0]) if len(gold) else name for name, gold in samples.gold.items()]
+    rows = rows.assign(group=results.groups[rows.index], gold=golds, response=samples.response.map(canonical))
+    for same in (facts(samples), pd.Series(left, rows.index, dtype=object)):
+        rows = rows[~same[rows.index].duplicated()]
+    for name in CLUSTERS:  # a label such as yes or no is shared by so many that it makes no cluster, and drops no row
+        rows = rows[rows.groupby(name).cumcount() < MOST_ALIKE] if rows[name].nunique() > FEW_LABELS else rows
+    return rows
 
 
 def _tested(rows: pd.DataFrame, **keys: object) -> Row:
     """A row with the share of the group that depends on the question, and the test's other findings."""
     from anchorprobe.stats.two_pathways import FEWEST, two_pathways
 
-    n, columns = len(rows), ("p_value", "power", "q_kept", "a_kept")
+    n, groups, columns = len(rows), rows.group.nunique(), ("p_value", "power", "q_kept", "a_kept")
     if n < FEWEST or rows.logit_before.nunique() < 2:
-        return row("two_pathways", Estimate(n, 0), **keys, **dict.fromkeys(columns, math.nan))
-    found = two_pathways(rows.logit_before, rows.logit_after)
-    estimate = Estimate(n, n, *(100 * share for share in (found.q_share, *found.q_interval)))
-    return row("two_pathways", estimate, **keys, **{name: getattr(found, name) for name in columns})
+        return row("two_pathways", Estimate(n, groups), **keys, **dict.fromkeys(columns, math.nan), needed=FEWEST)
+    clusters = [rows[name] for name in CLUSTERS if name == "group" or rows[name].nunique() > FEW_LABELS]
+    found = two_pathways(rows.logit_before, rows.logit_after, clusters=clusters)
+    estimate = Estimate(n, groups, *(100 * share for share in (found.q_share, *found.q_interval)))
+    lacking = {"needed": found.needed} if found.power < ENOUGH_POWER and found.p_value >= ALPHA else {}
+    return row("two_pathways", estimate, **keys, **{name: getattr(found, name) for name in columns}, **lacking)
 
 
 EXPERIMENT = Experiment(
     name="bimodality",
-    version=3,
+    version=4,
     order=15,
     estimates=estimates,
     description="**Ours.** Are there two groups at all? It runs [the test of two pathways](two-pathways.md) on the "

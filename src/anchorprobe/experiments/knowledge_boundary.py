@@ -40,7 +40,7 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
         run.options.refusal_instruction,
         run.options.unanswerable,
     )
-    questions = run.test[["id", "question", *["context"] * run.has_passages]].reset_index(drop=True)
+    questions = run.test.filter(["id", "question", "history", *["context"] * run.has_passages]).reset_index(drop=True)
     prompts = tokenize_prompts(questions, load_tokenizer(session.checkpoint), prompt, session.checkpoint.max_positions)
     answers = generate_answers(prompts, session, prompt.answer_budget, run.shards)
     answers = answers[answers.excluded.isna()]

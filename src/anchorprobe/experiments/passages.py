@@ -34,7 +34,7 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
     # A template has a place for the passage, which a dash keeps from being empty.
     others = {"wrong": wrong_passages(test, run.main.seed), "none": "-" if run.prompt.template else ""}
     for condition, passages in ({"right": test.context} | others).items() if len(test) else ():
-        asked = test[["id", "question"]].assign(context=passages).dropna()
+        asked = test.filter(["id", "question", "history"]).assign(context=passages).dropna()
         if asked.empty:
             continue
         prompts = tokenize_prompts(asked, tokenizer, run.prompt, session.checkpoint.max_positions)

@@ -17,10 +17,13 @@ from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import (
     Look,
+    draw_curve,
     draw_line,
     legend_below,
     looks,
+    note_faint,
     note_gaps,
+    one_scale,
     panels,
     save_figure,
     set_title,
@@ -73,7 +76,8 @@ def draw_companion(numbers: pd.DataFrame, best: Best, options: FigureSettings) -
         note_gaps(shares, run, {dataset: options.datasets[dataset]})
 
         for name, dashed, colour in [("q_delta_p", False, look.solid), ("a_delta_p", True, look.dashed)]:
-            draw_line(changes, exact, [name], look, dashed, colour)
+            faint = (exact.total - exact.n if dashed else exact.n) < options.fewest
+            draw_curve(changes, exact, [name], faint, look, dashed, colour, exact.layer.to_numpy())
             changes.plot(exact.layer, exact[f"one_{name}"], **_PREDICTION)
         changes.set(title="Q (solid) and A (dashed)", ylabel="ΔP")
 
@@ -90,6 +94,11 @@ def draw_companion(numbers: pd.DataFrame, best: Best, options: FigureSettings) -
         "one": (Line2D([], [], **_PREDICTION), "What one mechanism predicts"),
         "same": (Line2D([], [], color="0.6", linewidth=0.6), "No effect"),
     }
+    for column in grid.T[[0, 1, 3]]:
+        one_scale(column)
+    cut = numbers[numbers.condition == "question"]
+    if np.minimum(cut.n, cut.total - cut.n).between(1, options.fewest - 1).any():
+        note_faint(figure, f"Faint: fewer than {options.fewest} samples")
     legend_below(figure, entries)
     return figure
 

@@ -1,6 +1,7 @@
 """The main figure: ΔP by layer, a panel per model, a pair of lines per dataset."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib as mpl
@@ -11,9 +12,10 @@ from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.figures.style import (
-    draw_line,
+    draw_curve,
     legend_below,
     looks,
+    note_faint,
     note_gaps,
     panels,
     save_figure,
@@ -21,6 +23,7 @@ from anchorprobe.figures.style import (
     style_of,
 )
 
+_BAND = ["delta_p", "ci_low", "ci_high"]
 _PATHWAYS = {"Q": "Q-Anchored", "A": "A-Anchored"}
 _BY_PASSAGE = {"Q": "Verdict flips", "A": "Verdict holds"}  # the cut of the passage makes groups of its own
 
@@ -32,14 +35,24 @@ def write_delta_p(
     svg: Path | None = None,
     values: Sequence[str] = (),
 ) -> None:
-    """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows."""
+    """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows.
+
+    Its scale also covers the cut of the key words, with which a reader compares any other.
+    """
+    compared = curves[curves.condition == "question"]
+    compared = compared.assign(**compared[_BAND[1:]].mask(compared.n < options.fewest, axis=0))
     shown = curves[curves.condition == options.condition].loc[:, :"ci_high"]
     if options.condition == "context" and len(curves) and shown.empty:
         raise AnchorprobeError("A figure has the condition context, and none of its datasets has passages. Change it.")
     if options.x == "depth":
         shown = shown.assign(depth=shown.layer / shown.groupby("model").layer.transform("max").clip(lower=1))
     with mpl.rc_context(style_of(options)):
-        save_figure(draw_delta_p(shown, options, values), shown, paths, options.dpi, svg, bool(options.venue))
+        figure = draw_delta_p(shown, options, values)
+        for axes, model in zip(figure.axes, cycle(options.models), strict=False):
+            ends = compared[compared.model == model][_BAND].stack().agg(["min", "max"]).dropna()
+            axes.update_datalim([(0, end) for end in ends], updatex=False)
+            axes.autoscale_view(scalex=False)
+        save_figure(figure, shown, paths, options.dpi, svg, bool(options.venue))
 
 
 def draw_delta_p(curves: pd.DataFrame, options: FigureSettings, values: Sequence[str] = ()) -> Figure:
@@ -65,7 +78,7 @@ def draw_delta_p(curves: pd.DataFrame, options: FigureSettings, values: Sequence
             for anchor, colour in [("Q", look.solid), ("A", look.dashed)]:
                 rows = own[(own.dataset == dataset) & (own.anchor == anchor)]
                 x = rows[options.x].to_numpy()
-                line = draw_line(axes, rows, ["delta_p", "ci_low", "ci_high"], look, anchor == "A", colour, x)
+                line = draw_curve(axes, rows, _BAND, rows.n < options.fewest, look, anchor == "A", colour, x)
                 entries[dataset, anchor] = line, f"{groups[anchor]} ({datasets[dataset]})"
         set_title(axes, title + {"random": ", random control", "context": ", passage cut"}.get(options.condition, ""))
         if options.x == "depth":
@@ -76,5 +89,7 @@ def draw_delta_p(curves: pd.DataFrame, options: FigureSettings, values: Sequence
         axes.remove()
     for axes in figure.axes if options.ylim else ():
         axes.set_ylim(options.ylim)
+    if curves.n.between(1, options.fewest - 1).any():
+        note_faint(figure, f"Faint: fewer than {options.fewest} samples")
     legend_below(figure, entries)
     return figure

@@ -25,7 +25,7 @@ def write_comparison(
     models, datasets = options.models, options.datasets
     methods = list(detection.method.unique())
     height = 0.7 + len(methods) * (0.1 + 0.04 * len(datasets))
-    figure, grid = panels(len(models), 2, options.width, height, sharey=True)
+    figure, grid = panels(len(models), 2, options.width, height, sharey=True, sharex="col")
     entries: dict[str, tuple[Artist, str]] = {}
     for pair, (model, title) in zip(grid, models.items(), strict=True):
         for axes, (label, (columns, reference)) in zip(pair, _SIDES.items(), strict=True):

@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from matplotlib.typing import ColorType
 
 from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
@@ -21,17 +20,19 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.figures.heat import draw_heat_maps, label
 from anchorprobe.figures.layout import Layout, Panel, Select
 from anchorprobe.figures.style import (
-    FAINT,
     STYLE,
     Look,
-    draw_line,
+    draw_curve,
     draw_points,
     legend_below,
     looks,
+    note_faint,
     note_gaps,
+    one_scale,
     panels,
     save_figure,
     set_title,
+    unsure,
 )
 
 _CURVES = ("layer", "bins", "coverage")
@@ -70,6 +71,8 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: FigureSettings) 
         _draw_panel(axes, rows[rows.model == model], panel, layout.series, looks(list(datasets)))
         set_title(axes, title, panel.title)
         note_gaps(axes, table[table.model == model], datasets, "No results")
+    for label_of_y in {panel.y for panel, _ in chosen}:
+        one_scale(axes for axes in grid.flat[: len(models) * len(chosen)] if axes.get_ylabel() == label_of_y)
     for axes in grid.flat[len(models) * len(chosen) :]:
         axes.remove()
 
@@ -78,8 +81,8 @@ def draw_evidence(table: pd.DataFrame, layout: Layout, options: FigureSettings) 
         for name, handle in _handles(look, panel, layout.series).items():
             entries[dataset, name] = handle, f"{name} ({datasets[dataset]})" if name else datasets[dataset]
     shown = pd.concat(rows for _, rows in chosen).drop_duplicates()
-    if (shown.too_few & shown.value.notna()).any():
-        figure.suptitle("Faint: too few samples to read", x=1, ha="right", size=7, color="0.4")
+    if (unsure(shown) & shown.value.notna()).any():
+        note_faint(figure)
     legend_below(figure, entries)
     return figure, shown
 
@@ -107,7 +110,7 @@ def _draw_maps(table: pd.DataFrame, layout: Layout, options: FigureSettings) -> 
         draw_heat_maps(maps)
     numbers = pd.concat(shown)
     if (numbers.too_few & numbers.value.notna()).any():
-        figure.suptitle("Faint or crossed: too few samples to read", x=1, ha="right", size=7, color="0.4")
+        note_faint(figure, "Faint or crossed: too few samples to read")
     return figure, numbers
 
 
@@ -155,7 +158,8 @@ def _draw_panel(
             x = np.array([categories.index(name) for name in these[panel.x]]) + 0.7 * ((slot + 0.5) / len(slots) - 0.5)
             draw_points(axes, x, these, look, bool(dashed), colour)
         elif len(these):
-            _draw_curve(axes, these, panel.x, look, bool(dashed), colour)
+            along = (these.bin_low + these.bin_high) / 2 if panel.x == "bins" else these[panel.x]
+            draw_curve(axes, these, _BAND, unsure(these), look, bool(dashed), colour, along.to_numpy())
     if _undivided(panel, series):
         for line in axes.lines:
             line.set(**_HALF, linestyle="-" if categories else ":")
@@ -170,16 +174,10 @@ def _draw_panel(
     elif panel.x == "bins" and len(rows):
         axes.xaxis.set_major_locator(MaxNLocator(nbins=6))
         axes.set(xlim=(rows.bin_low.min(), rows.bin_high.max()), ylim=(0, None))
+    if panel.limits:
+        axes.set_ylim(panel.limits)
     if panel.reference is not None:
         axes.axhline(panel.reference, color="0.6", linewidth=0.6)
     if rows.value.isna().all():
         axes.text(0.5, 0.5, "No samples", transform=axes.transAxes, ha="center", color="0.4")
     axes.set(xlabel="Layer" if panel.x == "layer" else panel.x_label, ylabel=panel.y)
-
-
-def _draw_curve(axes: Axes, rows: pd.DataFrame, along: str, look: Look, dashed: bool, colour: ColorType) -> None:
-    """Draw one series as a line with its band. What rests on too few samples is faint, and has no band."""
-    x = ((rows.bin_low + rows.bin_high) / 2 if along == "bins" else rows[along]).to_numpy()
-    if rows.too_few.any():
-        axes.plot(x, rows.value, color=colour, linestyle="--" if dashed else "-", marker=".", alpha=FAINT)
-    draw_line(axes, rows[_BAND].mask(rows.too_few, axis=0), _BAND, look, dashed, colour, x)

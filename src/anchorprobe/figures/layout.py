@@ -22,6 +22,7 @@ class Panel:
     reference: float | None = None  # the height of a horizontal line
     heat: str = ""  # a column for the vertical axis, which makes it a heat map of that column against `x`
     series: dict[str, Select] | None = None  # its own, in a figure with heat maps
+    limits: tuple[float, float] | None = None  # of the vertical axis
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,15 @@ from matplotlib.lines import Line2D
 from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import STYLE, legend_below, panels, save_figure, set_title
-from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
+from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, QUALIFIED, SUPPORTED, TOO_FEW
 
 _UNDECIDED = (LOW_POWER, {"marker": "o", "color": "0.45", "mfc": "white", "ms": 6})
+_QUALIFIED = ("supported, but not by its control", {"marker": "s", "color": "#0072b2", "mfc": "white", "ms": 6})
 MARKS: dict[str, tuple[str, dict]] = {
     SUPPORTED: (SUPPORTED, {"marker": "o", "color": "#0072b2", "ms": 8}),
     NOT_SUPPORTED: (NOT_SUPPORTED, {"marker": "X", "color": "#d55e00", "ms": 7, "mew": 0}),
     MIXED: (MIXED, {"marker": "o", "color": "#0072b2", "ms": 8, "fillstyle": "left", "mfcalt": "#d55e00", "mew": 0}),
+    **dict.fromkeys(QUALIFIED.values(), _QUALIFIED),
     TOO_FEW: _UNDECIDED,
     LOW_POWER: _UNDECIDED,
     NOT_RUN: (NOT_RUN, {"marker": "_", "color": "0.75", "ms": 5}),
@@ -25,7 +27,7 @@ MARKS: dict[str, tuple[str, dict]] = {
 
 
 def write_robustness(table: pd.DataFrame, options: FigureSettings, paths: FigureFiles) -> None:
-    """Draw tables/robustness.csv without the claims' controls, and save the figure with the rows that it shows."""
+    """Draw tables/robustness.csv by each claim's conclusion, and save the figure with the rows that it shows."""
     shown = table[table.test == "paper"]
     with mpl.rc_context(STYLE):
         save_figure(draw_robustness(shown, options), shown, paths, options.dpi)
@@ -38,7 +40,7 @@ def draw_robustness(table: pd.DataFrame, options: FigureSettings) -> Figure:
     width, height = 3.1 + columns * (0.3 + 0.27 * len(setups)), 1.1 + 0.3 * len(claims)
     figure, grid = panels(-(-len(models) // columns), columns, width, height)
     for number, (axes, model) in enumerate(zip(grid.flat, models, strict=False)):
-        for verdict, rows in table[table.model == model].groupby("verdict"):
+        for verdict, rows in table[table.model == model].groupby("conclusion"):
             axes.plot(rows.setup.map(setups.index), rows.claim.map(claims.index), ls="", **MARKS[str(verdict)][1])
         axes.axvspan(-0.5, 0.5, color="0.93", linewidth=0, zorder=0)
         axes.set_xticks(range(len(setups)), [name.replace("_", " ") for name in setups], rotation=50, ha="right")

@@ -1,7 +1,7 @@
 """The look that all figures share: colours, markers, lines with bands, the legend, and the files."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from anchorprobe.config.paths import FigureFiles
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import replacing, write_csv
+from anchorprobe.stats.estimates import ALPHA, ENOUGH_POWER
 
 STYLE: dict[Any, Any] = {
     "font.size": 8.5,
@@ -151,10 +152,43 @@ def note_gaps(axes: Axes, rows: pd.DataFrame, datasets: Mapping[str, str], why: 
         axes.text(0.02, 0.03, text, transform=axes.transAxes, size=7, color="0.4")
 
 
+def unsure(rows: pd.DataFrame) -> pd.Series:
+    """Which estimates are drawn faint: of too few samples, without bounds, or of a test with too little power."""
+    weak = (rows.get("power", np.nan) < ENOUGH_POWER) & (rows.get("p_value", np.nan) >= ALPHA)
+    return rows.too_few.astype(bool) | rows.ci_low.isna() | weak
+
+
+def draw_curve(
+    axes: Axes,
+    rows: pd.DataFrame,
+    columns: Sequence[str],
+    faint: pd.Series,
+    look: Look,
+    dashed: bool,
+    colour: ColorType,
+    x: np.ndarray,
+) -> Artist:
+    """`draw_line`, in which the rows that are `faint` have no band."""
+    if (faint & rows[columns[0]].notna()).any():
+        axes.plot(x, rows[columns[0]], color=colour, linestyle="--" if dashed else "-", marker=".", alpha=FAINT)
+    return draw_line(axes, rows[list(columns)].mask(faint, axis=0), columns, look, dashed, colour, x)
+
+
+def one_scale(compared: Iterable[Axes]) -> None:
+    """Give the panels one vertical range, which covers that of each."""
+    limits = {axes: axes.get_ylim() for axes in compared}
+    for axes in limits:
+        axes.set_ylim(np.min(list(limits.values())), np.max(list(limits.values())))
+
+
+def note_faint(figure: Figure, text: str = "Faint: too few samples to read") -> None:
+    figure.suptitle(text, x=1, ha="right", size=0.82 * mpl.rcParams["font.size"], color="0.4")
+
+
 def draw_points(axes: Axes, x: np.ndarray, rows: pd.DataFrame, look: Look, hollow: bool, colour: ColorType) -> None:
-    """A marker for each row's `value`, on a bar from `ci_low` to `ci_high`. Too few samples make both faint."""
-    for at, row in zip(x, rows.itertuples(), strict=True):
-        alpha = FAINT if row.too_few else 1
+    """A marker for each row's `value`, on a bar from `ci_low` to `ci_high`. Both are faint if it is `unsure`."""
+    for at, row, faint in zip(x, rows.itertuples(), unsure(rows), strict=True):
+        alpha = FAINT if faint else 1
         axes.plot([at, at], [row.ci_low, row.ci_high], color=colour, linewidth=0.9, alpha=alpha)
         face = "white" if hollow else colour
         axes.plot(at, row.value, marker=look.marker, color=colour, markerfacecolor=face, alpha=alpha)

@@ -46,3 +46,18 @@ def sweep(
     ]
     table = pd.DataFrame(found, columns=None if found else ["id", "logit_before", "logit_after"])
     return table.assign(lost=np.where(table.logit_before > 0, 1, -1) * (table.logit_before - table.logit_after))
+
+
+def logits_by_layer(run: ExperimentRun, traces: Sequence[Sequence[Trace]]) -> np.ndarray:
+    """[traces, layers]: what each layer's probe says. The traces come in lists that share their beginning."""
+    session, probes = run.session(), run.probes
+
+    def compute(block: list[list[dict[str, Any]]]) -> list[list[list[float]]]:
+        engine, these = session.engine, [trace_of(row) for rows in block for row in rows]
+        with arithmetic():
+            hidden = engine.read(these, [run.site])[run.site][:, :, 0]
+        return [part.tolist() for part in probes.logits(hidden).T.split([len(rows) for rows in block])]
+
+    given = [session.identity, run.site, digest(probes.weight.numpy().tobytes().hex(), probes.bias.tolist())]
+    found = run.shards.inside("logits").map(list(map(trace_rows, traces)), compute, given, 4 * SWEEP_ROWS)
+    return np.reshape([one for own in found for one in own], (-1, len(probes.bias)))

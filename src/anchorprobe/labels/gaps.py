@@ -34,6 +34,19 @@ def empty_split(questions: pd.DataFrame) -> str | None:
     )
 
 
+def too_few_marked(rows: pd.DataFrame) -> str | None:
+    """Why no token probe can be fitted on these rows of a dataset with spans, or None."""
+    if cause := empty_split(rows):
+        return cause
+    marked = rows.split[rows.spans.map(len) > 0].value_counts()
+    if marked.get("train", 0) >= FEWEST_PER_CLASS and "validation" in marked:
+        return None
+    return (
+        f"It has {marked.get('train', 0)} training and {marked.get('validation', 0)} validation responses with a span, "
+        f"and needs {FEWEST_PER_CLASS} and 1. Mark more, or raise `samples`."
+    )
+
+
 def gap_cause(samples: pd.DataFrame) -> str | None:
     """Why no probe can be fitted and tested on a run's samples, with what to do about it. None if one can."""
     if cause := empty_split(samples):

@@ -9,7 +9,8 @@ from anchorprobe.config.options import Columns
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.cells import Popularities, unpacked
 from anchorprobe.questions.choices import labelled_options, option_columns
-from anchorprobe.questions.messages import has_more_than_a_turn, last_turn, role_of
+from anchorprobe.questions.marked_spans import marked_spans
+from anchorprobe.questions.messages import history, last_turn, role_of
 from anchorprobe.questions.roles import LABEL_ROLES, REFERENCES, USUAL_NAMES, Examples, find_routes, key, like_passages
 from anchorprobe.questions.values import aliases, clean_text, gold_answers, is_unanswerable, passage, verdict
 from anchorprobe.text import canonical
@@ -44,7 +45,7 @@ class Fields:
             golds = [name for name in golds if key(name) != "answer"]  # it is the response that is ignored
         self._more_aliases = [name for name in golds if key(name) == "aliases" and "answer" in roles]
         self._rivals = [name for name in golds if key(name) != "aliases" and "answer" in roles]
-        self._reads_chat = "context" in roles and self.routes["question"][1:] == ["user"]
+        self.is_chat = "context" in roles and self.routes["question"][1:] == ["user"]
         self.others = [name for name in examples if name not in self.used]
 
     @property
@@ -56,9 +57,9 @@ class Fields:
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
         """Give a raw record the keys id, question, gold, subject, property, popularity, context, options, group, split.
 
-        The further keys `given` and `given_label` are the user's own response and its label, `unanswerable` says that
-        the gold answer is a mark for none, and `others` has the remaining columns as text. Errors name the record by
-        `number`.
+        The further keys `given` and `given_label` are the user's own response and its label, and `spans` what is marked
+        in it. `history` is what a chat log has before the question, `unanswerable` says that the gold answer is a mark
+        for none, and `others` has the remaining columns as text. Errors name the record by `number`.
         """
         found = {role: _follow(record, route) for role, route in self.routes.items()}
         self._unseen = {role for role in self._unseen if found[role] is None}
@@ -66,7 +67,8 @@ class Fields:
             row: Record = {role: clean_text(found[role], role) for role in _TEXT_ROLES}
             row["given"], row["given_label"] = row.pop("response"), self._label(found)
             self._require_one_speaker(record)
-            self._require_one_turn(record)
+            row["history"] = self._history(record)
+            row["spans"] = marked_spans(found["spans"], str(found["response"] or "")) if row["given"] else None
             row |= {"options": self._options(found, record), "context": passage(found["context"])}
             # A route through several annotators' answers gives a list of lists too, but one of alternatives.
             listed = (aliases if self.routes["answer"][1:] else gold_answers)(found["answer"], separator)
@@ -85,15 +87,16 @@ class Fields:
             raise ValueError(f"{names} contradict one another. Set columns.correct or columns.hallucinated to false")
         return next(iter(said), None)
 
-    def _require_one_turn(self, record: Record) -> None:
-        chat = self.routes["question"][0]
-        if self._reads_chat and has_more_than_a_turn(unpacked(record.get(chat))):
-            if not self._columns.question:
-                raise ValueError(
-                    f"{chat!r} has a system message or earlier turns, which anchorprobe cannot show the model. If no "
-                    f"answer rests on them, say so by setting columns.question: {chat}.user"
-                )
+    def _history(self, record: Record) -> str:
+        """A user who names the question's place in the log asks for that alone."""
+        messages = unpacked(record.get(self.routes["question"][0])) if self.is_chat else None
+        if not self._columns.question:
+            return history(messages)
+        if isinstance(messages, list | tuple) and len(messages) > 1 + (
+            last_turn(list(messages), "assistant") is not None
+        ):
             self.warnings[f"the system messages and earlier turns of {self._source} are left out."] = None
+        return ""
 
     def _gold(self, gold: list[str], record: Record, separator: str | None, has_options: bool) -> list[str]:
         """With its further aliases. Two columns may both hold the gold answer only if they agree."""

@@ -35,6 +35,15 @@ def default_groups(rows: pd.DataFrame) -> list[str]:
     return [names[name] for name in own]
 
 
+def facts(samples: pd.DataFrame) -> pd.Series:
+    """A number for the fact that each row asks for. Wordings of one fact have the same subject and gold answers."""
+    keys = [
+        (canonical(row.subject), *sorted(map(canonical, row.gold))) if row.subject and len(row.gold) else number
+        for number, row in enumerate(samples.itertuples())
+    ]
+    return pd.Series(pd.factorize(pd.Series(keys, dtype=object))[0], samples.index)
+
+
 def with_groups(samples: pd.DataFrame) -> pd.DataFrame:
     """The samples with the column `group`, which is worked out for a stored run that lacks it."""
     return samples if "group" in samples else samples.assign(group=pd.array(default_groups(samples), dtype="str"))

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 COLUMNS = ["id", "split", "question", "gold", "subject", "property", "popularity", "group"]
 # What later steps call their own columns. A user's column of such a name gets `own_` before it.
 _TAKEN = f"""
-    {" ".join(COLUMNS)} context given given_label response responses truncated excluded input_ids prompt_length
+    {" ".join(COLUMNS)} context history given given_label response responses truncated excluded input_ids prompt_length
     question_tokens subject_tokens property_tokens control_tokens answer_tokens echo_tokens context_tokens echo
     exact_question exact_answer span_source label_rule correct refused matched_alias dataset
 """
@@ -44,13 +44,16 @@ def prepare_questions(
     records, fields = standard_records(source, columns, separator, encoding=encoding)
     for record in records if columns.split else ():
         record["split"] = official_split(record["split"], str(columns.split), source)
-    own = any(record["given"] for record in records)
-    distinct, dropped = _distinct(records, own)
+    own, marked = any(record["given"] for record in records), bool(fields.routes["spans"])
+    if marked:
+        _label_by_spans(records)
+    distinct, dropped = _distinct(records, own, marked)
     if not distinct:
         raise AnchorprobeError(f"No row of {source} has both a question and an answer. Check the dataset's `columns`.")
 
     passages = any(row["context"] for row in distinct.values())
-    kept = COLUMNS + ["context"] * passages + ["given", "given_label"] * own
+    kept = COLUMNS + ["context"] * passages + ["given", "given_label"] * own + ["spans"] * marked
+    kept += ["history"] * any(row["history"] for row in distinct.values())
     rows = pd.DataFrame(distinct.values(), list(distinct), kept)
     if not rows.id.is_unique or rows.id.eq("").any():
         rows["id"] = [digest(key)[:16] for key in distinct]
@@ -75,6 +78,7 @@ def prepare_questions(
     questions.attrs["columns"] = {name: ours for name, ours in (roles | names).items() if name}
     if own:
         questions["given_label"] = questions.given_label.astype("boolean")
+    if own and not marked:
         log.warning(
             "%s has responses in %r, so none is generated. To have the model answer, set columns.response: false.",
             *(source, ".".join(fields.routes["response"])),
@@ -89,18 +93,33 @@ def _free_name(name: str, others: list[str]) -> str:
     return free
 
 
-def _distinct(rows: list[dict[str, Any]], own_responses: bool) -> tuple[dict[str, dict[str, Any]], dict[str, int]]:
-    """Rows by their question, and by their response and passage if they bring any. And the counts of the rest."""
+def _label_by_spans(rows: list[dict[str, Any]]) -> None:
+    """A response is right if it has no span. An empty cell says so only in a file that never writes [] for that."""
+    blank_is_none = not any(row["spans"] == [] for row in rows)
+    for row in rows:
+        if row["spans"] is None and (blank_is_none or row["given_label"]):
+            row["spans"] = []
+        agrees = row["spans"] is not None and row["given_label"] in (None, not row["spans"])
+        row["given_label"] = not row["spans"] if agrees else None
+
+
+def _distinct(
+    rows: list[dict[str, Any]], own_responses: bool, marked: bool
+) -> tuple[dict[str, dict[str, Any]], dict[str, int]]:
+    """Rows by their question, and by any response, passage and history. And the counts of the rest."""
     distinct: dict[str, dict[str, Any]] = {}
     dropped, disputed = Counter({"no_question": 0, "no_answer": 0, "duplicate": 0}), set()
     for row in rows:
         question = canonical(row["question"])
         key = f"{question}\n{row['given']}" if own_responses else question
         key += f"\n{digest(row['context'])}" if row["context"] else ""
+        key += f"\n{digest(row['history'])}" if row["history"] else ""
         if not question:
             dropped["no_question"] += 1
         elif own_responses and not row["given"]:
             dropped["no_response"] += 1
+        elif marked and row["given_label"] is None:
+            dropped["not_marked" if row["spans"] is None else "conflicting_labels"] += 1
         elif not row["gold"] and (row["given_label"] is None or not own_responses):
             dropped["unanswerable" if row["unanswerable"] else "no_answer"] += 1
         elif first := distinct.get(key):  # the model cannot tell the two apart, so either answer is right

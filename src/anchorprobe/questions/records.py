@@ -46,7 +46,7 @@ def standard_records(
             require_size(source, binary_files.unpacked_parquet_bytes(file) if is_parquet else file.stat().st_size)
         examples = examples_of(_within_limits(records(), source))
         fields = Fields(examples, columns, str(source), roles)
-        if not any(fields.routes[role] for role in ("answer", *LABEL_ROLES)):
+        if not any(fields.routes[role] for role in ("answer", "spans", *LABEL_ROLES)):
             lacking = "answer" if "answer" in roles else "correct" if fields.routes["response"] else "response"
             raise missing_column(lacking, None, list(examples), str(source))
         standard = [fields.standard(record, number, separator) for number, record in enumerate(records(), 1)]

@@ -19,7 +19,7 @@ EXAMPLES = 50
 _REFERENCES = "groundtruth groundtruths reference referenceanswer expectedanswer expectedoutput rightanswer"
 REFERENCES = _REFERENCES.split()
 _NAMES = {
-    "question": "question questions query qtext questiontext prompt userinput userquery",
+    "question": "question questions query qtext questiontext prompt userinput userquery modelinput",
     "answer": f"{_REFERENCES} answers possibleanswers answer gold goldanswers goldanswer goldenanswers correctanswer "
     "bestanswer correctanswers aliases target answerkey",
     "id": "id questionid qid",
@@ -27,7 +27,7 @@ _NAMES = {
     "property": "property prop relation",
     "popularity": "popularity spop",
     "response": "response modelresponse modelanswer modeloutput generatedanswer generation prediction actualoutput "
-    "chatgptresponse",
+    "chatgptresponse modeloutputtext",
     "correct": "correct iscorrect correctness",
     "hallucinated": "hallucinated hallucination ishallucinated ishallucination hashallucination incorrect isincorrect "
     "iswrong",
@@ -35,6 +35,7 @@ _NAMES = {
     "choices": "choices options answerchoices",
     "group": "",  # a column called group or split may mean anything, so these two must be named
     "split": "",
+    "spans": "",  # they change what a study does, so `column_of_spans` finds them before any job
 }
 # In order of preference; compared without case, spaces, hyphens or underscores.
 USUAL_NAMES = {role: names.split() for role, names in _NAMES.items()}
@@ -84,14 +85,17 @@ def find_routes(examples: Examples, columns: Columns, source: str, roles: Collec
         if not (chat := _first(examples, CHAT_NAMES)):
             raise missing_column("question", None, list(examples), source)
         routes["question"] = [chat, "user"]
+    if routes["spans"] and not routes["response"] and columns.response is None:
+        routes["response"] = list(filter(None, [_first(examples, ["output", "answer", "completion"])]))
     _find_response_and_labels(routes, examples, columns, source, roles)
     if "context" in roles and columns.context is None:
         _find_passages(routes, examples, source)
     for name in examples if "context" in roles and not columns.question else ():
         if _EARLIER_TURNS.fullmatch(key(name)) and _words(examples[name]) > 2:
             raise AnchorprobeError(
-                f"{source} has a system message or earlier turns in {name!r}, which anchorprobe cannot show the model. "
-                f"If no answer rests on them, say so by setting columns.question: {'.'.join(routes['question'])}."
+                f"{source} has a system message or earlier turns in {name!r}, which the model would not see. Give the "
+                "whole conversation in a column `messages` or, if no answer rests on them, say so by setting "
+                f"columns.question: {'.'.join(routes['question'])}."
             )
     return routes
 
@@ -151,7 +155,9 @@ def _find_response_and_labels(
 
     said = {role: getattr(columns, role) for role in LABEL_ROLES}
     usual = [name for role in LABEL_ROLES if said[role] is None and (name := _first(examples, USUAL_NAMES[role]))]
-    labelled = any(said.values()) or any(_all_among(examples[name], VERDICTS | YES_OR_NO) for name in usual)
+    labelled = any([*said.values(), routes["spans"]]) or any(
+        _all_among(examples[name], VERDICTS | YES_OR_NO) for name in usual
+    )
     wants_labels = "correct" in roles and columns.response is not False and (routes["response"] or chat)
     label = _first(examples, _ANY_LABEL) if not labelled and set(said.values()) == {None} else None
     if label and _all_among(examples[label], VERDICTS):
@@ -175,6 +181,8 @@ def _find_response_and_labels(
         routes["answer"] = [*chat, "assistant"]
     elif chat and columns.response is None and not routes["response"] and routes["answer"] != [*chat, "assistant"]:
         routes["response"] = [*chat, "assistant"]
+    if routes["spans"] and not routes["response"]:
+        raise AnchorprobeError(f"{source} has spans but no responses. Set columns.response, or columns.spans: false.")
     for role in LABEL_ROLES if not routes["response"] else ():
         if said[role] and role in roles:
             raise AnchorprobeError(f"{source} has labels but no responses for them. Set columns.response.")

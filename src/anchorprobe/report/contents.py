@@ -14,7 +14,8 @@ class ReportedClaim(Options):
 
 
 class Contents(Options):
-    shown: FigureSettings  # every run
+    shown: FigureSettings  # every run with short answers
+    long_datasets: dict[str, str]  # each one's title
     figures: dict[str, FigureSettings]
     experiments: dict[str, tuple[str, str]]  # each one's heading and caption
     methods: dict[str, tuple[str, str]]  # each one's title and description; empty without detectors
@@ -24,3 +25,7 @@ class Contents(Options):
     by: str | None
     reader: bool  # whether that model found the exact answers
     study: dict[str, JsonValue]  # only to be displayed
+
+    @property
+    def datasets(self) -> dict[str, str]:
+        return self.shown.datasets | self.long_datasets

@@ -22,6 +22,7 @@ class Picture(NamedTuple):
     data: str
     width: int
     height: int
+    inches: float  # its width in print
 
 
 def packed(text: str) -> str:
@@ -53,13 +54,13 @@ class Embedded:
         """The PNG as lossless WebP in 128 colours, which look the same at a fraction of the bytes."""
         if self._image_bytes < IMAGE_ROOM:
             with reading(path), Image.open(path) as original:
-                image = original.convert("RGB")
+                image, inches = original.convert("RGB"), original.width / original.info.get("dpi", [200])[0]
             image.thumbnail((WIDEST, TALLEST))
             few = image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
             few.save(buffer := io.BytesIO(), "WEBP", lossless=True, quality=30)
             data = base64.b64encode(buffer.getvalue()).decode()
             self._image_bytes += len(data)
             if self._image_bytes <= IMAGE_ROOM:
-                return Picture(data, image.width, image.height)
+                return Picture(data, image.width, image.height, inches)
         self.left_out.append(path.relative_to(self.root).as_posix())
         return None

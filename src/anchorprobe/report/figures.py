@@ -7,10 +7,10 @@ from anchorprobe.config.paths import StudyPaths
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
 from anchorprobe.report.contents import Contents
 from anchorprobe.report.embedded import Embedded, Picture
-from anchorprobe.report.tables import Table, agreement_table, heads_table
+from anchorprobe.report.tables import Table, agreement_table, crossed_table, heads_table
 from anchorprobe.runtime.storage import read_csv
 
-_SUMMARIES = {"heads": heads_table, "verdicts": agreement_table}
+_SUMMARIES = {"crossed": crossed_table, "heads": heads_table, "verdicts": agreement_table}
 _CURVES = {
     "question": "ΔP when attention to the key words is cut, for samples whose verdict flips (solid) and the rest "
     "(dashed).",

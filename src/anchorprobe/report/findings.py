@@ -1,20 +1,26 @@
 """The sentences with which the page opens. Each is made from the tables, and worded by what they hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import pandas as pd
 
 from anchorprobe.detectors.method import DEFAULT_METHOD
 from anchorprobe.report.contents import Contents
-from anchorprobe.report.wording import estimate, listed, models_by_verdict, number, spread
+from anchorprobe.report.wording import estimate, listed, models_by_conclusion, number, spread
 from anchorprobe.stats.estimates import kappa
 from anchorprobe.stats.groups import grouped_by
-from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
+from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, QUALIFIED, SUPPORTED, TOO_FEW
+from anchorprobe.tables.crossed import TITLES
+from anchorprobe.tables.describe import in_words
 from anchorprobe.tables.results import Results
+from anchorprobe.tables.rows import more_questions
 
 NEARLY, LITTLE = 0.8, 0.4  # κ from which two verdicts are nearly the same, and under which they are little alike
 _IN_WORDS = {MIXED: "the datasets disagree", TOO_FEW: LOW_POWER}
+_ESTIMATE = ["value", "ci_low", "ci_high"]
+_READS = TITLES | {"match": "whether question and answer match"}
 _LEADS = {
     "probe": (
         "A probe can tell when the answer is wrong.",
@@ -41,40 +47,48 @@ class Finding(NamedTuple):
 
 
 def findings(
-    contents: Contents, runs: pd.DataFrame, results: Sequence[Results], claims: pd.DataFrame, means: pd.DataFrame | None
+    contents: Contents,
+    runs: pd.DataFrame,
+    results: Sequence[Results],
+    claims: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
 ) -> Iterator[Finding]:
-    """`runs` are the rows of summary.csv that `results` belong to, and `means` is detection_mean.csv."""
+    """`runs` are the rows of summary.csv that `results` belong to. `tables` may have crossed and detection_mean."""
     paper = claims[(claims.test == "paper") & (claims.verdict != NOT_RUN)]
     rarer = [min(run.best.correct.sum(), (~run.best.correct).sum()) for run in results]
     enough = [count >= contents.fewest for count in rarer]
-    sound = runs[enough]
+    sound = runs.assign(accuracy=[100 * run.best.correct.mean() for run in results])[enough]
     if not all(enough):
         lead = f"{len(runs) - len(sound)} of the {len(runs)} runs" if len(sound) else "Every run"
-        text = f"A run needs {contents.fewest} right and {contents.fewest} wrong answers among its test rows."
+        more = pd.Series(map(more_questions, rarer, repeat(contents.fewest), runs.questions)).max()
+        text = f"A run needs {contents.fewest} right and {contents.fewest} wrong answers among its test rows, which"
+        text += f" takes {in_words(more)} in the weakest."
         text += " The figures in this summary are those of the others." * bool(len(sound))
         yield Finding(f"{lead} had too few samples.", text, "runs")
     if sound.empty:
         return
 
     def claimed(name: str, text: str) -> Finding:
-        verdicts = models_by_verdict(paper[paper.claim == name], contents.shown.models)
+        found = models_by_conclusion(claims[claims.claim == name], contents.shown.models)
         yes, no, question = _LEADS[name]
-        if list(verdicts) in ([SUPPORTED], [NOT_SUPPORTED]):
-            return Finding(yes if SUPPORTED in verdicts else no, text, f"claim-{name}")
-        said = "; ".join(_IN_WORDS.get(one, one) + f" for {who}" * bool(who) for one, who in verdicts.items())
+        if list(found) in ([SUPPORTED], [NOT_SUPPORTED]):
+            return Finding(yes if SUPPORTED in found else no, text, f"claim-{name}")
+        said = "; ".join(_IN_WORDS.get(one, one) + f" ({note})" * bool(note) for one, note in found.items())
         return Finding(question, f"{said[0].upper()}{said[1:]}. {text}", f"claim-{name}")
 
     yield claimed(
         "probe",
-        f"{spread(sound.accuracy, '%')} of the answers were right. A linear classifier on the model's activations, the "
-        f"probe, ranks a wrong answer above a right one in {spread(sound.test_auroc, '%')} of pairs (its AUROC; "
-        "guessing gives 50%).",
+        f"{spread(sound.accuracy, '%')} of the test answers were right. A linear classifier on the model's "
+        f"activations, the probe, ranks a wrong one above a right one in {spread(sound.test_auroc, '%')} of pairs (its "
+        "AUROC; guessing gives 50%).",
     )
+    if "crossed" in tables:
+        yield _what_it_reads(tables["crossed"])
     yield claimed(
         "knockout",
-        f"Cutting attention to the question's key words flips {spread(sound.q_share, '%')} of the probe's verdicts, "
-        f"and cutting other words flips {spread(sound.control_share, '%')}. A sample whose verdict flips is called "
-        "Q-Anchored, and any other A-Anchored: that is its pathway.",
+        f"Cutting attention to the question's key words flips the probe's verdict on {spread(sound.q_share, '%')} of "
+        f"the test answers, and cutting other words on {spread(sound.control_share, '%')}. A sample whose verdict "
+        "flips is called Q-Anchored, and any other A-Anchored: that is its pathway.",
     )
     if paper.claim.eq("two_groups").any():
         yield claimed(
@@ -83,16 +97,38 @@ def findings(
             "same share.",
         )
     yield from _agreement([run for run, kept in zip(results, enough, strict=True) if kept], contents)
-    everywhere = paper.verdict.eq(SUPPORTED).groupby(paper.claim)
+    everywhere = paper.conclusion.eq(SUPPORTED).groupby(paper.claim)
     held, somewhere = everywhere.all().sum(), everywhere.any().sum()
+    qualified = (paper.conclusion.isin(QUALIFIED.values()).groupby(paper.claim).any() & ~everywhere.any()).sum()
     where = "on every model" if len(contents.shown.models) > 1 else "on this model"
+    text = f"On some models, {somewhere - held} more. " * bool(somewhere > held)
+    text += f"Another {qualified} pass their own test, but not a control. " * bool(qualified)
     yield Finding(
         f"{held} of {len(everywhere)} claims are supported {where}.",
-        f"{somewhere - held} more are on some. " * bool(somewhere > held) + "Each has its rule and numbers below.",
+        f"{text}Each has its rule and numbers below.",
         "claims",
     )
-    if means is not None and means.auroc.notna().any():
-        yield _detector(means.set_index("method"), contents)
+    if "detection_mean" in tables and tables["detection_mean"].auroc.notna().any():
+        yield _detector(tables["detection_mean"].set_index("method"), contents)
+
+
+def _what_it_reads(crossed: pd.DataFrame) -> Finding:
+    shares = crossed[crossed.best & (crossed.measure == "share")]
+    sound, link = shares[~shares.too_few & shares.ci_low.notna()], "reads"
+    if sound.empty:
+        more = in_words(shares.more_questions.min())
+        why = f"That takes {more}, or more `crossed_samples`." if more else "No probe has a clear gap to split."
+        return Finding("What does the probe read?", f"There are too few crossed pairs to tell. {why}", link)
+    value, low, high = (sound.pivot(index=["model", "dataset"], columns="group", values=name) for name in _ESTIMATE)
+    leading = [name for name in TITLES if (low[name] > high.drop(columns=name).max(axis=1)).all()]
+    parts = ", ".join(f"{spread(value[name], '%')} from {title}" for name, title in TITLES.items())
+    among = f" in the {len(value)} runs with enough of them" * (len(sound) < len(shares))
+    return Finding(
+        f"The probe mostly reads {_READS[leading[0]]}." if leading else "What does the probe read?",
+        "Test questions were also given other questions' answers. Of the gap in the probe's logit between wrong and "
+        f"right answers{among}, it draws {parts}.",
+        link,
+    )
 
 
 def _agreement(results: Sequence[Results], contents: Contents) -> Iterator[Finding]:
@@ -104,21 +140,23 @@ def _agreement(results: Sequence[Results], contents: Contents) -> Iterator[Findi
         how = "nearly" if min(values) >= NEARLY else "little like" if max(values) < LITTLE else "partly"
         yield Finding(
             f"The pathway is {how} the probe's own verdict.",
-            f"Being Q-Anchored agrees with the probe having first said “right” at κ {spread(values, digits=2)}, where "
-            "0 is chance and 1 is the same. So comparisons of the pathways are repeated with that verdict fixed.",
+            "Among test answers, being Q-Anchored agrees with the probe having first said “right” at κ "
+            f"{spread(values, digits=2)}, where 0 is chance and 1 is the same. So comparisons of the pathways are "
+            "repeated with that verdict fixed.",
             "figure-experiments-verdicts" if "verdicts" in contents.experiments else "terms",
         )
 
 
 def _detector(means: pd.DataFrame, contents: Contents) -> Finding:
     ours = means.loc[DEFAULT_METHOD]
-    how = "beats" if ours.gain_low > 0 else "is worse than" if ours.gain_high < 0 else "was not shown to beat"
+    low, high = ours.gain_best_rival_low, ours.gain_best_rival_high
+    how = "beats" if low > 0 else "is worse than" if high < 0 else "was not shown to beat"
     over_rival = estimate(ours.gain_best_rival, ours.gain_best_rival_low, ours.gain_best_rival_high, "points")
     return Finding(
-        f"The Combined detector {how} the plain probe.",
+        f"The Combined detector {how} its best rival.",
         "It reads every layer and the model's confidence in its tokens. On "
-        f"{listed(contents.shown.datasets.values(), 'datasets')} its mean AUROC is {number(ours.auroc)}%: a gain of "
-        f"{estimate(ours.gain, ours.gain_low, ours.gain_high, 'points')} over the probe, and of {over_rival} over the "
-        f"best published method that was run, “{contents.methods[ours.best_rival][0]}”.",
+        f"{listed(contents.shown.datasets.values(), 'datasets')} its mean test AUROC is {number(ours.auroc)}%: a gain "
+        f"of {estimate(ours.gain, ours.gain_low, ours.gain_high, 'points')} over the probe, and of {over_rival} over "
+        f"the best of all methods that are not ours, “{contents.methods[ours.best_rival][0]}”.",
         "detectors",
     )

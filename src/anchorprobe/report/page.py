@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -21,75 +22,87 @@ from anchorprobe.report.contents import Contents
 from anchorprobe.report.embedded import USERS_TEXT, Embedded, packed
 from anchorprobe.report.figures import embed_figures
 from anchorprobe.report.findings import findings
+from anchorprobe.report.long_answers import long_answers
 from anchorprobe.report.samples import embed_samples
 from anchorprobe.report.wording import listed
-from anchorprobe.runtime.storage import csv_text, read_csv, read_notes, replacing
+from anchorprobe.runtime.storage import csv_text, read_csv, read_notes, write_text
 from anchorprobe.tables.describe import cautions
 from anchorprobe.tables.results import Results
 
 HERE = Path(__file__).parent
-SCRIPTS = ["vendor/d3.min.js", "vendor/plot.umd.min.js", "scripts/page.js", "scripts/charts.js", "scripts/samples.js"]
+SCRIPTS = ["scripts/page.js"]
+PROBE_SCRIPTS = ["vendor/d3.min.js", "vendor/plot.umd.min.js", "scripts/charts.js", "scripts/samples.js"]
 PACKAGES = ["anchorprobe", "snakemake", "torch", "transformers", "numpy", "pandas", "scipy", "scikit-learn"]
 _CHOICES = ["dataset", "condition", "site", "token"]
 _ALWAYS = ["claims", "claims_by_dataset", "summary", "exclusions", "doubtful_labels", "delta_p", "excess", "probes"]
-_ALWAYS.append("delta_p_control")
+_ALWAYS += ["delta_p_control", "differences"]
 
 
 def write_report(paths: StudyPaths, contents: Contents) -> None:
     """Make report.html from the study's finished tables, figures and samples."""
     shown, embedded = contents.shown, Embedded(paths.root)
-    summary, exclusions, probes, by_dataset, curves = (
-        read_csv(paths.table(name)) for name in ("summary", "exclusions", "probes", "claims_by_dataset", "delta_p")
-    )
-    runs, claims = summary.drop_duplicates(["model", "dataset"]), _claims(paths, contents)
-    probed = runs.dropna(subset="best_layer")
-    results = [Results(paths.run(run.model, run.dataset), run.site, run.token) for run in probed.itertuples()]
-    means = read_csv(paths.table("detection_mean")) if contents.methods else None
-    for name in _ALWAYS + ["detection_mean", "detection", "detection_pathways"] * bool(contents.methods):
-        embedded.table(paths.table(name))
-    breakdown = read_csv(paths.table("by/summary")) if contents.by else None
-    if contents.by:
-        embedded.table(paths.table("by/summary"))
-    doubtful = read_csv(paths.table("doubtful_labels"), text=USERS_TEXT)
-    scripts = [(HERE / name).read_text(encoding="utf-8") for name in SCRIPTS]
+    long = long_answers(paths, contents, embedded) if contents.long_datasets else None
+    probed = _probed(paths, contents, embedded) if shown.datasets else {}
+    notes = {run: read_notes(paths.run(*run).samples) for run in product(shown.models, contents.datasets)}
+    scripts = [(HERE / name).read_text(encoding="utf-8") for name in SCRIPTS + PROBE_SCRIPTS * bool(probed)]
     loader = FileSystemLoader(HERE / "templates")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     page = templates.get_template("page.html.jinja").render(
+        **probed,
+        long=long,
         shown=shown,
-        subject=f"{listed(shown.models.values(), 'models')} on {listed(shown.datasets.values(), 'datasets')}",
+        subject=f"{listed(shown.models.values(), 'models')} on {listed(contents.datasets.values(), 'datasets')}",
         fewest=contents.fewest,
-        gaps=read_csv(paths.table("gaps")).to_dict("records"),
-        findings=list(findings(contents, probed, results, claims, means)),
-        choices={name: list(curves[name].unique()) for name in _CHOICES},
-        curves=packed(csv_text(_drawn(curves, read_csv(paths.table("delta_p_control"))))),
-        claims=list(judged(contents, claims, by_dataset)),
-        figures=embed_figures(paths, contents, embedded),
-        detectors=None if means is None else tables.detectors_table(means, contents),
-        methods=tables.methods_table(contents),
-        runs=tables.runs_table(runs, by_dataset, shown),
-        by=contents.by,
-        breakdown=None if breakdown is None else tables.breakdown_table(breakdown, shown),
-        cautions=cautions(summary, exclusions, probes),
-        resting=tables.resting_table(results, shown),
-        exclusions=tables.exclusions_table(exclusions, shown),
-        doubtful=tables.doubtful_table(doubtful, shown),
-        samples=embed_samples(results),
-        checkpoints=tables.models_table(runs, shown),
+        checkpoints=tables.models_table(notes, contents),
+        sources=tables.sources_table(notes, contents),
         reader=Checkpoint.load(paths.checkpoint(READER)) if contents.reader else None,
-        sources=tables.sources_table(runs, shown),
-        prompts={
-            run.model: read_notes(paths.run(run.model, run.dataset).samples)["prompt"]
-            for run in runs.drop_duplicates("model").itertuples()
-        },
+        prompts={model: own["prompt"] for (model, _), own in reversed(notes.items())},
         versions=dict(_versions()),
         today=date.today().isoformat(),
         config=yaml.safe_dump(contents.study, sort_keys=False, allow_unicode=True),
         embedded=embedded,
         scripts={base64.b64encode(hashlib.sha256(text.encode()).digest()).decode(): text for text in scripts},
-        licences=[path.read_text(encoding="utf-8") for path in sorted(HERE.glob("vendor/*.LICENSE"))],
+        licences=[path.read_text(encoding="utf-8") for path in sorted(HERE.glob("vendor/*.LICENSE")) if probed],
     )
-    with replacing(paths.report) as scratch:
-        scratch.write_text(page, encoding="utf-8", newline="\n")
+    write_text(paths.report, page)
+
+
+def _probed(paths: StudyPaths, contents: Contents, embedded: Embedded) -> dict[str, object]:
+    """What the page shows of the runs with short answers."""
+    shown = contents.shown
+    summary, exclusions, probes, by_dataset, curves, differences = (
+        read_csv(paths.table(name))
+        for name in ("summary", "exclusions", "probes", "claims_by_dataset", "delta_p", "differences")
+    )
+    runs, claims = summary.drop_duplicates(["model", "dataset"]), _claims(paths, contents)
+    probed = runs.dropna(subset="best_layer")
+    results = [Results(paths.run(run.model, run.dataset), run.site, run.token) for run in probed.itertuples()]
+    optional = {"detection_mean": contents.methods, "crossed": "crossed" in contents.experiments}
+    more = {
+        name: read_csv(paths.table(name)) for name, wanted in (optional | {"by/summary": contents.by}).items() if wanted
+    }
+    for name in [*_ALWAYS, *more, *["detection", "detection_pathways"] * bool(contents.methods)]:
+        embedded.table(paths.table(name))
+    return {
+        "gaps": read_csv(paths.table("gaps")).to_dict("records"),
+        "datasets": tables.datasets_table(results, shown),
+        "findings": list(findings(contents, probed, results, claims, more)),
+        "choices": {name: list(curves[name].unique()) for name in _CHOICES},
+        "curves": packed(csv_text(_drawn(curves, read_csv(paths.table("delta_p_control"))))),
+        "claims": list(judged(contents, claims, by_dataset)),
+        "figures": embed_figures(paths, contents, embedded),
+        "detectors": tables.detectors_table(more["detection_mean"], contents) if contents.methods else None,
+        "methods": tables.methods_table(contents),
+        "runs": tables.runs_table(runs, results, by_dataset, shown),
+        "differences": tables.differences_table(differences, shown),
+        "by": contents.by,
+        "breakdown": tables.breakdown_table(more["by/summary"], shown) if contents.by else None,
+        "cautions": cautions(summary, exclusions, probes),
+        "resting": tables.resting_table(results, shown),
+        "exclusions": tables.exclusions_table(exclusions, shown),
+        "doubtful": tables.doubtful_table(read_csv(paths.table("doubtful_labels"), text=USERS_TEXT), shown),
+        "samples": embed_samples(results),
+    }
 
 
 def _claims(paths: StudyPaths, contents: Contents) -> pd.DataFrame:

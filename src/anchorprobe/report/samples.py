@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from anchorprobe.report.embedded import packed
+from anchorprobe.report.wording import shorten
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.tables.results import Results
 from anchorprobe.text import Span
@@ -57,16 +58,16 @@ def browsable(results: Results, every: int) -> list[list[object]]:
             " | ".join(sample.gold[:3]),
             *(int(flag) for flag in (sample.correct, best.flipped, best.said_right, best.echo)),
             *curves,
-            *([results.rests_on[sample.Index], _start(sample.context)] if len(sample.context_tokens) else []),
+            *(
+                [results.rests_on[sample.Index], shorten(sample.context, PASSAGE_CHARACTERS)]
+                if len(sample.context_tokens)
+                else []
+            ),
         ]
         for sample, best, *curves in zip(
             table.itertuples(), results.best[::every].itertuples(), before, after, strict=True
         )
     ]
-
-
-def _start(passage: str) -> str:
-    return passage if len(passage) <= PASSAGE_CHARACTERS else f"{passage[:PASSAGE_CHARACTERS]}…"
 
 
 def marked(text: str, spans: Iterable[Span]) -> list[str]:

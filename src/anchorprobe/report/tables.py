@@ -1,6 +1,6 @@
 """The page's tables, as text. One macro shows them all."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,9 +8,13 @@ import pandas as pd
 
 from anchorprobe.config.options import FigureSettings
 from anchorprobe.report.contents import Contents
-from anchorprobe.report.wording import estimate, estimate_in, number, without_markdown
+from anchorprobe.report.wording import estimate, estimate_in, number, shorten, without_markdown
+from anchorprobe.tables.crossed import TITLES
+from anchorprobe.tables.describe import in_words
 from anchorprobe.tables.results import Results
 
+Notes = Mapping[tuple[str, str], Mapping[str, Any]]  # those of each (model, dataset)'s samples.parquet
+SPLITS = {"train": "Train", "validation": "Validation", "test": "Test"}
 DOUBTFUL = 60  # labels that are shown, over all runs
 
 
@@ -27,18 +31,64 @@ class Table:
         return cls(headings, [[row[name] for name in headings] for row in found])
 
 
-def runs_table(runs: pd.DataFrame, by_dataset: pd.DataFrame, shown: FigureSettings) -> Table:
+def datasets_table(results: Sequence[Results], shown: FigureSettings) -> Table:
+    """What each dataset asks, by one of its questions, and how many it has."""
+    rows = []
+    for dataset, run in {run.paths.dataset: run for run in results}.items():
+        counts = run.all_samples.split.value_counts()
+        rows.append(
+            {"Dataset": shown.datasets[dataset], "It asks, for example": shorten(run.samples.question.iloc[0], 200)}
+            | {"Questions": number(counts.sum(), 0)}
+            | {heading: number(counts.get(split, 0), 0) for split, heading in SPLITS.items()}
+        )
+    return Table.of(rows)
+
+
+def runs_table(
+    runs: pd.DataFrame, results: Sequence[Results], by_dataset: pd.DataFrame, shown: FigureSettings
+) -> Table:
     """From summary.csv. The last two columns are those of the claim `knockout`, from claims_by_dataset.csv."""
     excess = by_dataset[by_dataset.claim == "knockout"][["model", "dataset", "n", "value", "ci_low", "ci_high"]]
+    right = {(run.paths.model, run.paths.dataset): 100 * run.best.correct.mean() for run in results}
     return Table.of(
         _run(run, shown)
-        | {"Questions": number(run.questions, 0), "Right, %": number(run.accuracy)}
-        | {"Test rows": number(run.test_rows, 0), "Best layer": number(run.best_layer, 0)}
+        | {"Test rows": number(run.test_rows, 0), "Right, %": number(right.get((run.model, run.dataset), pd.NA))}
+        | {"Best layer": number(run.best_layer, 0)}
         | {"AUROC, %": number(run.test_auroc), "Echo, %": number(run.echo_share)}
         | {"Q-Anchored, %": number(run.q_share), "Control flips, %": number(run.control_share)}
         | {"Size-matched rows": number(run.n, 0), "Difference on those, points": estimate_in(run)}
         for run in runs.merge(excess, how="left", on=["model", "dataset"]).itertuples()
     )
+
+
+def crossed_table(crossed: pd.DataFrame, shown: FigureSettings) -> Table:
+    best = crossed[crossed.best & (crossed.measure == "share")]
+    runs = [{row.group: row for row in rows.itertuples()} for _, rows in best.groupby(["model", "dataset"], sort=False)]
+    return Table.of(
+        _run(run["match"], shown)
+        | {"Test rows that were crossed": number(run["match"].n, 0)}
+        | {f"{title.capitalize()}, %": estimate_in(run[name]) for name, title in TITLES.items()}
+        | {"Note": _too_few(run["match"]) or "the gap may be zero" * bool(pd.isna(run["match"].ci_low))}
+        for run in runs
+    )
+
+
+def differences_table(differences: pd.DataFrame, shown: FigureSettings) -> Table:
+    headings = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "excess": "Flips over the control"}
+    pairs = differences.groupby(["dataset", "model", "other_model"], sort=False)
+    return Table.of(
+        {"Dataset": shown.datasets[dataset], "Models": f"{shown.models[model]} minus {shown.models[other]}"}
+        | {"Shared test rows": number(rows.n.max(), 0)}
+        | {
+            f"{headings[row.measure]}, points": estimate_in(row) + ", too few samples" * bool(row.too_few)
+            for row in rows.itertuples()
+        }
+        for (dataset, model, other), rows in pairs
+    )
+
+
+def _too_few(row: Any) -> str:
+    return f"too few samples; needs {in_words(row.more_questions)}" * bool(row.too_few)
 
 
 def breakdown_table(summary: pd.DataFrame, shown: FigureSettings) -> Table:
@@ -48,12 +98,12 @@ def breakdown_table(summary: pd.DataFrame, shown: FigureSettings) -> Table:
     table = []
     for _, rows in summary.groupby(["model", "dataset", "by_value"], sort=False):
         found = {(row.measure, row.condition): row for row in rows.itertuples()}
-        first, few = found["accuracy", "question"], found["auroc", "question"].too_few
+        first = found["accuracy", "question"]
         table.append(
             _run(first, shown)
             | {"Value": first.by_value, "Test rows": number(first.n, 0)}
             | {heading: estimate_in(found[key]) for key, heading in headings.items()}
-            | {"Note": "too few samples" * bool(few)}
+            | {"Note": _too_few(found["auroc", "question"])}
         )
     return Table.of(table)
 
@@ -87,17 +137,17 @@ def agreement_table(verdicts: pd.DataFrame, shown: FigureSettings) -> Table:
     return Table.of(
         _run(first, shown)
         | {"κ of pathway and the probe's verdict": estimate_in(first), "κ of pathway and label": estimate_in(second)}
-        | {"Note": "too few samples" * bool(first.too_few)}
+        | {"Note": _too_few(first)}
         for first, second in zip(verdict, label, strict=True)
     )
 
 
 def detectors_table(means: pd.DataFrame, contents: Contents) -> Table:
-    gains = {"gain": "the probe", "gain_best_rival": contents.methods[means.best_rival[0]][0]}
+    gains = {"gain": "the probe", "gain_best_rival": f"the best rival ({contents.methods[means.best_rival[0]][0]})"}
     gains["gain_question_only"] = "the question-only probe"
     return Table.of(
         {"Method": contents.methods[row["method"]][0], "Passes": f"{row['passes']:g}"}
-        | {"AUROC, %": estimate(row["auroc"], row["ci_low"], row["ci_high"])}
+        | {"Test AUROC, %": estimate(row["auroc"], row["ci_low"], row["ci_high"])}
         | {
             f"Points over {name}": estimate(row[key], row[f"{key}_low"], row[f"{key}_high"])
             for key, name in gains.items()
@@ -133,18 +183,23 @@ def doubtful_table(doubtful: pd.DataFrame, shown: FigureSettings) -> Table:
     )
 
 
-def models_table(runs: pd.DataFrame, shown: FigureSettings) -> Table:
-    return Table.of(
-        {"Model": shown.models[row.model], "Id": row.model_id, "Adapter": "" if pd.isna(row.adapter) else row.adapter}
-        | {"Revision": row.revision, "Type": row.dtype, "Device": row.device}
-        for row in runs.drop_duplicates(["model", "dtype", "device"]).itertuples()
-    )
+def models_table(notes: Notes, contents: Contents) -> Table:
+    rows = [
+        {"Model": contents.shown.models[model], "Id": own["model_id"], "Adapter": own.get("adapter") or ""}
+        | {"Revision": own["revision"], "Type": own["dtype"], "Device": own["device"]}
+        for (model, _), own in notes.items()
+    ]
+    return Table.of({tuple(row.values()): row for row in rows}.values())
 
 
-def sources_table(runs: pd.DataFrame, shown: FigureSettings) -> Table:
+def sources_table(notes: Notes, contents: Contents) -> Table:
     return Table.of(
-        {"Dataset": shown.datasets[row.dataset], "Source": row.source, "Distinct questions": number(row.available, 0)}
-        for row in runs.drop_duplicates("dataset").itertuples()
+        {
+            "Dataset": contents.datasets[dataset],
+            "Source": own["source"],
+            "Distinct questions": number(own["available"], 0),
+        }
+        for dataset, own in {dataset: own for (_, dataset), own in notes.items()}.items()
     )
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from anchorprobe.tables.describe import lacking
+
 NAMED = 3  # of more models than this, only the count is given
 
 
@@ -44,10 +46,17 @@ def listed(names: Iterable[str], kind: str) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def models_by_verdict(rows: pd.DataFrame, titles: Mapping[str, str]) -> dict[str, str]:
-    """Of one claim's rows in claims.csv. Models are named only where they differ."""
-    groups = rows.groupby("verdict", sort=False).model
-    return {str(verdict): listed(own.map(titles), "models") if len(groups) > 1 else "" for verdict, own in groups}
+def models_by_conclusion(rows: pd.DataFrame, titles: Mapping[str, str]) -> dict[str, str]:
+    """Of one claim's rows in claims.csv: who has each, where the models differ, and how many questions they lack."""
+    found = {}
+    for conclusion, own in rows.groupby("conclusion", sort=False):
+        who = listed(own.model.drop_duplicates().map(titles), "models") if len(own) < len(rows) else ""
+        found[str(conclusion)] = "; ".join(filter(None, [who, lacking(own)]))
+    return found
+
+
+def shorten(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}…"
 
 
 def without_markdown(text: str) -> str:

@@ -15,7 +15,7 @@ from anchorprobe.runner.terminal.display import Display
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.study.costs import Costs
 from anchorprobe.study.study import Study
-from anchorprobe.tables.describe import describe, describe_gap, describe_verdicts
+from anchorprobe.tables.describe import describe, describe_gap, describe_long_answers, describe_verdicts
 
 
 def show_jobs(study: Study, jobs: Mapping[str, tuple[str, Wildcards]], costs: Callable[[], Costs]) -> None:
@@ -33,16 +33,22 @@ def show_jobs(study: Study, jobs: Mapping[str, tuple[str, Wildcards]], costs: Ca
 def print_results(study: Study) -> None:
     """Each run's main figures, the gaps, the verdicts, and where the results are. Nothing without a report."""
     paths = study.paths
-    names = ("summary", "exclusions", "probes", "gaps", "claims")
-    if not all(path.exists() for path in [paths.report, *map(paths.table, names)]):  # as after --until
+    names = ["summary", "exclusions", "probes", "gaps", "claims"] * bool(study.runs)
+    tables = map(paths.table, names + ["long_answers"] * bool(study.long_runs))
+    if not all(path.exists() for path in [paths.report, *tables]):  # as after --until
         return
-    summary, exclusions, probes, gaps, claims = (read_csv(paths.table(name)) for name in names)
-    lines = ["", describe(summary, exclusions, probes)]
-    for gap in gaps.itertuples():
-        dataset = gap.dataset + FREE_FORM * (gap.answers == "free_form")
-        lines.append(f"Warning: {describe_gap(gap.model, dataset, gap.cause)}")
-    lines += ["", describe_verdicts(claims), "", f"Tables: {paths.table('summary').parent}"]
-    for name in list(study.figures)[:1]:
+    lines = []
+    if study.runs:
+        summary, exclusions, probes, gaps, claims = (read_csv(paths.table(name)) for name in names)
+        lines += ["", describe(summary, exclusions, probes)]
+        for gap in gaps.itertuples():
+            dataset = gap.dataset + FREE_FORM * (gap.answers == "free_form")
+            lines.append(f"Warning: {describe_gap(gap.model, dataset, gap.cause)}")
+        lines += ["", describe_verdicts(claims)]
+    if study.long_runs:
+        lines += ["", describe_long_answers(read_csv(paths.table("long_answers"), text=["subset"]))]
+    lines += ["", f"Tables: {paths.table('summary').parent}"]
+    for name in list(study.figures)[: bool(study.runs)]:
         others = f"; {len(study.figures) - 1} more beside it" * (len(study.figures) > 1)
         lines.append(f"Figure: {paths.figure(name).pdf}, and {name}.companion.pdf (also .png and .csv){others}")
     _say([*lines, f"Report: {paths.report}"], sys.stdout)

@@ -8,6 +8,7 @@ from anchorprobe.runtime.storage import replacing
 
 # The rules whose outputs a study may stop asking for.
 _OPTIONAL = {"evidence", "figure", "companion", "breakdown", "breakdown_figure", "detection", "robustness"}
+_OPTIONAL |= {"long_answers", "tables", "claims"}  # the last two, if only datasets with spans are left
 _BANNER = (
     b'<body><p role="alert" style="margin:0;max-width:none;padding:16px;background:#8a1f11;color:#fff">'
     b"This report is out of date. The study has changed, and no run has finished since.</p>"

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from anchorprobe.config.files import read_config
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import read_json, write_json
+from anchorprobe.study.earlier import note_earlier_datasets
 from anchorprobe.study.study import Study
 
 _held = ExitStack()  # until the process ends, when the system frees the lock even after a kill
@@ -66,6 +67,7 @@ def take_results(study: Study, files: Sequence[Path], is_default: bool) -> bool:
     require_own_results(study, files, is_default)  # another run may have ended since this one was read
     names = [os.path.relpath(file.resolve(), paths.root.resolve()) for file in files]
     write_json(paths.owner, {"files": names, "default": is_default})
+    note_earlier_datasets(paths)
     return True
 
 

@@ -101,7 +101,9 @@ class WorkflowRunner:
         jobs = {job: own for job in internals.jobs_to_run(self._workflow) if (own := self._identify(job))}
         with self._stopping():
             self.machine.require_gpus({own.model for job, (_, own) in jobs.items() if job.resources.get("gpu")})
-            for model in {own.model for name, own in jobs.values() if name.startswith("detector/")}:
+            for model in {
+                own.model for name, own in jobs.values() if name.startswith(("detector/", "token_detector/"))
+            }:
                 self._require_folders(model)
         names = {name for name, _ in jobs.values()}
         if "report" in names and not all(map(self._is_current.get, names)):  # such as a new model's jobs

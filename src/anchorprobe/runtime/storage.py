@@ -176,9 +176,13 @@ def csv_text(table: "pd.DataFrame", digits: int = 8) -> str:
     return table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
-def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
+def write_text(path: StrPath, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(csv_text(table), encoding="utf-8", newline="")
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_csv(path: StrPath, table: "pd.DataFrame") -> None:
+    write_text(path, csv_text(table))
 
 
 def read_csv(*paths: StrPath, text: Sequence[str] = ()) -> "pd.DataFrame":
@@ -188,6 +192,8 @@ def read_csv(*paths: StrPath, text: Sequence[str] = ()) -> "pd.DataFrame":
     tables = []
     for path in paths:
         with reading(path):
-            names = dict.fromkeys(["model", "dataset", "trained_on", "revision", "by", "by_value", *text], str)
+            names = dict.fromkeys(
+                ["model", "other_model", "dataset", "trained_on", "revision", "by", "by_value", *text], str
+            )
             tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
     return pd.concat(tables, ignore_index=True)

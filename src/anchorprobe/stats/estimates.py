@@ -16,6 +16,7 @@ from scipy import special
 from anchorprobe.stats.groups import group_numbers, jackknife
 
 Z = float(special.ndtri(0.975))
+ALPHA, ENOUGH_POWER = 0.05, 0.8  # of a test
 RESAMPLES = 1000
 
 

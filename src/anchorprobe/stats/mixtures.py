@@ -9,6 +9,7 @@ for the share of its logit that it keeps. The noise is Student's t, and its size
 The fits are by EM, for many worlds at once. Worlds share `before`, and each has its own `after`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -46,6 +47,9 @@ class Fit:
         return Fit(*(getattr(self, field.name)[worlds] for field in fields(self)))
 
 
+Refit = Callable[[Fit, Array, Array], Fit]
+
+
 class Accounts:
     """Fits the accounts and draws worlds from them. `before` is standardised; `after` is always [worlds, rows]."""
 
@@ -55,6 +59,11 @@ class Accounts:
         self._bent = _piecewise(before, 0, 5)
         self._loudness = _piecewise(before, 0.1, 4)  # level in the tails, where a few samples would decide
 
+    @property
+    def spare_parameters(self) -> int:
+        """About how many more one peak has than heaps that keep nothing and all: its bends, its gap and its shape."""
+        return self._bent.shape[1] + 5
+
     def single(self, after: Array) -> Fit:
         """All samples at one place, on a base that may bend."""
         base = _smooth(after, self._bent)
@@ -62,19 +71,23 @@ class Accounts:
         zeros, ones = np.zeros(len(after), np.float32), np.ones((len(after), 1, 1), np.float32)
         return self._improve(Fit(base, 0 * base, noise, zeros, 0 * base, ones, ones, zeros), after, 4)
 
-    def two_heaps(self, after: Array) -> Fit:
-        """The best of three fits, begun from lines that cross, from parallel ones, and from all kept or nothing."""
+    def two_heaps(self, after: Array) -> tuple[Fit, Fit]:
+        """The best two heaps, and the best of which one keeps nothing of its logit and the other all.
+
+        The former is the best of three fits, begun from lines that cross, from parallel ones, and from the latter.
+        """
         single, worlds, before = self.single(after), np.arange(len(after)), self.before
         level, slope = after.mean(1, keepdims=True), (after * before).mean(1, keepdims=True)
         line, size = level + slope * before, 1.5 * np.exp(single.noise.mean(1, keepdims=True) / 2)
         rest = (level / np.maximum(1 - slope, 0.1)).clip(before.min(), before.max())
-        gaps = [size * before, size + 0 * before, before - rest]
-        bases = [line - gaps[0] / 2, line - gaps[1] / 2, rest + 0 * before]
-        start = single.of(np.tile(worlds, 3))
-        halves = np.full((3 * len(after), 2, 1), 0.5, np.float32)
-        start = replace(start, base=np.vstack(bases), gap=np.vstack(gaps), noise=start.noise - 0.7, prior=halves)
+        halves = replace(single, noise=single.noise - 0.7, prior=np.full((len(after), 2, 1), 0.5, np.float32))
+        fixed = self._improve(replace(halves, base=rest + 0 * before, gap=before - rest), after, 15, self._refit_rest)
+        gaps = [size * before, size + 0 * before, fixed.gap]
+        bases = [line - gaps[0] / 2, line - gaps[1] / 2, fixed.base]
+        start = replace(halves.of(np.tile(worlds, 3)), base=np.vstack(bases), gap=np.vstack(gaps))
         begun = self._improve(start, np.tile(after, (3, 1)), 10)
-        return self._improve(begun.of(begun.likelihood.reshape(3, -1).argmax(0) * len(after) + worlds), after, 25)
+        best = begun.of(begun.likelihood.reshape(3, -1).argmax(0) * len(after) + worlds)
+        return self._improve(best, after, 25), fixed
 
     def one_peak(self, after: Array, heaps: Fit) -> Fit:
         """The best single peak along the gap between the `heaps`, begun from those heaps blurred into one."""
@@ -90,10 +103,10 @@ class Accounts:
         size = np.exp((fit.noise[0] + fit.widening[0] * place.clip(0, 1)) / 2)
         return (fit.base[0] + place * fit.gap[0] + size * random.standard_t(self.freedom, shape)).astype(np.float32)
 
-    def _improve(self, fit: Fit, after: Array, steps: int) -> Fit:
+    def _improve(self, fit: Fit, after: Array, steps: int, refit: Refit | None = None) -> Fit:
         for _ in range(steps):
             fit, discounted = self._expect(fit, after)
-            fit = self._refit_noise(self._refit_places(fit, discounted, after), discounted)
+            fit = self._refit_noise((refit or self._refit_places)(fit, discounted, after), discounted)
         return self._expect(fit, after)[0]
 
     def _expect(self, fit: Fit, after: Array) -> tuple[Fit, Array]:
@@ -133,6 +146,13 @@ class Accounts:
         odds = fit.odds + (step.clip(-1, 1) @ line.T).astype(np.float32)
         p = expit(odds).clip(SMALLEST_HEAP, 1 - SMALLEST_HEAP)
         return replace(fit, base=base, gap=gap, odds=odds, prior=np.stack([1 - p, p], axis=1))
+
+    def _refit_rest(self, fit: Fit, discounted: Array, after: Array) -> Fit:
+        """The same for heaps that keep nothing and all: where the former lies, and its share."""
+        weights = discounted[:, 0] * np.exp(-fit.noise) + 1e-20
+        rest = (weights * after).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+        prior = fit.membership.mean(2, keepdims=True).clip(SMALLEST_HEAP, 1 - SMALLEST_HEAP)
+        return replace(fit, base=rest + 0 * after, gap=self.before - rest, prior=prior)
 
     def _refit_noise(self, fit: Fit, discounted: Array) -> Fit:
         """A step of Fisher scoring, by how much the squared residuals exceed their variance."""

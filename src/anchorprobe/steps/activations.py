@@ -113,7 +113,7 @@ class FreeDisk(Step):
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        runs = study.runs_for(study.chosen_experiments)
+        runs = study.runs_for(study.chosen_experiments) + study.long_runs
         return cls(datasets=[dataset for model, dataset in runs if model == wildcards.model])
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:

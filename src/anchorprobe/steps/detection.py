@@ -6,7 +6,7 @@ from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.paths import FigureFiles, Wildcards
 from anchorprobe.detectors.method import Method
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
-from anchorprobe.runtime.storage import replacing, write_csv
+from anchorprobe.runtime.storage import write_csv, write_text
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.study import Study
@@ -17,7 +17,7 @@ from anchorprobe.tables.within_question import within_question_table
 
 
 class CompareDetectors(Step):
-    name, version = "detection", 4
+    name, version = "detection", 5
 
     methods: list[detection.ComparedMethod]
     training_sets: dict[str, list[str]]
@@ -43,8 +43,7 @@ class CompareDetectors(Step):
         runs = [detection.Scores(run, shown.site, shown.token, methods=self.methods) for run in probed]
         compared = detection.detection_table(runs, self.fewest)
         write_csv(outputs.detection, compared)
-        with replacing(outputs.latex) as scratch:
-            scratch.write_text(detection_latex(compared, titles, shown), encoding="utf-8")
+        write_text(outputs.latex, detection_latex(compared, titles, shown))
         write_comparison(compared, titles, shown, figures["comparison"])
 
         means = detection.mean_over_runs(runs, compared)

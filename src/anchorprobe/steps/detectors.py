@@ -175,7 +175,7 @@ class TransferDetectors(Step):
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(
-            datasets=list(study.datasets),
+            datasets=study.short_datasets,
             detectors=list(study.training_sets),
             added=[method.name for method in study.methods_for("", plugins=True) if method.transfers],
             main=study.main_probe,

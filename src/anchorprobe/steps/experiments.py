@@ -120,7 +120,7 @@ class Intervene(Refit):
 
 
 class GatherEvidence(Step):
-    name, version = "evidence", 2
+    name, version = "evidence", 3
 
     experiment: ExperimentSettings
     runs: list[tuple[str, str]]

@@ -23,7 +23,7 @@ def figure_files(outputs: Files) -> FigureFiles:
 
 
 class DrawFigure(Step):
-    name, version = "figure", 2
+    name, version = "figure", 3
 
     shown: FigureSettings
     whole_study: bool  # a figure may be all gaps, unless the study is
@@ -37,8 +37,9 @@ class DrawFigure(Step):
         from anchorprobe.figures.delta_p import write_delta_p
 
         runs = without_gaps(inputs.samples, required=self.whole_study)
-        control = self.shown.condition == "random" and runs
-        curves = pd.concat(map(self._control, runs), ignore_index=True) if control else self.curves(runs)
+        curves = self.curves(runs)
+        if self.shown.condition == "random" and runs:
+            curves = pd.concat([*map(self._control, runs), curves[curves.condition == "question"]], ignore_index=True)
         write_delta_p(curves, self.shown, figure_files(outputs), outputs.svg)
 
     def curves(self, runs: list[RunPaths]) -> pd.DataFrame:

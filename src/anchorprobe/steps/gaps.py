@@ -12,7 +12,7 @@ import pandas as pd
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import gap_cause
-from anchorprobe.runtime.storage import read_table, replacing, write_csv, write_json, write_table
+from anchorprobe.runtime.storage import read_table, write_csv, write_json, write_table, write_text
 from anchorprobe.steps.step import Files, Step
 
 
@@ -45,8 +45,7 @@ def write_placeholder(path: Path, cause: str) -> None:
 
         save_tensors(path, {}, gap=cause)
     elif path.suffix == ".md":
-        with replacing(path) as scratch:
-            scratch.write_text(f"There is no detector. {cause}\n", encoding="utf-8")
+        write_text(path, f"There is no detector. {cause}\n")
     elif path.suffix == ".parquet":
         write_table(path, pd.DataFrame(columns=["id"]), gap=cause)
     else:

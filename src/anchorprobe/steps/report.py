@@ -7,18 +7,20 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.detectors.method import Method
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.report.contents import Contents, ReportedClaim
-from anchorprobe.runtime.storage import read_csv, write_csv
+from anchorprobe.runtime.storage import read_csv, write_csv, write_text
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.registry import DETECTION
 from anchorprobe.study.study import Study
+from anchorprobe.tables import latex
 from anchorprobe.tables.claims import MAIN, Claim, claims_by_dataset, judge_claims, main_effects
+from anchorprobe.tables.differences import differences_table, shares
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import study_table
 
 
 class JudgeClaims(Step):
-    name, version = "claims", 4
+    name, version = "claims", 5
 
     claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
     shown: FigureSettings
@@ -30,11 +32,22 @@ class JudgeClaims(Step):
         return cls(claims=claims, shown=study.figure(), fewest=study.experiments.fewest)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
-        runs = (Results(run, self.shown.site, self.shown.token) for run in without_gaps(inputs.samples))
+        shown = self.shown
+        runs = [Results(run, shown.site, shown.token) for run in without_gaps(inputs.samples)]
         tables = {path.stem: read_csv(path) for path in inputs.experiments + inputs.detectors}
-        tables[MAIN] = study_table(main_effects, runs, self.fewest)
-        write_csv(outputs.claims, judge_claims(self.claims, tables, list(self.shown.models)))
-        write_csv(outputs.by_dataset, claims_by_dataset(self.claims, tables, list(self.shown.models)))
+        tables[MAIN] = study_table(lambda run: [*main_effects(run), *shares(run)], runs, self.fewest)
+        claims, differences = (
+            judge_claims(self.claims, tables, list(shown.models)),
+            differences_table(runs, self.fewest),
+        )
+        write_csv(outputs.claims, claims)
+        write_csv(outputs.by_dataset, claims_by_dataset(self.claims, tables, list(shown.models)))
+        write_csv(outputs.differences, differences)
+        write_text(outputs.claims_latex, latex.claims_latex(claims, shown))
+        write_text(outputs.summary_latex, latex.summary_latex(tables[MAIN], shown))
+        write_text(outputs.differences_latex, latex.differences_latex(differences, shown))
+        for path in outputs.crossed_latex:
+            write_text(path, latex.crossed_latex(tables["crossed"], shown))
 
 
 def claims_resting_on(
@@ -49,7 +62,7 @@ def claims_resting_on(
 
 
 class WriteReport(Step):
-    name, version = "report", 3
+    name, version = "report", 4
 
     contents: Contents
 
@@ -59,6 +72,7 @@ class WriteReport(Step):
         methods = study.chosen_methods if study.detectors else []
         contents = Contents(
             shown=study.figure(),
+            long_datasets={name: study.datasets[name].title or name for name in study.long_datasets},
             figures={name: study.figure(name) for name in study.figures},
             experiments={name: (layout.heading, layout.caption) for name, layout in layouts.items()},
             methods={method.name: (method.title, method.description) for method in methods},
@@ -66,7 +80,7 @@ class WriteReport(Step):
             fewest=study.experiments.fewest,
             robustness=bool(study.robustness),
             by=study.by,
-            reader=study.spans.answer == "reader",
+            reader=study.spans.answer == "reader" and bool(study.runs),
             # What changes no result must cause no rerun.
             study=study.model_dump(mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "size"}}}),
         )

@@ -156,7 +156,7 @@ class RunVariants(RunStep):
 
 
 class JudgeRobustness(Step):
-    name = "robustness"
+    name, version = "robustness", 2
 
     claims: list[tuple[str | None, Claim]]  # as in `JudgeClaims`, under the other set-ups
     setups: dict[str, MainProbe]

@@ -7,7 +7,7 @@ from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.catalog import FACT_PACKAGES
+from anchorprobe.config.catalog import FACT_PACKAGES, RAGTRUTH_SOURCES
 from anchorprobe.config.options import Columns, HubOptions, Site, SplitOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.config.validation import added_later
@@ -105,10 +105,13 @@ class DrawQuestions(Step):
         if file := study.data_file(name):
             status = file.stat()
             source = f"{file.name} sha256:{_contents(file, status.st_size, status.st_ctime_ns)[:16]}"
+            if name in study.long_datasets and (beside := file.with_name(RAGTRUTH_SOURCES)).is_file():
+                source += f", {beside.name} sha256:{_contents(beside, beside.stat().st_ctime_ns)[:16]}"
         elif not study.on_hub(name):
             source = ", ".join(f"{package} {version(package)}" for package in FACT_PACKAGES)
         return cls(
-            **study.datasets[name].model_dump(include={"columns", "separator", "encoding"}),
+            **study.datasets[name].model_dump(include={"separator", "encoding"}),
+            columns=study.columns_of(name),
             source=source,
             samples=study.samples_for(name),
             splits=study.splits,

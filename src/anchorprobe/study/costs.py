@@ -26,10 +26,11 @@ EFFICIENCY = 0.6  # of a pass, against one large matrix product
 START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any job
 # In passes over the questions and answers of the test rows, of the other rows, and of all.
 _TEST_PASSES = {"activations": 1.4, "saliency": 2.6, "knowledge_boundary": 1.0, "answer_only": 0.15}
-_TEST_PASSES |= {"patching": 0.5, "echo": 0.1, "knockouts": 2.2, "windows": 20, "heads": 20}
+_TEST_PASSES |= {"crossed": 1.6, "patching": 0.5, "echo": 0.1, "knockouts": 2.2, "windows": 20, "heads": 20}
 _TEST_PASSES |= {"behaviour": 2.2, "steering": 8, "erasure": 6, "tracing": 18}
 _MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the options that limit them
-_MOST_ROWS |= {"steering": "steering_samples", "tracing": "tracing_samples"}
+_MOST_ROWS |= {"crossed": "crossed_samples", "steering": "steering_samples", "tracing": "tracing_samples"}
+_LONG_PASSES = {"read_tokens": 1.1, "token_detector": 0.08}
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
 # In GFLOP for each million numbers that are read: rows times layers times width.
 _FITTING = {"probes": 1.6, "shuffled": 3.2, "self_awareness": 1.7, "detector": 5.5, "transfer": 0.15, "knockout": 0.03}
@@ -94,7 +95,7 @@ class Costs:
 
     def work(self, rule: str, job: Wildcards) -> Work:
         study, key = self.study, (rule, job)
-        datasets = study.training_sets.get(job.dataset, [job.dataset]) if job.dataset else list(study.datasets)
+        datasets = study.training_sets.get(job.dataset, [job.dataset]) if job.dataset else study.short_datasets
         loads = [self.workload(name) for name in datasets]
         if self._known.get(key, [None])[0] != loads:
             self._known[key] = loads, self._estimate(rule, job, loads)
@@ -111,6 +112,9 @@ class Costs:
         host += START_SECONDS * (name == "generate") / len(study.datasets)
         host += _ROW_SECONDS.get(name, 0) * rows / 1000 + _MOVING.get(kind, 0) * numbers
         fitting = _FITTING.get(kind, 0) * numbers
+        if job.dataset in study.long_datasets:  # whose workload has the responses
+            tokens = sum(load.rows * load.question_tokens for load in loads)
+            return Work(JOB_SECONDS + tokens / 1e4, 0, 2 * size.billions * tokens * _LONG_PASSES.get(name, 0))
         budget = study.prompt_for(job.model, job.dataset).answer_budget
         answer_tokens = 3 + (budget / 4 if budget <= 16 and not job.dataset.endswith(FREE_FORM) else budget / 2)
         tokens = self._passes(name, job.experiment, rows) * sum(
@@ -137,7 +141,8 @@ class Costs:
 
 def costly_jobs(study: Study) -> Iterator[tuple[str, Wildcards]]:
     """The rule and wildcards of the jobs that take a whole study's time, for an estimate without Snakemake."""
-    experiments, detectors = study.chosen_experiments, bool(study.detectors)
+    experiments, detectors = study.chosen_experiments, bool(study.detectors and study.runs)
+    yield from ((rule, Wildcards(*run)) for run in study.long_runs for rule in ["prompts", *_LONG_PASSES])
     for model, dataset in study.runs_for(experiments):
         rules = ["prompts", "generate", "exact_tokens", "label", "features", "probes", "activations", "knockout"]
         if dataset in study.datasets:

@@ -13,7 +13,7 @@ from anchorprobe.runtime.gpus import visible_gpus
 from anchorprobe.runtime.shards import SHARD_ROWS
 from anchorprobe.runtime.storage import read_notes
 from anchorprobe.spans.positions import POSITIONS
-from anchorprobe.study.study import Study
+from anchorprobe.study.study import LONG_ANSWER_TOKENS, Study
 
 ASSUMED_GPU_GB = 80.0  # where no GPU can be asked, as on a cluster's submit node
 UNKNOWN_SIZE = Size(billions=1, layers=16, width=2048)  # only until the model's config has been fetched
@@ -93,7 +93,10 @@ def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Map
     passing = 0 if keep else test * max((one.stored_passes for one in experiments), default=0)
     if study.robustness and model in (study.robustness.models or study.models):
         passing += len(study.probe.sites) * (len(study.probe.tokens) + 1) + 1
-    shared = sum(one.row_bytes(size) for one in study.chosen_passes if one.row_bytes) * sum(rows.values())
+    shared = sum(one.row_bytes(size) for one in study.chosen_passes if one.row_bytes)
+    shared *= sum(rows[name] for name in study.short_datasets)
+    token_bytes = size.width * (4 * bytes_each + 0.12 * size.layers)  # four layers, and two numbers for each head
+    shared += LONG_ANSWER_TOKENS * token_bytes * sum(rows[name] for name in study.long_datasets)
     return ((vectors + passing * max(rows.values())) * size.layers * size.width * bytes_each + shared) / 1e9
 
 

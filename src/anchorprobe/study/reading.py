@@ -11,6 +11,7 @@ from anchorprobe.config.validation import Options, section_or_switch
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import stored_parts
 from anchorprobe.models.local import local_folder
+from anchorprobe.study.earlier import with_earlier_defaults
 from anchorprobe.study.registry import load_registry
 from anchorprobe.study.study import Plugins, Study
 
@@ -41,7 +42,7 @@ def without_plugins(config: Mapping[str, object]) -> tuple[dict[str, object], Le
 
 def parse_study(config: Mapping[str, object]) -> Study:
     """Check a study file's contents and that the files which it names are there. Nothing is run."""
-    study = study_of(config)
+    study = study_of(with_earlier_defaults(config))
     _require_files(study)
     return study
 

@@ -24,7 +24,8 @@ _RESERVED = f"""
     detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
     features detector plugin_method detectors report variants robustness free_disk
-    doubtful_labels within_question claims_by_dataset delta_p_control breakdown breakdown_figure
+    doubtful_labels within_question claims_by_dataset delta_p_control breakdown breakdown_figure differences
+    read_tokens token_detector token_rivals long_answers
 """
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from anchorprobe.config.catalog import BENCHMARKS, TITLES
 from anchorprobe.config.options import (
     PROMPT_TOKENS,
+    Columns,
     ComputeOptions,
     DatasetOptions,
     DetectorOptions,
@@ -40,6 +42,14 @@ from anchorprobe.study.registry import Registry
 from anchorprobe.tables.claims import Claim
 
 Plugins = Annotated[Sequence[Text], BeforeValidator(lambda one: [one] if isinstance(one, str) else one or []), Distinct]
+LONG_ANSWER_TOKENS = 256  # that a token detector's model may write, where it is given no response
+
+
+@cache
+def _column_of_spans(file: Path, columns: Columns, encoding: str | None, changed: int) -> str | None:
+    from anchorprobe.questions.marked_spans import column_of_spans
+
+    return column_of_spans(file, columns, encoding)
 
 
 class Study(Options):
@@ -92,6 +102,8 @@ class Study(Options):
                 raise ValueError(
                     f"detectors.pooled.{name}: {member!r} is not in datasets. {suggest(member, self.datasets)}"
                 )
+            for member in set(members) & set(self.long_datasets):
+                raise ValueError(f"detectors.pooled.{name}: {member!r} has spans, and cannot be pooled. Leave it out")
         selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
         if self.experiments.free_form:
             selections["experiments.free_form"] = self.experiments.free_form
@@ -99,7 +111,7 @@ class Study(Options):
             selections["robustness"] = self.robustness
         choices: list[tuple[str, str, Sequence[str]]] = [
             ("models", "models", list(self.models)),
-            ("datasets", "datasets", list(self.datasets)),
+            ("datasets", "datasets" + " without spans" * bool(self.long_datasets), self.short_datasets),
             ("site", "probe.sites", self.probe.sites),
             ("token", "probe.tokens", self.probe.tokens),
             ("without", "the claims", [claim.name for _, claim in self.registry.claims()]),
@@ -114,6 +126,27 @@ class Study(Options):
     @property
     def paths(self) -> StudyPaths:
         return StudyPaths(Path(self.results_dir))
+
+    def columns_of(self, dataset: str) -> Columns:
+        """The dataset's `columns`, with that of its spans if its file has one under a usual name."""
+        options, file = self.datasets[dataset], self.data_file(dataset)
+        found = options.columns.spans
+        if found is None and options.path and file and file.is_file():
+            found = _column_of_spans(file.absolute(), options.columns, options.encoding, file.stat().st_ctime_ns)
+        return options.columns.model_copy(update={"spans": found or None})
+
+    @cached_property
+    def long_datasets(self) -> list[str]:
+        """Those with marked spans. They train token probes, and have no part in the rest of the study."""
+        return [name for name in self.datasets if self.columns_of(name).spans]
+
+    @property
+    def short_datasets(self) -> list[str]:
+        return [name for name in self.datasets if name not in self.long_datasets]
+
+    @property
+    def long_runs(self) -> list[tuple[str, str]]:
+        return list(product(self.models, self.long_datasets))
 
     @property
     def checkpoints(self) -> dict[str, ModelOptions]:
@@ -140,12 +173,14 @@ class Study(Options):
     @property
     def chosen_experiments(self) -> list[Experiment]:
         """Those that are switched on. One that needs passages is left out if no dataset can have any."""
-        sourced = [one for name, one in self.datasets.items() if one.hub or self.data_file(name)]
+        sourced = [
+            self.datasets[name] for name in self.short_datasets if self.datasets[name].hub or self.data_file(name)
+        ]
         passages = any(one.columns.context is not False for one in sourced)
         return [
             experiment
             for name, experiment in self.registry.experiments.items()
-            if getattr(self.experiments, name) and (passages or "passages" not in experiment.needs)
+            if self.runs and getattr(self.experiments, name) and (passages or "passages" not in experiment.needs)
         ]
 
     @property
@@ -192,8 +227,8 @@ class Study(Options):
 
     @property
     def runs(self) -> list[tuple[str, str]]:
-        """Each (model, dataset)."""
-        return list(product(self.models, self.datasets))
+        """Each (model, dataset), but for the `long_runs`."""
+        return list(product(self.models, self.short_datasets))
 
     @property
     def pools(self) -> dict[str, list[str]]:
@@ -202,13 +237,13 @@ class Study(Options):
     @property
     def training_sets(self) -> dict[str, list[str]]:
         """The datasets of each detector: every one alone, and then the pools."""
-        return {dataset: [dataset] for dataset in self.datasets} | self.pools
+        return {dataset: [dataset] for dataset in self.short_datasets} | self.pools
 
     @property
     def free_form_runs(self) -> list[tuple[str, str]]:
         if not (free := self.experiments.free_form):
             return []
-        datasets = [dataset + FREE_FORM for dataset in free.datasets or self.datasets]
+        datasets = [dataset + FREE_FORM for dataset in free.datasets or self.short_datasets]
         return list(product(free.models or self.models, datasets))
 
     def runs_for(self, experiments: Sequence[Experiment]) -> list[tuple[str, str]]:
@@ -219,8 +254,12 @@ class Study(Options):
         """The study's prompt, with what the model's own `prompt` section sets."""
         own = self.models[model].prompt
         changes = {key: getattr(own, key) for key in own.model_fields_set}
-        if changes.get("template", self.prompt.template):  # it is complete, unless the user adds to it
-            stated = self.prompt.model_fields_set
+        stated, is_long = self.prompt.model_fields_set, dataset in self.long_datasets
+        if is_long:
+            budget = {} if "max_new_tokens" in stated else {"max_new_tokens": LONG_ANSWER_TOKENS}
+            changes = budget | changes
+        # A template is complete, and a long answer is not asked to be short, unless the user adds to them.
+        if is_long or changes.get("template", self.prompt.template):
             changes = {
                 key: empty for key, empty in [("examples", []), ("instruction", "")] if key not in stated
             } | changes
@@ -237,7 +276,7 @@ class Study(Options):
 
     def samples_for(self, dataset: str) -> int:
         """How many questions are asked for of a dataset, or of all those in a pool."""
-        members = self.training_sets[dataset.removesuffix(FREE_FORM)]
+        members = self.pools.get(dataset, [dataset.removesuffix(FREE_FORM)])
         return sum(self.datasets[member].samples or self.samples for member in members)
 
     def data_file(self, dataset: str) -> Path | None:
@@ -255,7 +294,7 @@ class Study(Options):
         """The named figure's options with nothing left open. Without a name, the defaults, which show every run."""
         figure = self.figures[name] if name else FigureOptions()
         models = {key: self.models[key] for key in figure.models or self.models}
-        datasets = {key: self.datasets[key] for key in figure.datasets or self.datasets}
+        datasets = {key: self.datasets[key] for key in figure.datasets or self.short_datasets}
         given = figure.model_dump(exclude={"models", "datasets", "site", "token"})
         if figure.venue:
             width, font_size = venue_size(figure.venue)
@@ -266,6 +305,7 @@ class Study(Options):
             **given,
             models={key: one.title or Path(one.adapter or one.id).name or key for key, one in models.items()},
             datasets={key: one.title or TITLES.get(key, key) for key, one in datasets.items()},
+            fewest=self.experiments.fewest,
             site=figure.site or self.probe.sites[0],
             token=figure.token or self.probe.tokens[0],
         )

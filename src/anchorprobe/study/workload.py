@@ -24,7 +24,8 @@ class Workload(NamedTuple):
 
     @classmethod
     def of(cls, questions: pd.DataFrame) -> "Workload":
-        ordered = sorted(text.encode() for text in questions.get("context", "") + questions.question)
+        texts = questions.get("history", "") + questions.get("context", "") + questions.question
+        ordered = sorted(text.encode() for text in (texts + questions.given if "spans" in questions else texts))
         own = sum(len(text) - sum(takewhile(bool, map(eq, before, text))) for before, text in pairwise([b"", *ordered]))
         return cls(len(ordered), own / BYTES_PER_TOKEN / max(1, len(ordered)))
 

@@ -9,16 +9,19 @@ from typing import Any, Literal
 import pandas as pd
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.stats.estimates import Estimate, combine, paired_shares, ranking
+from anchorprobe.stats.estimates import ALPHA, ENOUGH_POWER, Estimate, combine, paired_shares, ranking
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
 MAIN = "main"  # the table of `main_effects`
 SUPPORTED, NOT_SUPPORTED, TOO_FEW, NOT_RUN = "supported", "not supported", "too few samples", "not run"
 LOW_POWER, MIXED = "too few samples to tell", "mixed"
-ALPHA, ENOUGH_POWER = 0.05, 0.8
+# What a claim that passes its own test is called, by the verdict of a control that does not pass.
+QUALIFIED = {NOT_SUPPORTED: "supported, but its control failed", MIXED: "supported, but its control is mixed"}
+QUALIFIED |= dict.fromkeys([TOO_FEW, LOW_POWER, NOT_RUN], "supported, but its control is untested")
 _DEFAULTS = {"answers": "study", "subset": "all", "group": "all", "best": True}
 _EVIDENCE = ["dataset", "n", "value", "ci_low", "ci_high", "p_value", "power", "too_few", "passes"]
+_EVIDENCE += ["smallest", "more_questions", "disagrees"]
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,24 @@ def main_effects(results: Results) -> Iterator[Row]:
 
 
 def judge_claims(claims: Claims, tables: Mapping[str, pd.DataFrame], models: Sequence[str]) -> pd.DataFrame:
-    """A row per claim, model and criterion."""
-    return pd.DataFrame(
+    """A row per claim, model and criterion. `verdict` is that criterion's, and `conclusion` the whole claim's."""
+    judged = pd.DataFrame(
         keys | {"measure": criterion.description} | _judge(criterion, rows)
         for keys, criterion, rows in _cases(claims, tables, models)
     )
+    verdicts = judged.set_index(["claim", "model", "test"]).verdict.to_dict()
+
+    def conclusion(claim: str, model: str) -> str:
+        own, control = verdicts[claim, model, "paper"], verdicts.get((claim, model, "control"), SUPPORTED)
+        return QUALIFIED.get(control, own) if own == SUPPORTED else own
+
+    return judged.assign(conclusion=list(map(conclusion, judged.claim, judged.model)))
 
 
 def claims_by_dataset(claims: Claims, tables: Mapping[str, pd.DataFrame], models: Sequence[str]) -> pd.DataFrame:
-    """The rows on which `judge_claims` rests. `passes` says whether a dataset alone would support the claim."""
+    """The rows on which `judge_claims` rests. `passes` says whether a dataset alone would support the claim,
+    and `disagrees` marks one that speaks against another which does.
+    """
     found = [
         keys | own
         for keys, _, rows in _cases(claims, tables, models)
@@ -126,7 +138,20 @@ def _evidence(name: str, test: Criterion, table: pd.DataFrame, model: str) -> pd
         )
     too_few = rows.too_few.astype(bool) | rows.ci_low.isna() | rows.ci_high.isna()
     passes = rows.p_value < ALPHA if test.null is None else _margins(test, rows)[0] > 0
-    return rows.assign(too_few=too_few, passes=passes & ~too_few)
+    rows = rows.assign(too_few=too_few, passes=passes & ~too_few)
+    return rows.assign(disagrees=_disagreeing(test, rows[~too_few]).reindex(rows.index, fill_value=False))
+
+
+def _disagreeing(test: Criterion, rows: pd.DataFrame) -> pd.Series:
+    """The datasets that fail where another passes: by pointing the other way or falling short, or with enough power.
+
+    A lone small p-value among several counts only if it survives Bonferroni's correction.
+    """
+    if test.null is None:
+        found = 2 * rows.passes.sum() > len(rows) or rows.p_value.min() < ALPHA / max(1, len(rows))
+        return ~rows.passes & ~(rows.power < ENOUGH_POWER) & found
+    near, value, far = _margins(test, rows)
+    return ~rows.passes & ((value < 0) | (far < near.max())) & rows.passes.any()
 
 
 def _margins(test: Criterion, rows: Any) -> tuple[Any, Any, Any]:
@@ -138,31 +163,24 @@ def _margins(test: Criterion, rows: Any) -> tuple[Any, Any, Any]:
 
 def _judge(test: Criterion, rows: pd.DataFrame | None) -> Row:
     """The verdict on the mean over the datasets whose groups are large enough, with that mean and its interval."""
+    more = math.nan if rows is None else rows.more_questions.min()  # for the dataset that is nearest to enough
     if rows is None or rows.too_few.all():
         nothing: Row = {"n": 0, "value": math.nan, "ci_low": math.nan, "ci_high": math.nan}
-        return nothing | {"datasets": 0, "datasets_passed": 0, "verdict": NOT_RUN if rows is None else TOO_FEW}
+        verdict = NOT_RUN if rows is None else TOO_FEW
+        return nothing | {"datasets": 0, "datasets_passed": 0, "verdict": verdict, "more_questions": more}
     rows = rows[~rows.too_few]
     parts = [Estimate(part.n, part.n, part.value, part.ci_low, part.ci_high) for part in rows.itertuples()]
     pooled = combine(parts, [1 / len(parts)] * len(parts))
+    undecided = rows[~rows.passes & (rows.power < ENOUGH_POWER)]
+    if rows.disagrees.any():
+        verdict = MIXED
+    elif 2 * rows.passes.sum() > len(rows) if test.null is None else _margins(test, pooled)[0] > 0:
+        verdict = SUPPORTED
+    else:
+        open_still = test.null is None and 2 * (rows.passes.sum() + len(undecided)) > len(rows)
+        verdict = LOW_POWER if open_still else NOT_SUPPORTED
     return {
         **{key: getattr(pooled, key) for key in ("n", "value", "ci_low", "ci_high")},
-        **{"datasets": len(parts), "datasets_passed": int(rows.passes.sum())},
-        "verdict": _by_p_values(rows) if test.null is None else _by_intervals(test, rows, pooled),
+        **{"datasets": len(parts), "datasets_passed": int(rows.passes.sum()), "verdict": verdict},
+        "more_questions": undecided.more_questions.max() if verdict == LOW_POWER else math.nan,
     }
-
-
-def _by_intervals(test: Criterion, rows: pd.DataFrame, pooled: Estimate) -> str:
-    """A dataset that does not pass disagrees if it points the other way, or falls short of one that does."""
-    near, value, far = _margins(test, rows)
-    if rows.passes.any() and (~rows.passes & ((value < 0) | (far < near.max()))).any():
-        return MIXED
-    return SUPPORTED if _margins(test, pooled)[0] > 0 else NOT_SUPPORTED
-
-
-def _by_p_values(rows: pd.DataFrame) -> str:
-    """A lone small p-value among several makes them disagree only if it survives Bonferroni's correction."""
-    undecided = ~rows.passes & (rows.power < ENOUGH_POWER)
-    most = 2 * rows.passes.sum() > len(rows)
-    if (~rows.passes & ~undecided).any() and (most or rows.p_value.min() < ALPHA / len(rows)):
-        return MIXED
-    return SUPPORTED if most else LOW_POWER if 2 * (rows.passes | undecided).sum() > len(rows) else NOT_SUPPORTED

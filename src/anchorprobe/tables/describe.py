@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from anchorprobe.tables.claims import NOT_RUN
+from anchorprobe.tables.claims import NOT_RUN, SUPPORTED
+from anchorprobe.tables.rows import more_questions
 
 HIGH_ECHO_SHARE = 25
 FEW_TEST_ROWS = 20
@@ -35,24 +36,48 @@ def describe(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
     return "\n".join(lines + cautions(summary, exclusions, probes))
 
 
+def describe_long_answers(table: pd.DataFrame) -> str:
+    """Each method's main figures on all test rows, from long_answers.csv."""
+    headings = {"auroc": "AUROC", "f1_answers": "F1 of answers", "f1_characters": "F1 of characters"}
+    rows = table[(table.subset == "all") & table.measure.isin(headings)]
+    keys = ["model", "dataset", "method"]
+    wide = rows.pivot_table("value", keys, "measure", sort=False, dropna=False).dropna(how="all")
+    text = wide.rename(columns=headings).reset_index().to_string(index=False, float_format="{:.1f}".format, na_rep="-")
+    few = rows[rows.too_few].groupby(["model", "dataset"]).more_questions.max()
+    warnings = [
+        f"Warning: {'/'.join(run)} has too few test rows, and needs {in_words(more)}." for run, more in few.items()
+    ]
+    return "\n".join(["Unsupported spans, on test rows:", text, *warnings])
+
+
 def describe_verdicts(claims: pd.DataFrame) -> str:
     """A line for each claim that was judged, from claims.csv. Models are named only where they differ."""
-
-    def verdicts(rows: pd.DataFrame) -> str:
-        groups = rows.groupby("verdict", sort=False).model.agg(list)
-        among = (", ".join(models) if len(rows) <= 3 else f"{len(models)} models" for models in groups)
-        return groups.index[0] if len(groups) == 1 else "; ".join(map("{} ({})".format, groups.index, among))
-
     lines, judged = ["Verdicts:"], claims[claims.verdict != NOT_RUN]
     for statement, rows in judged.groupby("statement", sort=False):
-        paper, control = rows[rows.test == "paper"], rows[rows.test == "control"]
-        differs = len(control) and list(control.verdict) != list(paper.verdict)
-        lines.append(
-            f"  {statement}: {verdicts(paper)}" + (f". With our control: {verdicts(control)}" if differs else "")
-        )
+        said = []
+        for conclusion, own in rows.groupby("conclusion", sort=False):
+            models, everywhere = list(own.model.unique()), len(own) == len(rows)
+            who = "" if everywhere else ", ".join(models) if rows.model.nunique() <= 3 else f"{len(models)} models"
+            notes = "; ".join(filter(None, [who, lacking(own)]))
+            said.append(f"{conclusion} ({notes})" if notes else str(conclusion))
+        lines.append(f"  {statement}: {'; '.join(said)}")
     if off := claims.claim[claims.verdict == NOT_RUN].unique().tolist():
         lines.append(f"  Switched off: {', '.join(off)}")
     return "\n".join(lines)
+
+
+def lacking(claims: pd.DataFrame) -> str:
+    """How many more questions these rows of claims.csv need for a conclusion, if any do."""
+    waiting = claims[(claims.test == "paper") | claims.conclusion.str.startswith(SUPPORTED)]
+    return in_words(waiting.more_questions.max())
+
+
+def in_words(more_questions: float) -> str:
+    return "" if pd.isna(more_questions) else f"about {more_questions:,.0f} more questions"
+
+
+def _more_for(have: int, questions: int) -> str:
+    return in_words(more_questions(have, FEW_TEST_ROWS, questions))
 
 
 def describe_accuracy(samples: pd.DataFrame) -> str:
@@ -63,7 +88,7 @@ def describe_accuracy(samples: pd.DataFrame) -> str:
     fewest, kind = min((right, "right"), (int((kept.split == "test").sum()) - right, "wrong"))
     if fewest >= FEW_TEST_ROWS:
         return said
-    advice = f"Raise `samples`, or use {'easier' if kind == 'right' else 'harder'} questions."
+    advice = f"Use {_more_for(fewest, len(samples))}, or {'easier' if kind == 'right' else 'harder'} ones."
     return f"Warning: {said} That leaves {fewest} {kind} ones to test a probe on, which is too few. {advice}"
 
 
@@ -101,5 +126,6 @@ def cautions(summary: pd.DataFrame, exclusions: pd.DataFrame, probes: pd.DataFra
             )
         right, wrong = scores.test_right.iloc[0], scores.test_wrong.iloc[0]
         if min(right, wrong) < FEW_TEST_ROWS:
-            lines.append(f"Warning: {name}: AUROC rests on {right} right and {wrong} wrong answers. Raise `samples`.")
+            more = _more_for(min(right, wrong), run.questions)
+            lines.append(f"Warning: {name}: AUROC rests on {right} right and {wrong} wrong answers. It needs {more}.")
     return lines

@@ -28,9 +28,8 @@ from anchorprobe.tables.rows import Row, row
 CALIBRATION_BINS = 10
 # The columns of a mean gain, and the method that it is over.
 RIVALS = {"gain": "probe", "gain_token_min": "token_min", "gain_question_only": "question_only"}
-# The methods of others. The best on the test rows is the `best_rival`, which can only flatter it.
-PUBLISHED = ["token_mean", "token_min", "token_max", "p_true", "semantic_entropy", "eigenscore", "rauq", "lapeigvals"]
-PUBLISHED += ["lookback"]
+# The best of all other methods on the test rows is the `best_rival`, which can only flatter it.
+OURS = ["combined", "combined_knockout"]
 COVERAGES = np.arange(5, 101, 5)
 
 
@@ -124,7 +123,7 @@ def mean_over_runs(runs: Sequence[Scores], detection: pd.DataFrame) -> pd.DataFr
         for method, p in run.by_method.items():
             seeds = p[:1] if (p == p[0]).all() else p
             auroc[method] += np.mean([weighted_auroc(wrong, seed, weights) for seed in seeds], axis=0) / len(scored)
-    best = max((name for name in PUBLISHED if name in auroc), key=lambda name: auroc[name][0])
+    best = max((name for name in auroc if name not in OURS), key=lambda name: auroc[name][0])
     rows = []
     for method, own in detection.groupby("method", sort=False):
         value, low, high = bootstrapped(auroc[method], 0, 0)[2:]

@@ -1,43 +1,123 @@
-"""The detection table for a paper. It needs the packages booktabs and longtable."""
+"""The main tables for a paper. They need the packages booktabs and longtable."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from anchorprobe.config.options import FigureSettings
+from anchorprobe.tables.claims import NOT_RUN
+from anchorprobe.tables.crossed import TITLES
 
+Blocks = Iterable[tuple[str, Iterable[Sequence[str]]]]  # each with its heading, and its rows of LaTeX
+
+MEASURES = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "control_share": "Control"}
+MEASURES["excess"] = "Excess"
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
+_INTERVALS = "Test rows at the best validation layer, in percent or points, with 95% intervals."
 
 
 def detection_latex(detection: pd.DataFrame, titles: Mapping[str, str], options: FigureSettings) -> str:
-    """The table `detection` as a longtable, with a block per model and a column per dataset."""
-    datasets = options.datasets
-    lines = [
-        r"% AUROC with its 95% interval. Bold: the highest. Star: the paired interval of the gain over the probe is",
-        r"% above zero. Dagger: too few samples. Needs \usepackage{booktabs,longtable}.",
-        rf"\begin{{longtable}}{{l{'c' * len(datasets)}}}",
-        r"\toprule",
-        " & ".join(["Method", *(title.translate(_ESCAPES) for title in datasets.values())]) + r" \\",
-    ]
-    for model, title in options.models.items():
-        rows = detection[detection.model == model]
+    """The table `detection`, with a block per model and a column per dataset."""
+
+    def cell(run: Any) -> str:
+        return _cell(run.auroc, run.ci_low, run.ci_high, run.too_few, run.top, run.gain_low > 0)
+
+    def lines(rows: pd.DataFrame) -> Iterator[list[str]]:
         rows = rows.assign(top=rows.auroc == rows.groupby("dataset").auroc.transform("max"))
-        heading = rf"\multicolumn{{{len(datasets) + 1}}}{{l}}{{\emph{{{title.translate(_ESCAPES)}}}}} \\"
-        lines += [r"\midrule", heading]
         for method, runs in rows.groupby("method", sort=False):
-            cells = map(_cell, runs.set_index("dataset").reindex(list(datasets)).itertuples())
-            lines.append(" & ".join([titles[str(method)].translate(_ESCAPES), *cells]) + r" \\")
+            cells = map(cell, runs.set_index("dataset").reindex(list(options.datasets)).itertuples())
+            yield [_text(titles[str(method)]), *cells]
+
+    note = "AUROC with its 95% interval. Bold: the highest. Star: its paired gain over the probe is above zero."
+    blocks = ((title, lines(detection[detection.model == model])) for model, title in options.models.items())
+    return _longtable(note, ["Method", *options.datasets.values()], blocks)
+
+
+def summary_latex(estimates: pd.DataFrame, options: FigureSettings) -> str:
+    """From a table of estimates that has MEASURES."""
+    return _by_run(estimates, "measure", MEASURES, options, f"{_INTERVALS} The excess is on size-matched rows.")
+
+
+def crossed_latex(crossed: pd.DataFrame, options: FigureSettings) -> str:
+    parts = {name: title.capitalize() for name, title in TITLES.items()}
+    note = f"Shares of the gap in logit between wrong and right answers. {_INTERVALS}"
+    return _by_run(crossed[crossed.best & (crossed.measure == "share")], "group", parts, options, note)
+
+
+def differences_latex(differences: pd.DataFrame, options: FigureSettings) -> str:
+    measures = {name: title for name, title in MEASURES.items() if name in set(differences.measure)}
+    blocks = (
+        (f"{options.models[model]} minus {options.models[other]}", _by_dataset(rows, "measure", measures, options))
+        for (model, other), rows in differences.groupby(["model", "other_model"], sort=False)
+    )
+    return _longtable(f"Paired on the shared questions. {_INTERVALS}", ["Dataset", *measures.values()], blocks)
+
+
+def claims_latex(claims: pd.DataFrame, options: FigureSettings) -> str:
+    judged = claims[(claims.test == "paper") & (claims.verdict != NOT_RUN)]
+    blocks = (
+        (
+            title,
+            (
+                [_text(row.statement), _estimate(row), row.conclusion]
+                for row in judged[judged.model == model].itertuples()
+            ),
+        )
+        for model, title in options.models.items()
+    )
+    columns = r"p{0.42\linewidth}cp{0.24\linewidth}"
+    return _longtable(
+        "Means over the datasets. claims.csv names each measure.", ["Claim", "Value", "Conclusion"], blocks, columns
+    )
+
+
+def _by_run(table: pd.DataFrame, key: str, columns: Mapping[str, str], options: FigureSettings, note: str) -> str:
+    blocks = (
+        (title, _by_dataset(table[table.model == model], key, columns, options))
+        for model, title in options.models.items()
+    )
+    return _longtable(note, ["Dataset", *columns.values()], blocks)
+
+
+def _by_dataset(rows: pd.DataFrame, key: str, columns: Iterable[str], options: FigureSettings) -> Iterator[list[str]]:
+    for dataset, title in options.datasets.items():
+        own = rows[rows.dataset == dataset].set_index(key).reindex(list(columns))
+        yield [_text(title), *map(_estimate, own.itertuples())]
+
+
+def _longtable(note: str, headings: Sequence[str], blocks: Blocks, columns: str = "") -> str:
+    lines = [
+        f"% {note}",
+        r"% Dagger: too few samples. Needs \usepackage{booktabs,longtable}.",
+        rf"\begin{{longtable}}{{{columns or 'l' + 'c' * (len(headings) - 1)}}}",
+        r"\toprule",
+        " & ".join(map(_text, headings)) + r" \\",
+    ]
+    for title, rows in blocks:
+        lines += [r"\midrule", rf"\multicolumn{{{len(headings)}}}{{l}}{{\emph{{{_text(title)}}}}} \\"]
+        lines += [" & ".join(cells) + r" \\" for cells in rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{longtable}", ""])
 
 
-def _cell(run: Any) -> str:
-    if pd.isna(run.auroc):
+def _text(text: str) -> str:
+    """After the end of a row, LaTeX would take a bracket or a star for an argument."""
+    return "{}" * text.startswith(("[", "*")) + text.translate(_ESCAPES)
+
+
+def _estimate(row: Any) -> str:
+    return _cell(row.value, row.ci_low, row.ci_high, getattr(row, "too_few", False))
+
+
+def _cell(value: float, low: float, high: float, too_few: bool, bold: bool = False, star: bool = False) -> str:
+    if pd.isna(value):
         return "--"
-    value = rf"\textbf{{{run.auroc:.1f}}}" if run.top else f"{run.auroc:.1f}"
-    marks = "*" * bool(run.gain_low > 0) + r"\dagger" * bool(run.too_few)
-    return value + (f"$^{{{marks}}}$" if marks else "") + rf" {{\scriptsize [{run.ci_low:.1f}, {run.ci_high:.1f}]}}"
+    digits = 2 if max(abs(value), abs(low), abs(high)) < 2 else 1
+    number, start, end = (f"{one:z.{digits}f}".replace("-", "$-$") for one in (value, low, high))
+    marks = "*" * bool(star) + r"\dagger" * bool(too_few)
+    interval = "" if pd.isna(low) else rf" {{\scriptsize [{start}, {end}]}}"
+    return (rf"\textbf{{{number}}}" if bold else number) + (f"$^{{{marks}}}$" if marks else "") + interval

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ Row = dict[str, object]
 Estimates = Callable[[Results], Iterable[Row]]
 R = TypeVar("R", bound=Results)
 _KEYS = {"measure": "", "condition": "question", "subset": "all", "group": "all", "layer": None}
+_LACKING = ["smallest", "more_questions"]
 _FIGURES = ["n", "value", "ci_low", "ci_high"]
 
 
@@ -68,7 +69,8 @@ def dip(measure: str, values: pd.Series, **keys: object) -> Row:
 def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewest: int) -> pd.DataFrame:
     """The rows of all runs in one table. A row that names no layer is of the run's best one.
 
-    `too_few` marks an estimate that rests on a set of samples with fewer than `fewest` independent groups.
+    `too_few` marks an estimate that rests on a set of samples with fewer than `fewest` independent groups, and
+    `smallest` is that set's count. `more_questions` says about how many the run lacks for it, or for a test's power.
     """
     rows = []
     for results in runs:
@@ -82,8 +84,26 @@ def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewe
             if not isinstance(found, dict) or "smallest" not in found:
                 raise wrong_result(estimates, "or yield rows that `row` or `by_pathway` made")
             layer = found.get("layer", results.layer)
-            rows.append(first | _KEYS | found | {"layer": layer, "best": layer == results.layer})
+            counts: dict[str, Any] = found
+            growth = counts.get("needed", 0) / max(1, counts["n"])
+            more = more_questions(counts["smallest"], fewest, len(results.groups), growth)
+            rows.append(
+                first | _KEYS | found | {"layer": layer, "best": layer == results.layer, "more_questions": more}
+            )
     front = ["model", "dataset", "site", "token", "answers", *_KEYS, "best", *_FIGURES]
-    table = pd.DataFrame(rows, columns=None if rows else [*front, "smallest"]).astype({"best": bool})
-    table.insert(0, "too_few", table.pop("smallest") < fewest)
-    return table[front + [column for column in table if column not in front]]
+    table = pd.DataFrame(rows, columns=None if rows else [*front, *_LACKING]).astype({"best": bool})
+    table.insert(0, "too_few", table.smallest < fewest)
+    return table[front + [column for column in table if column not in front + _LACKING] + _LACKING]
+
+
+def more_questions(smallest: int, fewest: int, questions: int, growth: float = 0) -> float:
+    """How many to add to a run's `questions`, if its sets of samples grow in step. NaN if it lacks none.
+
+    An empty set is taken to have one sample, so that is a lower bound. A test may need `growth` for its power.
+    """
+    growth = max(fewest / max(1, smallest), growth)
+    if growth <= 1 and smallest >= fewest:
+        return math.nan
+    more = max(1, questions * (growth - 1))
+    step = 10 ** max(0, int(math.log10(more)) - 1)
+    return float(step * math.ceil(more / step))

@@ -39,7 +39,7 @@ def store_p_true(inputs: PassInputs) -> None:
     changes: dict[str, object] = {"template": None, "examples": examples, "thinking": False, "max_prompt_tokens": 2**31}
     changes["max_tokens_with_passage"] = None
     changes |= {"style": "chat", "instruction": _VERIFY} if chat else {"style": "few_shot", "system": _VERIFY}
-    asked = samples.filter(["id", "context"]).assign(
+    asked = samples.filter(["id", "context", "history"]).assign(
         question=list(map(_PROPOSED.format, samples.question, samples.response))
     )
     tokenizer, limit = load_tokenizer(session.checkpoint), session.checkpoint.max_positions

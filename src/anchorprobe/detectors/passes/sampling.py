@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from anchorprobe.config.options import ModelOptions
+from anchorprobe.config.paths import ENTAILMENT
 from anchorprobe.detectors.shared_pass import PassInputs, SharedPass
 from anchorprobe.runtime.storage import digest, read_table, write_table
 from anchorprobe.runtime.timing import arithmetic
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from anchorprobe.knockout.run import ExperimentRun
     from anchorprobe.labels.entailed import Entails
 
-ENTAILMENT = "_entailment"  # the name under models/ of the model that groups the answers by their meaning
 EIGEN_ALPHA = 1e-3
 CACHE_BYTES, MOST_QUESTIONS = 2**30, 48  # at once
 

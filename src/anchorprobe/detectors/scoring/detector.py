@@ -1,15 +1,14 @@
 """A saved detector, applied to new questions. It needs no workflow and no gold answers."""
 
 import copy
-import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,23 +21,24 @@ from anchorprobe.config.validation import suggest
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
 from anchorprobe.detectors.held_out import calibration_of, fitted_rows, threshold_of
-from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
+from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import (
     Description,
-    load_addition,
     load_detector,
     require_same_model,
     save_addition,
     save_detector,
 )
-from anchorprobe.detectors.scores import scores_of
-from anchorprobe.detectors.scoring.arguments import Passages, Texts, labels, question_rows
-from anchorprobe.detectors.scoring.long_answers import Claims, as_given, claim_samples, on_one_line
+from anchorprobe.detectors.scoring.arguments import Conversations, Passages, Texts, labels, question_rows
+from anchorprobe.detectors.scoring.asked import Asked
+from anchorprobe.detectors.scoring.claims import Claims
+from anchorprobe.detectors.scoring.offered import Offered, added_methods
 from anchorprobe.detectors.scoring.one_knockout import Knockout
-from anchorprobe.detectors.scoring.scorer import RESULTS, Answers, Scorer, notes_of
-from anchorprobe.detectors.scoring.watch import Asked, Watched
+from anchorprobe.detectors.scoring.scorer import Answers, Scorer, notes_of
+from anchorprobe.detectors.scoring.token_scorer import TokenScorer
+from anchorprobe.detectors.scoring.watch import Watched
+from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, with_prompt
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.model.isolation import uncompiled
 from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.watching import Watcher
@@ -47,10 +47,9 @@ from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.models.keys import describe_key
 from anchorprobe.probes.probes import Probes
 from anchorprobe.questions.groups import with_groups
-from anchorprobe.runtime.plugins import defined_in, load_plugin
-from anchorprobe.runtime.storage import StrPath, replacing
+from anchorprobe.questions.messages import last_turn
+from anchorprobe.runtime.storage import StrPath, digest, write_text
 
-log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -66,12 +65,6 @@ def _in_turn(method: Callable[Concatenate["Detector", P], T]) -> Callable[Concat
     return locked
 
 
-class _Offered(NamedTuple):
-    method: Method
-    weights: Weights
-    plugin: str | None = None  # the digest of the one that fitted it
-
-
 class Detector:
     """Estimates the probability that one language model's answers are wrong. Get one from `Detector.load`.
 
@@ -83,14 +76,19 @@ class Detector:
     ) -> None:
         require_same_model(uncompiled(model), description, weights)
         tokenizer = copy.deepcopy(tokenizer)  # each call changes a tokenizer's padding and truncation for all threads
-        if empty_prompt_ids(tokenizer, description.prompt) != description.empty_prompt_ids:
+        ids = empty_prompt_ids(tokenizer, description.prompt)
+        if digest(ids) != (description.prompt_sha256 or digest(description.empty_prompt_ids)):
             raise AnchorprobeError(
                 f"The tokenizer or its chat template gives other tokens than those of {description.model.id}, "
-                "which this detector was trained on. Use that model's tokenizer."
+                "which this detector was trained on. Use that model's tokenizer"
+                + (", and the prompt that it was trained with." if description.prompt_sha256 else ".")
             )
+        description = description.model_copy(update={"empty_prompt_ids": ids, "prompt_sha256": None})
         self._about, self._weights, self._engine = description, weights, Engine(model)
-        self._scorer, known = Scorer(description, weights, self._engine, tokenizer), built_in_methods()
-        self._methods = {name: _Offered(known[name], weights) for name in description.methods if name in known}
+        scorer = TokenScorer if description.token_layers else Scorer
+        self._scorer: Scorer = scorer(description, weights, self._engine, tokenizer)
+        known = self._scorer.methods()
+        self._methods = {name: Offered(known[name], weights) for name in description.methods if name in known}
         self._asked, self._lock = Asked(self._scorer), threading.RLock()
 
     @classmethod
@@ -100,24 +98,28 @@ class Detector:
         model: PreTrainedModel | StrPath | None = None,
         tokenizer: PreTrainedTokenizerBase | None = None,
         *,
+        revision: str | None = None,
+        prompt: Mapping[str, Any] | None = None,
         device: str = "auto",
         allow_extractor: bool = False,
         plugins: Iterable[StrPath] | StrPath = (),
     ) -> "Detector":
         """Open a saved detector, with the model that it was trained on.
 
+        `folder` may be a hub id, with a `revision`. `prompt` is for one that was uploaded without its own.
         `model` is that model already loaded, or the folder or hub id where it is now. A detector whose spans come
         from an LLM sends text to that server, and so needs `allow_extractor`. `plugins` are the
         files or modules whose methods it should offer too; no other is ever imported.
         """
-        paths = DetectorPaths(Path(folder).expanduser())
+        paths = DetectorPaths(detector_folder(folder, revision))
         about, weights = load_detector(paths)
+        about = with_prompt(about, prompt)
         if (server := about.spans.extractor) and not allow_extractor:
             raise AnchorprobeError(
                 f"This detector would send your questions, and {describe_key(server)}, to {server.url}. "
                 "If you trust that server, pass allow_extractor=True or --allow-extractor."
             )
-        added = _added_methods(paths, about, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
+        added = added_methods(paths, about, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
             device, adapter = choose_device(device), checkpoint.adapter_folder
@@ -140,13 +142,19 @@ class Detector:
         """Whether it was trained on questions with passages, and so needs `contexts`."""
         return self._about.passages
 
+    @property
+    def scores_tokens(self) -> bool:
+        """Whether it was trained on spans, and so reads every token of a response."""
+        return bool(self._about.token_layers)
+
     @_in_turn
     def score(
         self,
-        questions: Iterable[str] | str,
+        questions: Texts = None,
         responses: Texts = None,
         *,
-        method: str = DEFAULT_METHOD,
+        messages: Conversations | None = None,
+        method: str | None = None,
         subjects: Texts = None,
         properties: Texts = None,
         contexts: Passages = None,
@@ -156,51 +164,57 @@ class Detector:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
         Where there is no response, the model answers. A row that cannot be scored has NaN, and the reason in `note`.
+        `messages` are whole conversations, in the place of questions and responses.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.
         With a `risk`, the column `accept` says whether an answer has no note and is within its `threshold`.
+        A detector that `scores_tokens` adds `spans`: the [start, end] of what it flags in the response.
         """
-        rows = question_rows(self.reads_passages, questions, responses, subjects, properties, contexts)
+        rows = self._rows(questions, responses, subjects, properties, contexts, messages)
         return self._tabulate(rows, lambda key_words: self._scorer.blocks(rows, key_words), method, risk, confidence)
 
     @_in_turn
     def inputs(
         self,
-        questions: Iterable[str] | str,
+        questions: Texts = None,
         *,
+        messages: Conversations | None = None,
         subjects: Texts = None,
         properties: Texts = None,
         contexts: Passages = None,
     ) -> BatchEncoding:
         """The questions in the study's prompt, tokenized, padded on the left and on the model's device."""
-        rows = question_rows(self.reads_passages, questions, None, subjects, properties, contexts)
-        return self._asked.encode(rows)
+        return self._asked.encode(
+            self._rows(questions, None, subjects, properties, contexts, messages).assign(given="")
+        )
 
     @contextmanager
     def watch(self, *, reader: bool = True) -> Iterator[Watched]:
-        """Follow `model.generate(**detector.inputs(questions))` within the block, and change nothing in it.
+        """Follow `model.generate` within the block, and change nothing in it.
 
         Without the `reader`, E_A is the whole answer, which saves running that model.
         """
-        watcher = Watcher(self._engine.model, self._scorer.sites)
+        watcher = Watcher(self._engine.model, self._scorer.sites, self._about.token_layers or None)
         with watcher.watching():
             yield Watched(self._asked, watcher, reader, self._tabulate, self._lock, self._engine.is_plain)
 
     @_in_turn
-    def threshold(self, risk: float = 0.1, confidence: float = 0.9, *, method: str = DEFAULT_METHOD) -> Threshold:
+    def threshold(self, risk: float = 0.1, confidence: float = 0.9, *, method: str | None = None) -> Threshold:
         """The cut-off up to which, with that `confidence`, at most the share `risk` of answers is wrong.
 
         The promise is for questions like the held-out ones. If it cannot be made, the error names the lowest risk.
         """
-        return threshold_of(method, self._offered(method).weights, risk, confidence)
+        chosen, weights, _ = self._offered(method)
+        return threshold_of(chosen.name, weights, risk, confidence)
 
     @_in_turn
     def calibrate(
         self,
-        questions: Iterable[str],
-        responses: Texts,
-        correct: Iterable[object],
+        questions: Texts = None,
+        responses: Texts = None,
+        correct: Iterable[object] = (),
         *,
+        messages: Conversations | None = None,
         subjects: Texts = None,
         properties: Texts = None,
         contexts: Passages = None,
@@ -209,20 +223,17 @@ class Detector:
 
         A third of them fit the probabilities, and the others are held out for `threshold`. No ranking changes.
         """
-        rows = question_rows(self.reads_passages, questions, responses, subjects, properties, contexts)
+        rows = self._rows(questions, responses, subjects, properties, contexts, messages)
         right = labels(correct, len(rows))
         kept, scores = [], {name: list[torch.Tensor]() for name in self._methods}
         for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], needs_key_words=False):
             samples = answers.samples
             samples["excluded"] = notes_of(samples).replace("", None)  # a row with a note is never accepted
             if len(usable := samples[samples.excluded.isna()]):
-                inputs = self._scorer.inputs(
-                    answers, any("knockout" in one.method.needs for one in self._methods.values())
-                )
                 kept += list(usable.id)
-                for name, (method, weights, _) in self._methods.items():
-                    with full_float32():
-                        scores[name].append(scores_of(method, weights, inputs))
+                found = self._scorer.scores(answers, [one[:2] for one in self._methods.values()])
+                for name, own in zip(scores, found, strict=True):
+                    scores[name].append(own)
         wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
         groups = with_groups(rows).group[kept]
         fitted = fitted_rows(groups, wrong)
@@ -237,27 +248,41 @@ class Detector:
         paths = DetectorPaths(Path(folder).expanduser())
         if paths.description().exists():
             raise AnchorprobeError(f"{paths.folder} holds a detector, which is left as it is. Give another folder.")
-        save_detector(paths, self._about, self._weights)
-        for name, (_, weights, plugin) in self._methods.items():
-            if plugin:
-                save_addition(paths, name, weights, load_detector(paths)[0], plugin)
-        if f"{DEFAULT_METHOD}.held_out" in self._weights:
-            with replacing(paths.card) as scratch:
-                scratch.write_text(card(self._about, self._weights), encoding="utf-8")
+        self._write(paths, self._about)
+
+    @_in_turn
+    def push_to_hub(
+        self, repo_id: str, *, private: bool = True, include_prompt: bool = False, token: str | None = None
+    ) -> str:
+        """Upload it with its card, and return the commit, which `load` takes as its `revision`.
+
+        No question, answer, dataset's name or path is uploaded. A prompt of your own is only with `include_prompt`.
+        """
+        about = for_upload(self._about, include_prompt)
+        return upload(repo_id, lambda folder: self._write(DetectorPaths(folder), about), private, token)
 
     @_in_turn
     def claims(
-        self, question: str, response: str, *, context: str | None = None, method: str = DEFAULT_METHOD
+        self,
+        question: str | None = None,
+        response: str | None = None,
+        *,
+        messages: Sequence[Mapping[str, Any]] | None = None,
+        context: str | list[str] | None = None,
+        method: str | None = None,
     ) -> Claims:
-        """Score each name and number in a response of several sentences, as if it were a short answer."""
+        """Score the parts of one response, or of the reply that ends one conversation.
+
+        They are runs of words if the detector `scores_tokens`. Otherwise they are its names and numbers, each scored as
+        if it were a short answer.
+        """
         chosen, weights, _ = self._offered(method)
-        sample = self._sample(question, on_one_line(response), None, None, context, bool(chosen.needs), "scored")
-        parts = claim_samples(sample)
-        p = self._scorer.results(Answers(parts, nested=True), chosen, weights).p_hallucination if len(parts) else []
-        given, spans = response or sample.response, list(zip(parts.start, parts.end, strict=True))
-        rows = [(*span, given[slice(*span)]) for span in (as_given(spans, response) if response else spans)]
-        table = pd.DataFrame(rows, columns=["start", "end", "text"])
-        return Claims(given, table.assign(p_hallucination=np.array(p, dtype=float)))
+        asked, given = (None if one is None else [one] for one in (question, response))
+        row = self._rows(
+            asked, given, None, None, [context] if context else None, None if messages is None else [messages]
+        )
+        written = response if messages is None else last_turn(list(messages), "assistant")
+        return self._scorer.claims(row, written or "", chosen, weights)
 
     @_in_turn
     def knockout(
@@ -270,29 +295,28 @@ class Detector:
         context: str | None = None,
     ) -> Knockout:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
-        sample = self._sample(question, response, subject, property, context, True, "knocked out")
+        if self.scores_tokens:
+            raise AnchorprobeError("This detector has no probe by layer. `claims(…).tokens` has each token's ΔP.")
+        row = self._rows([question], [response], [subject], [property], [context] if context else None, None)
+        sample = self._scorer.one(row, True, "knocked out").samples.iloc[0]
         cuts: list[Sequence[int]] = [[], sample.question_tokens, sample.control_tokens]
         hidden = self._scorer.read_cut([(sample, cut) for cut in cuts])
         probes = Probes(self._weights["layers.weight"], self._weights["layers.bias"], math.nan)
         return Knockout.of(question, sample, *probes.logits(hidden).double().sigmoid().T.numpy())
 
-    def _sample(
-        self,
-        question: str,
-        response: str | None,
-        subject: str | None,
-        asked: str | None,
-        context: str | None,
-        key_words: bool,
-        purpose: str,
-    ) -> pd.Series:
-        row = question_rows(self.reads_passages, [question], [response], [subject], [asked], context and [context])
-        found = [answers.samples.iloc[0] for answers in self._scorer.blocks(row, key_words)]
-        if pd.notna(reason := found[0].excluded if found else "no_question"):
-            raise AnchorprobeError(f"This question cannot be {purpose}: {reason}. Try another.")
-        return found[0]
+    def _write(self, paths: DetectorPaths, about: Description) -> None:
+        save_detector(paths, about, self._weights)
+        for name, (_, weights, plugin) in self._methods.items():
+            if plugin:
+                save_addition(paths, name, weights, load_detector(paths)[0], plugin)
+        if f"{about.methods[0]}.held_out" in self._weights:
+            write_text(paths.card, card(about, self._weights))
 
-    def _offered(self, method: str) -> _Offered:
+    def _rows(self, *given: Any) -> pd.DataFrame:
+        return question_rows(self.reads_passages, *given)
+
+    def _offered(self, method: str | None) -> Offered:
+        method = self.methods[0] if method is None else method
         if method not in self.methods:
             raise AnchorprobeError(
                 f"This detector has no method {method!r}. {suggest(method, self.methods)} For a plugin's method, pass "
@@ -304,7 +328,7 @@ class Detector:
         self,
         rows: pd.DataFrame,
         blocks: Callable[[bool], Iterable[Answers]],
-        name: str,
+        name: str | None,
         risk: float | None,
         confidence: float,
     ) -> pd.DataFrame:
@@ -313,25 +337,11 @@ class Detector:
         cutoff = None if risk is None else self.threshold(risk, confidence, method=name).cutoff
         scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
         scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
+        if self.scores_tokens:
+            scored["spans"] = None
         for answers in blocks(bool(method.needs)):
             block = self._scorer.results(answers, method, weights)
-            scored.loc[block.index, RESULTS] = block
+            scored.loc[block.index, block.columns] = block
         if cutoff is not None:
             scored["accept"] = ((scored.p_hallucination <= cutoff) & (scored.note == "")).astype(bool)
         return scored
-
-
-def _added_methods(paths: DetectorPaths, about: Description, plugins: Iterable[StrPath]) -> dict[str, _Offered]:
-    """Import the plugins, and return each of their saved methods that this detector has, with its weights."""
-    added = {}
-    for plugin in (load_plugin(os.fspath(name)) for name in plugins):
-        own = [one for one in defined_in(plugin.module, Method) if one.score and one.name not in built_in_methods()]
-        # One may have been switched off. If all are missing, loading them says why.
-        for method in [one for one in own if paths.description(one.name).exists()] or own:
-            addition, weights = load_addition(paths, method.name, about)
-            if addition.plugin_sha256 != plugin.digest:
-                log.warning(
-                    "%s has changed since it fitted %s, whose scores may now be wrong.", plugin.name, method.name
-                )
-            added[method.name] = _Offered(method, weights, addition.plugin_sha256)
-    return added

@@ -21,6 +21,7 @@ from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.formats.files import Record, decompressed, stream_records
+from anchorprobe.questions.messages import conversation
 from anchorprobe.questions.roles import examples_of, is_question_column
 from anchorprobe.runtime.shards import Shards, is_usable, write_rows
 from anchorprobe.runtime.storage import as_cell, read_json, replacing
@@ -67,12 +68,14 @@ def score_file(
     columns: Columns,
     identity: object,
     encoding: str | None = None,
+    spans: bool = False,
     **scoring: Any,
 ) -> pd.Series:
     """Write the rows of `source` to `output` with their scores, and return how often each note occurred.
 
     The whole file is checked before `load` is called for the detector, whose `score` gets `scoring`. Finished blocks
-    are kept beside the output until the end, and are used again for the same rows, `identity` and `scoring`.
+    are kept beside the output until the end, and are used again for the same rows, `identity` and `scoring`. `spans`
+    says that the detector gives those.
     """
 
     def records() -> Iterator[Record]:
@@ -90,7 +93,8 @@ def score_file(
     # A column of the user's keeps its values: ours then takes another name. Only empty responses are filled in.
     own_response = fields.routes["response"][0] if len(fields.routes["response"]) == 1 else None
     ours = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
-    added = {name: _unused(name, names) for name in ours + ["accept"] * (scoring.get("risk") is not None)}
+    ours += ["accept"] * (scoring.get("risk") is not None) + ["spans"] * spans
+    added = {name: _unused(name, names) for name in ours}
     added["response"] = own_response or added["response"]
 
     shards, load = Shards(output.with_name(f"{output.name}.unfinished")), cache(load)
@@ -98,6 +102,7 @@ def score_file(
     def scored(rows: pd.DataFrame) -> list[Record]:
         asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
         given = [asked, *(list(rows[name]) for name in ("given", "subject", "property", "context"))]
+        given += [list(rows.history)] * bool(rows.history.ne("").any())
         if not is_usable(shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")):
             passages = bool(fields.routes["context"]) and (load().reads_passages or has_passages)
             if passages and not load().reads_passages:
@@ -111,7 +116,10 @@ def score_file(
                 "properties": rows.property,
                 "contexts": rows.context if passages else None,
             }
-            write_rows(shard, load().score(asked, rows.given, **known, **scoring).to_dict("records"))
+            texts: dict[str, Any] = {"questions": asked, "responses": rows.given}
+            if fields.is_chat:
+                texts = {"messages": list(map(conversation, rows.history, asked, rows.given))}
+            write_rows(shard, load().score(**texts, **known, **scoring).to_dict("records"))
         return read_json(shard)["rows"]
 
     notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
@@ -127,6 +135,10 @@ def score_file(
                 rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
                 found = scored(rows)
                 for (_, record), given, scores in zip(block, rows.given, found, strict=True):
+                    if scores.get("spans") and given and own_response:  # that cell keeps any space before its text
+                        cell = str(record[own_response])
+                        lead = len(as_cell(cell)) - len(cell.lstrip())
+                        scores["spans"] = [[start + lead, end + lead] for start, end in scores["spans"]]
                     new = {to: scores[name] for name, to in added.items() if not (given and to == own_response)}
                     writer.writerow(as_cell(_text(new.get(name, record.get(name)))) for name in header)
                 notes = notes.add(pd.Series([row["note"] for row in found]).value_counts(), fill_value=0)

@@ -16,13 +16,16 @@ from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.prompts import tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence
-from anchorprobe.detectors.method import Method, Weights
+from anchorprobe.detectors.method import Method, Weights, built_in_methods
 from anchorprobe.detectors.saved import Description
 from anchorprobe.detectors.scores import calibrated, scores_of
+from anchorprobe.detectors.scoring.claims import Claims
+from anchorprobe.detectors.scoring.names import claim_samples, on_one_line
 from anchorprobe.engine.activation_cache import ActivationCache
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.trace import Trace
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.models.checkpoints import fetch
 from anchorprobe.spans.answer import Reader
@@ -33,6 +36,7 @@ BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at o
 CACHE_BYTES, FEWEST_ROWS = 2**31, 16  # an answer that may be too long for this is read a second time
 RESULTS = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
 PARTLY_SCORED = "partly_scored"  # the note of a row whose reader would see more text than was scored
+OTHER_PROMPT = "other_prompt"  # that of one whose prompt is not of the kind that the detector was trained on
 
 
 @dataclass
@@ -51,6 +55,10 @@ class Scorer:
     weights: Weights
     engine: Engine
     tokenizer: PreTrainedTokenizerBase
+
+    def methods(self) -> dict[str, Method]:
+        """Those that a detector of this kind may have."""
+        return built_in_methods()
 
     @cached_property
     def sites(self) -> list[str]:
@@ -74,6 +82,30 @@ class Scorer:
             with full_float32():
                 answers = self._answer(asked[first : first + step].reset_index(drop=True), needs_key_words, one_pass)
             yield answers
+
+    def one(self, row: pd.DataFrame, needs_key_words: bool, purpose: str) -> Answers:
+        """`blocks` for a single row. An error says why it cannot be used for the `purpose`."""
+        found = list(self.blocks(row, needs_key_words))
+        if pd.notna(reason := found[0].samples.excluded.iloc[0] if found else "no_question"):
+            raise AnchorprobeError(f"This question cannot be {purpose}: {reason}. Try another.")
+        return found[0]
+
+    def claims(self, row: pd.DataFrame, response: str, method: Method, weights: Weights) -> Claims:
+        """Of one row. `response` is as the user gave it, and empty if the model is to answer."""
+        sample = self.one(row.assign(given=on_one_line(response).strip()), bool(method.needs), "scored").samples.iloc[0]
+        response = response if response.strip() else sample.response
+        parts = claim_samples(sample, response)
+        p = self.results(Answers(parts, nested=True), method, weights).p_hallucination if len(parts) else []
+        table = parts[["start", "end"]].assign(text=[response[one.start : one.end] for one in parts.itertuples()])
+        return Claims(
+            response, table.assign(p_hallucination=np.array(p, dtype=float), flagged=np.greater(p, 0.5).tolist())
+        )
+
+    def scores(self, answers: Answers, methods: Sequence[tuple[Method, Weights]]) -> list[Tensor]:
+        """Each method's, of the samples that are not excluded and before calibration."""
+        with full_float32():
+            inputs = self.inputs(answers, any("knockout" in method.needs for method, _ in methods))
+            return [scores_of(method, weights, inputs) for method, weights in methods]
 
     def _answer(self, rows: pd.DataFrame, needs_key_words: bool, one_pass: bool) -> Answers:
         prompts, form = self.prompts(rows)
@@ -104,7 +136,16 @@ class Scorer:
         samples = find_exact_tokens(answers, spans, self._reader if reader else None, self.about.seed, None)
         samples = samples.assign(question=prompts.question, answer_offsets=answers.answer_offsets)
         samples["partial"] = prompts.given.map(form.leaves_out).astype(bool)
+        samples["refused"] = samples.response.map(is_refusal).astype(bool)
         return samples if needs_key_words else samples.assign(excluded=answers.excluded)
+
+    def goes_on(self, form: ResponseFormat, generated: list[int]) -> bool:
+        """Whether a watched row has text that is not scored."""
+        return form.goes_on(generated)
+
+    def needs_last(self, form: ResponseFormat, generated: list[int]) -> bool:
+        """Whether a watched row's last token is scored, so that it must still go through the model."""
+        return form.ends_on_last(generated)
 
     def results(self, answers: Answers, method: Method, weights: Weights) -> pd.DataFrame:
         """The columns RESULTS, by the samples' `id`."""
@@ -191,7 +232,6 @@ class Scorer:
 
 def notes_of(samples: pd.DataFrame) -> pd.Series:
     """Why each sample has no score, or one that cannot be relied on. It is empty for the others."""
-    caveats = np.select(
-        [samples.partial, samples.response.map(is_refusal).astype(bool)], [PARTLY_SCORED, "refusal"], ""
-    )
+    other = samples.get(OTHER_PROMPT, pd.Series(False, samples.index))
+    caveats = np.select([other, samples.partial, samples.refused], [OTHER_PROMPT, PARTLY_SCORED, "refusal"], "")
     return samples.excluded.astype("str").fillna(pd.Series(caveats, samples.index, "str"))

@@ -1,78 +1,24 @@
 """Scores the answers of the user's own `generate`, from what it computed anyway."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from itertools import dropwhile
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor
-from transformers import BatchEncoding
+from transformers import StoppingCriteriaList
 
-from anchorprobe.detectors.method import DEFAULT_METHOD
-from anchorprobe.detectors.scoring.scorer import Answers, Scorer
-from anchorprobe.engine.model.devices import input_device
+from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.detectors.scoring.asked import Asked
+from anchorprobe.detectors.scoring.scorer import OTHER_PROMPT, Answers
+from anchorprobe.detectors.scoring.stream import Callback, Stream
 from anchorprobe.engine.watching import Generation, Watcher
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.runtime.storage import digest
 
-REMEMBERED = 20_000  # prompts
-
-
-@dataclass
-class Asked:
-    """The prompts that `Detector.inputs` has made, by which an output's questions are known."""
-
-    scorer: Scorer
-    _rows: dict[str, dict[str, Any]] = field(default_factory=dict)
-    _lengths: set[int] = field(default_factory=set)  # of the padded batches
-
-    @property
-    def pad(self) -> int:
-        tokenizer = self.scorer.tokenizer
-        return next(one for one in (tokenizer.pad_token_id, tokenizer.eos_token_id, 0) if one is not None)
-
-    def encode(self, rows: pd.DataFrame) -> BatchEncoding:
-        if rows.empty:
-            raise AnchorprobeError("There is no question. Give at least one.")
-        prompts, _ = self.scorer.prompts(rows)
-        for number, reason in prompts.excluded.mask(rows.question == "", "no_question").dropna().items():
-            raise AnchorprobeError(f"The question at index {number} cannot be asked: {reason}. Leave it out.")
-        for ids, row in zip(prompts.prompt_ids, rows.to_dict("records"), strict=True):
-            self._rows.pop(self._key(ids), None)
-            self._rows[self._key(ids)] = row
-        while len(self._rows) > max(REMEMBERED, len(rows)):
-            del self._rows[next(iter(self._rows))]
-        longest, device = prompts.prompt_ids.map(len).max(), input_device(self.scorer.engine.model)
-        self._lengths.add(int(longest))
-        padded = {
-            "input_ids": [[self.pad] * (longest - len(ids)) + ids for ids in prompts.prompt_ids],
-            "attention_mask": [[0] * (longest - len(ids)) + [1] * len(ids) for ids in prompts.prompt_ids],
-        }
-        return BatchEncoding({name: torch.tensor(values, device=device) for name, values in padded.items()})
-
-    def prompt_length(self, output: Tensor) -> int:
-        """How many of the output's tokens are the padded prompts. If none are, `rows_of` refuses it."""
-        first = output[0].tolist()
-        return max(
-            (one for one in self._lengths if one < len(first) and self._key(first[:one]) in self._rows), default=0
-        )
-
-    def rows_of(self, padded: Tensor) -> pd.DataFrame:
-        found = [self._rows.get(self._key(ids)) for ids in padded.tolist()]
-        if None in found:
-            raise AnchorprobeError(
-                f"Row {found.index(None)} was generated from another prompt than this detector was trained on, so its "
-                "score would mean nothing. Generate from `detector.inputs(questions)`, unchanged."
-            )
-        return pd.DataFrame(found).assign(id=range(len(found)))
-
-    def _key(self, ids: list[int]) -> str:
-        pad = self.pad
-        return digest(list(dropwhile(lambda token: token == pad, ids)))
+log = logging.getLogger(__name__)
 
 
 @dataclass(repr=False)
@@ -86,8 +32,20 @@ class Watched:
     _lock: AbstractContextManager[object]  # the detector's
     _is_plain: bool  # the engine's backend
 
+    def stream(self, callback: Callback | None = None, *, stop_above: float | None = None) -> StoppingCriteriaList:
+        """Give this to `generate` as its `stopping_criteria`, to get each token's score one step after it is written.
+
+        `callback` gets a `ScoredToken` for each, and stops that row by returning true. A row also stops once the
+        probability of its answer so far is over `stop_above`.
+        """
+        if not self._asked.scorer.about.token_layers:
+            raise AnchorprobeError("This detector scores whole short answers. To stream, use one trained on spans.")
+        if stop_above is not None and not 0 <= stop_above <= 1:
+            raise AnchorprobeError(f"stop_above is a probability between 0 and 1, and not {stop_above!r}.")
+        return StoppingCriteriaList([Stream(self._asked.scorer, self._watcher, callback, stop_above)])
+
     def scores(
-        self, output: Any, *, method: str = DEFAULT_METHOD, risk: float | None = None, confidence: float = 0.9
+        self, output: Any, *, method: str | None = None, risk: float | None = None, confidence: float = 0.9
     ) -> pd.DataFrame:
         """What `Detector.score` gives, for each row of what `generate` returned."""
         tokens = getattr(output, "sequences", output)
@@ -95,8 +53,13 @@ class Watched:
             raise AnchorprobeError("Give what `generate` returned, whole: a tensor [rows, tokens] with the prompts.")
         generation = self._watcher.generation_of(tokens)
         with self._lock:
-            length = generation.length if generation else self._asked.prompt_length(tokens)
-            rows = self._asked.rows_of(tokens[:, :length])
+            if not (length := generation.length if generation else self._asked.prompt_length(tokens)):
+                raise AnchorprobeError(
+                    "Hooks do not see a compiled model's prompt. Generate from `detector.inputs`, or give the "
+                    "conversations to `score`."
+                )
+            # A static cache turns the mask into a form that is taken on trust.
+            rows = self._asked.rows_of(tokens[:, :length], generation.mask if generation else None)
             answers = partial(self._answers, rows, generation, tokens, tokens[:, length:].tolist())
             return self._tabulate(rows, lambda key_words: [answers(key_words)], method, risk, confidence)
 
@@ -110,13 +73,27 @@ class Watched:
     ) -> Answers:
         """Without a `generation`, the answers go through the model a second time."""
         scorer = self._asked.scorer
-        prompts, form = scorer.prompts(rows)
-        mask = generation.mask if generation else None  # a static cache turns it into a form that is taken on trust
-        if mask is not None and mask.sum(1).tolist() != list(map(len, prompts.prompt_ids)):
-            raise AnchorprobeError("The model attended to the padding. Call `generate(**inputs)`, with attention_mask.")
+        prompts, form = self._prompts(rows)
         samples = scorer.samples(prompts, form, lambda _: generated, key_words, self._reader)
-        samples["partial"] = list(map(form.goes_on, generated))
+        samples["partial"] = [scorer.goes_on(form, own) for own in generated]
+        samples[OTHER_PROMPT] = prompts[OTHER_PROMPT]
         if not generation or self._is_plain:  # whose padding or neighbours may have changed the activations
             return Answers(samples)
-        recorded = self._watcher.recorded(generation, tokens, lambda row: form.ends_on_last(generated[row]))
+        recorded = self._watcher.recorded(generation, tokens, lambda row: scorer.needs_last(form, generated[row]))
         return Answers(samples, recorded, dict(enumerate(range(len(rows)))))
+
+    def _prompts(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, ResponseFormat]:
+        """In a prompt of the user's own, it is not known where the question's words are."""
+        prompts, form = self._asked.scorer.prompts(rows.drop(columns="own_ids", errors="ignore"))
+        own = rows.get("own_ids", pd.Series()).dropna()
+        prompts[OTHER_PROMPT] = prompts.index.isin(own.index)
+        for number, ids in own.items():
+            prompts.at[number, "prompt_ids"], prompts.at[number, "prompt_offsets"] = ids, [[-1, -1]] * len(ids)
+            prompts.at[number, "excluded"] = None
+        if len(own):
+            log.warning(
+                "Warning: %d of these prompts are not of the kind that the detector was trained on, so their "
+                "probabilities may be off, and they have the note other_prompt. Its own is:\n%s",
+                *(len(own), prompts.attrs["prompt"]),
+            )
+        return prompts, form

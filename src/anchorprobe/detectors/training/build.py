@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import pandas as pd
 import torch
@@ -28,7 +29,7 @@ from anchorprobe.detectors.training.pool import Pool
 from anchorprobe.detectors.training.train import train_methods
 from anchorprobe.errors import wrong_result
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.storage import replacing
+from anchorprobe.runtime.storage import write_text
 
 
 def build_detector(
@@ -52,28 +53,27 @@ def build_detector(
     form, train = response_format(session.checkpoint, pool.samples), pool.samples[pool.samples.split == "train"]
     saved = [method.name for method in methods if method.score]
     description = Description(
-        model=_located(session.checkpoint),
+        model=located(session.checkpoint),
         dtype=dtype,
         prompt=pool.prompt,
         empty_prompt_ids=empty_prompt_ids(form.tokenizer, pool.prompt),
         end_ids=sorted(form.end_ids),
         spans=spans,
-        reader=reader and _located(reader),
+        reader=reader and located(reader),
         layer=pool.layer,
         passages=pool.has_passages,
         methods=sorted(saved, key=lambda name: not name.startswith(DEFAULT_METHOD)),
         trained_on={
             "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
-            **{"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "dtype": session.dtype},
-            **_describe_answers(pool, train),
+            "dtype": session.dtype,
+            **describe_answers(train, sum(bool(run.samples.attrs.get("own_responses")) for run in pool.runs)),
             "overlap": int(pool.rows("overlap").sum()),
         },
         **pool.main.model_dump(exclude={"probe"}),
     )
     common = {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
     save_detector(paths, description, weights | common | signature(session.engine.model))
-    with replacing(paths.card) as scratch:
-        scratch.write_text(card(description, weights), encoding="utf-8")
+    write_text(paths.card, card(description, weights))
     return scores
 
 
@@ -114,14 +114,14 @@ def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], adde
     return pd.concat([table for name in loaded for key, table in tables.items() if key[0] == name], ignore_index=True)
 
 
-def _describe_answers(pool: Pool, train: pd.DataFrame) -> dict[str, int]:
-    """For the card: how long the training answers are, and how many of the datasets brought their own."""
+def describe_answers(train: pd.DataFrame, supplied: int) -> dict[str, Any]:
+    """For the card: the training answers, of which `supplied` datasets brought their own."""
     tokens = train.input_ids.map(len) - train.prompt_length
-    supplied = sum(bool(run.samples.attrs.get("own_responses")) for run in pool.runs)
-    return {"median_tokens": round(tokens.median()), "most_tokens": int(tokens.max()), "supplied_datasets": supplied}
+    counts = {"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "supplied_datasets": supplied}
+    return counts | {"median_tokens": round(tokens.median()), "most_tokens": int(tokens.max())}
 
 
-def _located(checkpoint: Checkpoint) -> Checkpoint:
+def located(checkpoint: Checkpoint) -> Checkpoint:
     """The checkpoint with absolute paths, since a detector is used from other folders than the study's."""
     where = str(checkpoint.folder.absolute()) if checkpoint.local else checkpoint.id
-    return replace(checkpoint, id=where, adapter=checkpoint.adapter and _located(checkpoint.adapter))
+    return replace(checkpoint, id=where, adapter=checkpoint.adapter and located(checkpoint.adapter))

@@ -25,6 +25,7 @@ def within_question(
     asked = asked[asked.groupby("id").correct.transform("nunique") == 2].reset_index(drop=True)
     contexts = asked.context if scorer.about.passages else None
     rows = question_rows(scorer.about.passages, asked.question, asked.response, contexts=contexts)
+    rows = rows.join(asked.filter(["history"]))
     methods = [built_in_methods()[name] for name in scorer.about.methods if built_in_methods()[name].transfers]
     tables = []
     for answers in scorer.blocks(rows, needs_key_words=False):

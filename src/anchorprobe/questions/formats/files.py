@@ -8,11 +8,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.formats import binary_files, text_files
+from anchorprobe.questions.formats import binary_files, ragtruth, text_files
 from anchorprobe.questions.formats.limits import MAX_DEPTH, require_size
 
 Record = dict[str, Any]
@@ -38,7 +39,12 @@ def stream_records(
     if path.suffix.lower() in _TEXT_READERS:
         read = partial(read, encoding=encoding)
     try:
-        for number, record in enumerate(read(path, is_question_column), 1):
+        records = read(path, is_question_column)
+        first = list(islice(records, 1))
+        records = chain(first, records)
+        if first and isinstance(first[0], dict) and ragtruth.is_response(first[0]):
+            records = ragtruth.with_sources(records, path)
+        for number, record in enumerate(records, 1):
             if not isinstance(record, dict):
                 raise AnchorprobeError(f'{path}, record {number}, is no object. Use {{"question": …, "answer": …}}.')
             _limit_depth(record, MAX_DEPTH)

@@ -1,7 +1,10 @@
 // The charts: ΔP by layer, each claim's evidence, and one sample's curve.
 "use strict";
-const colours = d3.scaleOrdinal([...datasets.keys()], d3.schemeObservable10);
-const [BEFORE, AFTER] = d3.schemeObservable10;
+// Each has a contrast of 3 to 1 or more on the light page and on the dark one.
+const PALETTE = ["#3b78d8", "#c96a00", "#1f9461", "#d1495b", "#9a63d6", "#0f8fa3", "#c2569e", "#8a8320", "#a06f4f", "#7d8590"];
+const colours = d3.scaleOrdinal([...datasets.keys()], PALETTE);
+const [BEFORE, AFTER] = PALETTE;
+const PRINTED_WIDTHS = { panel: 340, chart: 600 };
 const PLAIN = { style: { fontSize: "12px" }, marginBottom: 38, marginTop: 26 };
 const MEANINGS = { Q: ": cutting the key words flips the verdict", A: ": it does not" };
 const signed = d3.format(".3~r");
@@ -16,8 +19,17 @@ const watcher = new ResizeObserver((entries) => requestAnimationFrame(() => {
   }
 }));
 
+// Printing does not wait for that.
+addEventListener("beforeprint", () => {
+  for (const holder of document.querySelectorAll(".fitted")) {
+    const drawing = drawings.get(holder);
+    holder.replaceChildren(drawing.draw((drawing.width = PRINTED_WIDTHS[holder.matches(".chart") ? "chart" : "panel"])));
+  }
+});
+
 function fitted(holder, draw) {
   drawings.set(holder, { draw });
+  holder.classList.add("fitted");
   watcher.observe(holder);
   return holder;
 }
@@ -35,24 +47,31 @@ function groupName(condition, anchor) {
   return condition === "context" ? { Q: "Verdict flips", A: "Verdict holds" }[anchor] : `${anchor}-Anchored`;
 }
 
+// What rests on too few samples is hollow in every chart, and is on no line or band.
+const isFew = (row) => row.n < data.fewest;
+
 function deltaChart(rows, domain, width) {
+  const colour = (row) => colours(row.dataset);
+  const sure = (name) => (row) => (isFew(row) ? NaN : row[name]);
   const along = { x: "layer", z: (row) => row.dataset + row.anchor };
-  const line = { ...along, y: "delta_p", stroke: (row) => colours(row.dataset), strokeWidth: 1.8 };
+  const line = { ...along, y: sure("delta_p"), stroke: colour, strokeWidth: 2 };
   const title = (row) => [
     `${groupName(row.condition, row.anchor)}, ${datasets.get(row.dataset)}`,
-    `layer ${row.layer}, ${row.n} samples`,
+    `layer ${row.layer}, ${row.n} ${row.n === 1 ? "sample" : "samples"}${isFew(row) ? ": too few" : ""}`,
     `ΔP ${row.delta_p}` + (Number.isNaN(row.ci_low) ? "" : ` (${row.ci_low} to ${row.ci_high})`),
   ].join("\n");
+  const band = { ...along, y1: sure("ci_low"), y2: sure("ci_high"), fill: colour, fillOpacity: 0.12, stroke: colour, strokeWidth: 0.6 };
   return Plot.plot({
     ...PLAIN, width, height: 270,
     x: layerAxis(d3.max(rows, (row) => row.layer)),
     y: { label: "ΔP, points", labelArrow: false, domain, nice: true, grid: true },
     marks: [
       Plot.ruleY([0], { strokeOpacity: 0.4 }),
-      Plot.areaY(rows, { ...along, y1: "ci_low", y2: "ci_high", fill: line.stroke, fillOpacity: 0.15, clip: true }),
+      Plot.areaY(rows, band),
       Plot.line(rows.filter((row) => row.anchor === "Q"), line),
       Plot.line(rows.filter((row) => row.anchor === "A"), { ...line, strokeDasharray: "5 4" }),
-      Plot.dot(rows, { x: "layer", y: "delta_p", fill: line.stroke, r: 1.5 }),
+      Plot.dot(rows.filter(isFew), { x: "layer", y: "delta_p", stroke: colour, strokeWidth: 1, r: 2.5 }),
+      Plot.dot(rows.filter((row) => !isFew(row)), { x: "layer", y: "delta_p", fill: colour, r: 1.5 }),
       Plot.tip(rows, Plot.pointer({ x: "layer", y: "delta_p", title })),
     ],
   });
@@ -63,11 +82,11 @@ async function explore(figure) {
   const [names, ...cells] = d3.csvParseRows(await unpack(data.curves));
   const numeric = names.indexOf("layer");
   const rows = cells.map((row) => Object.fromEntries(row.map((cell, at) => [names[at], at < numeric ? cell : parseFloat(cell)])));
+  // One scale serves every choice, so that a shallow curve looks shallow.
+  const domain = d3.extent(rows.flatMap((row) => (isFew(row) ? [0, row.delta_p] : [0, row.ci_low, row.ci_high])));
   follow(figure.querySelector("form"), (chosen) => {
     const wanted = Object.entries(chosen).filter(([, value]) => value);
     const shown = rows.filter((row) => wanted.every(([name, value]) => row[name] === value));
-    // The interval of a handful of samples would flatten every curve, so it may run off the chart.
-    const domain = d3.extent([0, ...shown.flatMap((row) => (row.n < 5 ? row.delta_p : [row.delta_p, row.ci_low, row.ci_high]))]);
     figure.querySelector(".panels").replaceChildren(...[...models].map(([model, title]) => {
       const own = shown.filter((row) => row.model === model);
       const chart = own.length ? fitted(element("div"), (width) => deltaChart(own, domain, width)) : element("p", {}, "No results.");
@@ -77,32 +96,39 @@ async function explore(figure) {
     figure.querySelector(".legend").replaceChildren(
       key(solid, "currentColor"),
       key(dashed, "currentColor", "dashed"),
+      element("span", { className: "hollow" }, `fewer than ${data.fewest} samples`),
       ...[...new Set(shown.map((row) => row.dataset))].map((name) => key(datasets.get(name), colours(name))),
     );
   });
 }
 
-function forestChart({ label, null: threshold, log, rows }, width) {
+function forestChart({ label, null: threshold, log, range, rows }, width) {
   rows = [...models.keys()].flatMap((model) => rows.filter((row) => row.model === model));
-  const name = (at) => `${models.get(rows[at].model)}, ${rows[at].row}`;
-  const style = { y: (_, at) => at, opacity: (row) => (row.too_few ? 0.3 : 1) };
+  rows = rows.map((row, at) => ({ ...row, at, name: `${models.get(row.model)}, ${row.row}` }));
   const colour = (row) => (row.mean ? "currentColor" : BEFORE);
-  const x = (row) => (log ? Math.max(row.value, 1e-4) : row.value);
-  const marginLeft = Math.min(0.48 * width, 230);
+  const x = (row) => (log ? Math.max(row.value, 0.001) : row.value);
+  const interval = { y: "at", x1: "ci_low", x2: "ci_high", stroke: colour };
+  const marginLeft = Math.min(0.44 * width, 230);
+  const axis = log
+    ? { type: "log", domain: [0.001, 1], ticks: [0.001, 0.05, 1], tickFormat: "~g" }
+    : { domain: d3.extent([threshold, ...range]), ticks: Math.max(2, (width - marginLeft) / 90) };
   const chart = Plot.plot({
-    ...PLAIN, width, marginLeft, marginTop: 6, marginBottom: 24, height: 30 + 28 * rows.length,
-    x: { type: log ? "log" : "linear", label: null, ticks: 4, inset: 10, grid: true, ...(log && { domain: [1e-4, 1], tickFormat: "~g" }) },
+    ...PLAIN, width, marginLeft, marginTop: 6, marginBottom: 24, height: 30 + 32 * rows.length,
+    x: { label: null, inset: 10, grid: true, ...axis },
     y: { type: "band", domain: d3.range(rows.length) },
-    opacity: { type: "identity" },
     marks: [
-      Plot.axisY({ tickFormat: name, label: null, tickSize: 0, lineWidth: marginLeft / 13 }),
+      Plot.axisY({ tickFormat: (at) => rows[at].name, label: null, tickSize: 0, lineWidth: marginLeft / 13 }),
       Plot.ruleX([threshold], { strokeDasharray: "3 3" }),
-      Plot.ruleY(rows, { ...style, x1: "ci_low", x2: "ci_high", stroke: colour, strokeWidth: 2 }),
-      Plot.dot(rows, { ...style, x, fill: colour, r: 4.5, title: (row, at) => `${name(at)}: ${signed(row.value)}`, tip: true }),
+      Plot.ruleY(rows.filter((row) => !row.too_few), { ...interval, strokeWidth: 2.5 }),
+      Plot.ruleY(rows.filter((row) => row.too_few), { ...interval, strokeDasharray: "2 3" }),
+      Plot.dot(rows, {
+        x, y: "at", r: 4.5, stroke: colour, fill: (row) => (row.too_few ? "var(--paper)" : colour(row)),
+        title: (row) => `${row.name}: ${signed(row.value)}`, tip: true,
+      }),
     ],
   });
-  const caption = `${label}. The dashed line is at ${threshold}.` + (rows.some((row) => row.too_few) ? " Faint: too few samples." : "");
-  return element("figure", {}, chart, element("figcaption", {}, caption));
+  const hollow = rows.some((row) => row.too_few) ? " Hollow: too few samples." : "";
+  return element("figure", {}, chart, element("figcaption", {}, `Test rows: ${label}. The dashed line is at ${threshold}.${hollow}`));
 }
 
 function sampleChart({ before, after, layer }) {

@@ -45,8 +45,11 @@ async function download(name) {
   element("a", { href: URL.createObjectURL(file), download: name.split("/").pop() }).click();
 }
 
+// An enlarged figure is a step in the browser's history, so that Back closes it.
 const enlarged = document.getElementById("enlarged");
 enlarged.addEventListener("click", () => enlarged.close());
+enlarged.addEventListener("close", () => history.state?.enlarged && history.back());
+addEventListener("popstate", () => enlarged.close());
 document.addEventListener("click", ({ target }) => {
   const control = target.closest("a, button");
   if (control?.dataset.table) download(control.dataset.table);
@@ -54,7 +57,15 @@ document.addEventListener("click", ({ target }) => {
   if (control?.matches(".enlarge")) {
     const { src, alt } = control.firstElementChild;
     Object.assign(enlarged.lastElementChild, { src, alt });
+    history.pushState({ ...history.state, enlarged: true }, "");
     enlarged.showModal();
   }
 });
 reveal(location.hash);
+
+let opened = [];
+addEventListener("beforeprint", () => {
+  opened = [...document.querySelectorAll("details:not([open])")];
+  for (const folded of opened) folded.open = true;
+});
+addEventListener("afterprint", () => opened.forEach((folded) => (folded.open = false)));

@@ -49,12 +49,18 @@ function detail(sample) {
   return element("tr", { className: "detail" }, element("td", { colSpan: headings.length }, ...parts));
 }
 
+// Rounding must not hide on which side of the verdict a probability lies.
+function percent(rounded, saysWrong) {
+  return rounded === 50 ? `${saysWrong ? ">" : "≤"} 50%` : `${rounded}%`;
+}
+
 function row(sample) {
   const opener = element("button", { type: "button", className: "link", ariaExpanded: "false" }, ...marked(sample.question));
   const cells = [
     [opener], marked(sample.answer), marked([sample.gold]),
-    `${models.get(sample.model)}, ${datasets.get(sample.dataset)}`, sample.label, sample.pathway,
-    `${sample.before[sample.layer]}%`, `${sample.after[sample.layer]}%`, sample.rests ?? "",
+    models.get(sample.model), datasets.get(sample.dataset), sample.label, sample.verdict, sample.pathway, sample.echo,
+    percent(sample.before[sample.layer], sample.verdict === "wrong"),
+    percent(sample.after[sample.layer], (sample.verdict === "wrong") !== (sample.pathway === "Q")), sample.rests ?? "",
   ];
   const made = element("tr", {}, ...headings.map((heading, at) => {
     const cell = element("td", {}, ...[cells[at]].flat());
@@ -81,8 +87,17 @@ function show(start) {
   next.ariaDisabled = String(first + PAGE >= found.length);
 }
 
-previous.addEventListener("click", () => show(first - PAGE));
-next.addEventListener("click", () => show(first + PAGE));
+// The page of the list is kept in the browser's history, with the filters under which it was turned to.
+const filtering = () => JSON.stringify([...new FormData(filters)]);
+function turn(by) {
+  show(first + by);
+  history.replaceState({ ...history.state, first, filters: filtering() }, "");
+}
+
+previous.addEventListener("click", () => turn(-PAGE));
+next.addEventListener("click", () => turn(PAGE));
+filters.addEventListener("input", () => history.replaceState({ ...history.state, first: 0 }, ""));
+addEventListener("hashchange", () => turn(0));
 unpack(data.samples).then((text) => {
   const samples = JSON.parse(text).flatMap(({ model, dataset, layer, rows }) =>
     rows.map(([question, answer, gold, right, flipped, saidRight, echo, before, after, rests, passage]) => ({
@@ -98,6 +113,6 @@ unpack(data.samples).then((text) => {
     const wanted = Object.entries(chosen).filter(([, value]) => value);
     sought = plain(search).split(/\s+/).filter(Boolean);
     found = samples.filter((one) => wanted.every(([name, value]) => one[name] === value) && sought.every((word) => one.text.includes(word)));
-    show(0);
+    show(history.state?.filters === filtering() && history.state.first < found.length ? history.state.first : 0);
   });
 });

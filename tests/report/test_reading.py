@@ -1,0 +1,184 @@
+"""The report as a reviewer meets it: compared, printed, on a phone and in the dark. Each kind of study is tried."""
+
+import base64
+import re
+import shutil
+import subprocess
+from itertools import pairwise
+from unicodedata import normalize
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+from selenium.webdriver.common.print_page_options import PrintOptions
+from selenium.webdriver.support.ui import Select
+from studies import Project, only, tiny_study
+from tiny import WORDS, made_up_questions, marked_rows, save_model, write_jsonl
+
+from anchorprobe.config.paths import StudyPaths, Wildcards
+from anchorprobe.report import samples
+from anchorprobe.report.page import write_report
+from anchorprobe.runtime.storage import read_csv, write_csv
+from anchorprobe.steps.report import WriteReport
+from anchorprobe.study.reading import parse_study
+from anchorprobe.tables.claims import claims_by_dataset, judge_claims
+
+CONTRAST = """
+const luminance = (colour) => d3.rgb(colour) && [0.2126, 0.7152, 0.0722].reduce((sum, weight, at) => {
+  const value = d3.rgb(colour)["rgb"[at]] / 255;
+  return sum + weight * (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4);
+}, 0.05);
+const paper = luminance(getComputedStyle(document.body).backgroundColor);
+return [...document.querySelectorAll(arguments[0])].map((one) => {
+  const { stroke, opacity, strokeOpacity } = getComputedStyle(one), ratio = luminance(stroke) / paper;
+  return opacity * strokeOpacity < 1 ? 0 : Math.max(ratio, 1 / ratio);
+});
+"""
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, warm):
+    """Two models and sites, passages, a dataset that fails, one with spans, and samples that are thinned."""
+    folder = tmp_path_factory.mktemp("reading")
+    project = Project(folder, tiny_study(folder, samples=160), warm)
+    project.config["models"]["two"] = {"id": save_model(folder / "two", seed=1)}
+    rows = [row | {"context": " ".join(WORDS[n % 25 :][:5]) + f" {n}"} for n, row in enumerate(made_up_questions(160))]
+    failing = [row | {"answers": ["never said"]} for row in made_up_questions(40)]
+    for name, own in [("mine", rows), ("failing", failing), ("long", marked_rows(60))]:
+        project.config["datasets"][name] = {"path": write_jsonl(folder / f"{name}.jsonl", own)}
+    project.config |= {"probe": {"sites": ["mlp", "resid"]}, "experiments": only("bimodality", "verdicts")}
+    project.config["experiments"]["fewest"] = 10
+    project.run(draw=True)
+    with patch.object(samples, "MOST_SAMPLES", 60):
+        rewrite(project.results, project.config)
+    return project
+
+
+def rewrite(results, config):
+    write_report(StudyPaths(results), WriteReport.of(parse_study(config), Wildcards()).contents)
+
+
+@pytest.fixture
+def page(study, any_browser):
+    any_browser.open(study.results / "report.html")
+    return any_browser
+
+
+def test_every_choice_of_curves_has_one_scale_that_holds_its_bands(page):
+    scales = set()
+    for name, text in [("condition", "other words (control)"), ("site", "resid"), ("condition", "the passage")]:
+        Select(page.one(f"#explorer [name={name}]")).select_by_visible_text(text)
+        page.until(lambda: len(page.all("#explorer svg")) == 2)
+        scales |= set(page.all("#explorer svg", "String(e.scale('y').domain)"))
+        for top, height, (bottom, limit) in page.all(
+            "#explorer [aria-label=area] path",
+            "[e.getBBox().y, e.getBBox().height, e.ownerSVGElement.scale('y').range]",
+        ):
+            assert not height or limit - 1 <= top <= top + height <= bottom + 1
+    assert len(scales) == 1
+
+
+def test_a_small_group_is_hollow_and_on_no_line(study, page):
+    curves = read_csv(study.results / "tables/delta_p.csv").query("condition == 'question' and site == 'mlp' and n > 0")
+    hollow = page.all("#explorer circle", "getComputedStyle(e).fill === 'none'")
+    assert 0 < sum(hollow) == (curves.n < 10).sum() < len(hollow)
+    assert "".join(page.all("#explorer [aria-label=line] path", "e.getAttribute('d') ?? ''")).count(",") == len(
+        hollow
+    ) - sum(hollow)
+
+
+def test_a_verdict_shows_the_count_and_the_reason_that_decided(study, browser, tmp_path):
+    results, claims = shutil.copytree(study.results, tmp_path / "results"), parse_study(study.config).claims[1:2]
+    rows = [
+        ("one", "mine", 83, 40, 50, 40, 60),
+        ("one", "failing", 80, 40, 4, -3, 11),
+        ("two", "mine", 91, 7, 9, 1, 17),
+    ]
+    rows = pd.DataFrame(rows, columns=["model", "dataset", "n", "smallest", "value", "ci_low", "ci_high"])
+    rows = rows.assign(
+        answers="study", subset="all", group="all", best=True, measure="excess", too_few=rows.smallest < 10
+    )
+    given = claims, {"main": rows.assign(more_questions=[np.nan, np.nan, 70])}, ["one", "two"]
+    for name, new in [("claims", judge_claims(*given)), ("claims_by_dataset", claims_by_dataset(*given))]:
+        path = results / f"tables/{name}.csv"
+        write_csv(path, pd.concat([read_csv(path).query("claim != 'knockout'"), new]))
+    rewrite(results, study.config)
+    browser.open(results / "report.html")
+    _, short, mean, few, _ = browser.rows("#claim-knockout")
+    assert short[-1] == "falls short of one that passes" and "an interval wholly below the first" in browser.text(
+        ".rule"
+    )
+    assert mean[-2:] == ["mixed", "it passes on mine, and clearly not on failing"]
+    assert few[2:4] == ["91", "7"] and few[-1] == "under 10; needs about 70 more questions"
+    assert "about 70 more questions" in browser.text("#claim-knockout summary")
+
+
+def test_each_filter_has_its_column(page):
+    labels = page.all("#filters label:has(select)", "e.firstChild.data")
+    assert "Rests on" in labels and set(labels) <= set(page.all("#samples th"))
+    Select(page.one("[name=verdict]")).select_by_visible_text("wrong")
+    assert {row[page.all("#samples th").index("Probe said")] for row in page.rows("#samples")} == {"wrong"}
+
+
+def test_back_keeps_the_page_of_the_list_and_closes_a_figure(page):
+    page.one("#pages button + button").click()
+    count = page.text("#count")
+    assert count.startswith("21–40")
+    page.all("details", "e.open = true")
+    page.one(".enlarge").click()
+    page.until(lambda: page.all("dialog[open]"))
+    page.execute_script("history.back()")
+    page.until(lambda: not page.all("dialog[open]"))
+    page.get("about:blank")
+    page.back()
+    page.until(lambda: page.text("#count") == count)
+
+
+def test_all_of_it_is_printed_and_each_figure_stays_with_its_title_and_caption(page):
+    if not shutil.which("pdftotext"):
+        pytest.skip("needs poppler's pdftotext and pdfimages")
+    options, pdf = PrintOptions(), page.folder / "report.pdf"
+    options.page_width, options.page_height = 21.0, 29.7
+    figures = page.all(
+        "figure:has(img)", "[e.querySelector('h4').textContent, e.querySelector('figcaption').textContent]"
+    )
+    pdf.write_bytes(base64.b64decode(page.print_page(options)))
+
+    def read(*command):
+        return normalize("NFKC", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+
+    sheets = ["".join(sheet.split()) for sheet in read("pdftotext", "-raw", pdf, "-").split("\f")]
+    pictured = [int(number) for number in re.findall(r"(?m)^ *(\d+) +\d+ image", read("pdfimages", "-list", pdf))]
+    assert len(pictured) == len(figures) > 3
+    for number, parts in zip(pictured, figures, strict=True):
+        assert all("".join(part.split())[-25:] in sheets[number - 1] for part in parts), parts
+    whole = "".join(sheets)
+    assert whole.count("Smallestgroup") == len(page.all(".claim table:has(th:nth-child(6))")) > 2  # and so no cards
+    assert whole.count("Thedashedlineisat") == len(page.all(".forest.fitted")) > 2
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_it_is_readable_on_a_phone(study, browser, dark):
+    browser.open(study.results / "report.html", 390, dark)
+    browser.all("details", "e.open = true")
+    browser.until(lambda: browser.all("#claim-two_groups svg"))
+    for ticks in browser.all("[aria-label='x-axis tick label']", "[...e.children].map(t => t.getBoundingClientRect())"):
+        assert all(one["right"] + 2 < other["left"] for one, other in pairwise(ticks))
+    assert min(browser.all(".enlarge", "e.firstChild.width / e.style.getPropertyValue('--inches')")) > 80
+    assert browser.all("html", "e.scrollWidth <= e.clientWidth") == [True]
+    drawn = "#explorer [aria-label=area] path, #explorer [aria-label=line] path, .forest [aria-label=rule] line"
+    assert min(browser.execute_script(CONTRAST, drawn)) >= 3
+
+
+def test_it_shows_the_gaps_the_models_differences_and_the_marked_spans(study, page):
+    assert "2 of the runs cannot be probed" in page.text("#gaps") and page.all("#thinned")
+    auroc = read_csv(study.results / "tables/differences.csv").set_index("measure").value.auroc
+    assert float(page.rows("#differences")[0][4].split()[0].replace("−", "-")) == pytest.approx(auroc, abs=0.06)
+    test = pd.read_parquet(study.results / "runs/one/long/samples.parquet").query("split == 'test'")
+    shown = page.all(
+        ".responses:first-of-type article > .response",
+        "[e.textContent, [...e.querySelectorAll('.marked')].map(m => m.textContent).join('')]",
+    )
+    assert shown == [[row.response, "".join(row.response[a:b] for a, b in row.spans)] for row in test[:20].itertuples()]
+    assert page.all(".response .flagged")
