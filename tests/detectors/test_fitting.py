@@ -39,6 +39,7 @@ def run():
         wrong=torch.rand(1000) < 0.6,
         rows=lambda name: torch.from_numpy(split == name),
         main=MainProbe(site="mlp", token="final"),
+        crossed=None,
     )
 
 
@@ -82,7 +83,7 @@ def test_a_view_is_scikit_learns_ridge_and_its_folds_are_refits(run):
     hidden = 50 + 4 * torch.randn(3, 1000, 20) + run.wrong[:, None]
     hidden[0, :, 0] = 7
     fold = folds(run.samples, 0)[:400]
-    view = ridge.fit_view(training(run, hidden[0], {"mlp.final": hidden}), "mlp.final")
+    (view,) = ridge.fit_view(training(run, hidden[0], {"mlp.final": hidden}), "mlp.final")
     flat = hidden.transpose(0, 1).flatten(1)[:, 1:]
     flat = ((flat - flat[:400].mean(0)) / flat[:400].std(0, correction=0)).numpy()
     targets = run.wrong[:400].numpy() - run.wrong[:400].numpy().mean()
@@ -91,6 +92,47 @@ def test_a_view_is_scikit_learns_ridge_and_its_folds_are_refits(run):
     out = (fold == 2).numpy()
     refitted = theirs.fit(flat[:400][~out], targets[~out]).predict(flat[:400][out])
     np.testing.assert_allclose(view.scores[0, :400][out], refitted, atol=1e-4)
+
+
+def with_crossed(run, views, confidence):
+    """Two pairs for each of the first hundred questions."""
+    run.crossed = SimpleNamespace(
+        rows=torch.arange(200) // 2, view=lambda name, layers: views[name][layers], confidence=lambda: confidence
+    )
+
+
+def test_a_view_with_crossed_pairs_is_the_ridge_of_both_and_folds_them_with_their_questions(run):
+    hidden = torch.randn(3, 1200, 20)
+    with_crossed(run, {"mlp.final": hidden[:, 1000:]}, None)
+    fits = ridge.fit_view(training(run, hidden[0, :1000], {"mlp.final": hidden[:, :1000]}), "mlp.final")
+    flat = hidden.transpose(0, 1).flatten(1)
+    flat = ((flat - flat[:400].mean(0)) / flat[:400].std(0, correction=0)).numpy()
+    fold, wrong = np.r_[folds(run.samples, 0), folds(run.samples, 0)[run.crossed.rows]], np.r_[run.wrong, np.ones(200)]
+    for view, rows in zip(fits, [(fold >= 0) & (np.arange(1200) < 1000), fold >= 0], strict=True):
+        for out in (fold == 2, fold < 0):
+            theirs = Ridge(ridge.RIDGE * 60, fit_intercept=False).fit(
+                flat[rows & ~out], wrong[rows & ~out] - wrong[rows].mean()
+            )
+            np.testing.assert_allclose(view.scores[0, out], theirs.predict(flat[out]), atol=1e-4)
+
+
+@pytest.mark.parametrize("crossed", [False, True])
+def test_crossed_pairs_teach_the_match_where_own_answers_show_only_difficulty(run, crossed):
+    def views(wrong, unmatched):
+        hidden = torch.randn(3, len(wrong), 8)
+        hidden[1, :, 0] += 3 * wrong
+        hidden[1, :, 1] += 3 * unmatched
+        return {f"mlp.{position}": hidden for position in POSITIONS}
+
+    if crossed:
+        with_crossed(run, views(run.wrong[:100].repeat_interleave(2), 1), torch.randn(200, 12))
+    rows = training(run, torch.zeros(1000, 8), views(run.wrong, 0), torch.randn(1000, 12))
+    combined, unmatched = built_in_methods()["combined"], torch.rand(1000) < 0.5
+    fitted = combined.fit(rows)
+    assert auroc(run, fitted.scores) > 0.9
+    assert_close(scores_of(combined, fitted.weights, rows.inputs)[400:].float(), fitted.scores[400:], atol=1e-3, rtol=0)
+    one_question = training(run, torch.zeros(1000, 8), views(torch.zeros(1000), unmatched), torch.randn(1000, 12))
+    assert (roc_auc_score(unmatched, scores_of(combined, fitted.weights, one_question.inputs)) > 0.7) == crossed
 
 
 @pytest.mark.parametrize("place", ["mlp.answer_before", "confidence", "knockout", "nowhere"])

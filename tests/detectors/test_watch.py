@@ -103,11 +103,10 @@ def test_answering_reads_nothing_twice(detector, monkeypatch):
 
 def test_what_cannot_be_watched_is_refused_by_name(detector, model):
     inputs, before = detector.inputs(QUESTIONS[:6]), hooks(model)
-    other = {name: values[:, :-1] for name, values in inputs.items()}
     for given, cause in [
         ({**inputs, "num_beams": 2}, "Beam search"),
         ({**inputs, "num_beams": 2, "num_return_sequences": 2}, "Beam search"),
-        (other, "another prompt"),
+        ({name: values.flip(1) for name, values in inputs.items()}, "on the right"),
         ({**inputs, "attention_mask": torch.ones_like(inputs.attention_mask)}, "attended to the padding"),
     ]:
         with detector.watch() as watched:
@@ -119,6 +118,37 @@ def test_what_cannot_be_watched_is_refused_by_name(detector, model):
     with pytest.raises(AnchorprobeError, match="index 1 cannot be asked: no_question"):
         detector.inputs(["Who?", ""])
     assert hooks(model) == before
+
+
+def test_the_users_own_prompt_is_followed_and_named_if_it_differs(detector, model, caplog):
+    inputs = detector.inputs(QUESTIONS[:6])
+    with detector.watch() as watched:
+        output = model.generate(**{name: values[:, :-1] for name, values in inputs.items()}, **GREEDY)
+    found = watched.scores(output, risk=0.99).dropna(subset="p_hallucination")
+    assert len(found) > 3 and set(found.note) == {"other_prompt"} and not found.accept.any()
+    assert "6 of these prompts" in caplog.text and "Q: {question}" in caplog.text
+    assert set(watched.scores(output, method="pr").note) <= {"no_key_words", "empty_answer"}
+
+
+def test_a_conversation_is_read_whole(detector):
+    def talk(system, earlier, question):
+        turns = [("system", system), ("user", "What is badan?"), ("assistant", earlier), ("user", question)]
+        return [{"role": role, "content": text} for role, text in [*turns, ("assistant", "kefer")]]
+
+    talks = [
+        talk("lodan", "sogol", QUESTIONS[0]),
+        talk("rifer", "sogol", QUESTIONS[0]),
+        talk("lodan", "mutux", QUESTIONS[0]),
+    ]
+    found = detector.score(messages=[*talks, talks[0][-2:]])
+    assert found.p_hallucination.round(5).nunique() == 4 and set(found.response) == {"kefer"}
+    assert found.p_hallucination[3] == pytest.approx(detector.score(QUESTIONS[0], "kefer").p_hallucination[0], abs=1e-5)
+    for wrong, cause in [
+        ({"messages": [["Who?"]]}, "index 0 is no list"),
+        ({"questions": "Who?", "messages": talks}, "either"),
+    ]:
+        with pytest.raises(AnchorprobeError, match=cause):
+            detector.score(**wrong)
 
 
 def test_without_the_reader_the_whole_answer_is_scored(detector, model):
@@ -167,12 +197,35 @@ def test_claims_are_the_new_names_and_numbers():
     assert found == ["Warsaw", "1867", "Dr. J. R. Smith", "University of Paris", "It rained"]
 
 
+@pytest.mark.parametrize(
+    ("text", "claims"),
+    [
+        (
+            "1. Paris\n2. London\n\n- **New York**\n\n| Oslo | 12 |\n|--|--|",
+            ["Paris", "London", "New York", "Oslo", "12"],
+        ),
+        ("It has fruit, e.g. pears. It was born on Oct. 12, 1961.", ["It has fruit, e.g. pears", "Oct. 12, 1961"]),
+        ("China is large. Many people agree.", ["China", "Many people agree"]),
+        ("भारत बड़ा है। वहाँ 28 राज्य हैं।", ["भारत बड़ा है", "वहाँ 28 राज्य हैं"]),
+        ("😀😀 It rains. It snows.", ["It rains", "It snows"]),
+    ],
+)
+def test_claims_are_cut_as_a_reader_would(text, claims):
+    assert [text[start:end] for start, end in claim_spans("", text)] == claims
+
+
+def test_a_language_without_sentence_marks_is_refused(detector):
+    with pytest.raises(AnchorprobeError, match="Thai"):
+        detector.claims(QUESTIONS[0], "กรุงเทพเป็นเมืองหลวง มีประชากรมาก")
+
+
 def test_each_claim_has_its_span_and_depends_only_on_what_came_before(detector):
     first, second = detector.score(QUESTIONS).query("note == ''").response[:2]
     response = f"  {first}?\n\n<b> {second}? "
     claims = detector.claims(QUESTIONS[0], response)
     assert [response[row.start : row.end] for row in claims.table.itertuples()] == list(claims.table.text)
     assert len(claims.table) == 2 and "<b>" not in claims._repr_html_() and claims._repr_html_().count("<mark") == 2
+    assert list(claims.table.flagged) == list(claims.table.p_hallucination > 0.5)
     alone = detector.claims(QUESTIONS[0], f"{first}?").table
     assert claims.table.p_hallucination[0] == pytest.approx(alone.p_hallucination[0], abs=1e-4)
 

@@ -4,6 +4,7 @@ from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
 from anchorprobe.steps.detection import CompareDetectors
 from anchorprobe.steps.detectors import (
+    RunCrossedPairs,
     RunSharedPass,
     ScoreWithinQuestion,
     TrainDetector,
@@ -12,6 +13,7 @@ from anchorprobe.steps.detectors import (
 )
 
 DETECTOR_FILES = ["detector.json", "detector.safetensors", "card.md"]
+CROSSED = STUDY.detector_options.crossed
 TRAINED = [f"{{model}}/{name}" for name in STUDY.training_sets]  # a model's detectors: on each dataset, and each pool
 TRANSFERRED = [method.name for method in STUDY.methods_for("", plugins=True) if method.transfers]
 SAMPLED_RUNS = RUNS if any(shared.name == "sampled" for shared in STUDY.chosen_passes) else []
@@ -51,6 +53,32 @@ for shared in shared_passes().values():
             "../scripts/step.py"
 
 
+rule crossed_pairs:
+    """Run training questions with other questions' answers, for the combined detector to learn from."""
+    input:
+        samples="<run>/samples.parquet",
+        model="<models>/{model}/model.json",
+        weights=ancient("<models>/{model}/weights.json"),
+    output:
+        index="<run>/crossed_pairs/index.json",
+    log:
+        "<logs>/crossed_pairs/{model}/{dataset}.log",
+    benchmark:
+        "<benchmarks>/crossed_pairs/{model}/{dataset}.tsv"
+    priority: largest_first
+    group:
+        PASSES
+    conda:
+        "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        **with_model(),
+    params:
+        step=step(RunCrossedPairs),
+    script:
+        "../scripts/step.py"
+
+
 rule detector:
     """Train every built-in method on a dataset or a pool of them, and save the detector."""
     input:
@@ -61,6 +89,7 @@ rule detector:
         probes=expand("<runs>/{run}/{probed}/probes.safetensors", run=pooled_runs, probed=PROBED),
         scores=expand("<runs>/{run}/{probed}/probes.csv", run=pooled_runs, probed=PROBED),
         shared=expand("<runs>/{run}/{file}", run=pooled_runs, file=shared_files),
+        crossed=expand("<runs>/{run}/crossed_pairs/index.json", run=pooled_runs if CROSSED else []),
         model="<models>/{model}/model.json",
         weights=ancient("<models>/{model}/weights.json"),
         reader=expand("<models>/{name}/model.json", name=READERS),

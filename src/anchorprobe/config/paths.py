@@ -61,7 +61,7 @@ class RunPaths:
         return self.folder.name
 
     def index(self, kind: str) -> Path:
-        """The index of stored activations: `features`, `activations` or `training_knockouts`."""
+        """The index of stored activations: `features`, `activations`, `training_knockouts` or `crossed_pairs`."""
         return self.folder / kind / INDEX
 
     def probed(self, site: str, token: str, name: ProbeFile) -> Path:

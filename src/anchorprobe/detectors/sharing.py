@@ -25,7 +25,7 @@ def detector_folder(name: StrPath, revision: str | None) -> Path:
     """The folder of that name or, for a hub id that is no folder here, a copy of that repository's detector."""
     folder = Path(name).expanduser()
     is_id = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    if not is_id or (revision is None and folder.exists()):
+    if not is_id or (revision is None and folder.parent.exists()):  # a mistyped folder is not asked of the hub
         if revision is not None:
             raise AnchorprobeError(f"{name} is no hub id such as USER/NAME, and so has no revision. Leave that out.")
         return folder
@@ -76,7 +76,7 @@ def with_prompt(about: Description, prompt: Mapping[str, Any] | None) -> Descrip
 
 def upload(repo_id: str, write: Callable[[Path], None], private: bool, token: str | None) -> str:
     """Upload what `write` puts into a folder, with its card as the front page. Return the commit."""
-    from huggingface_hub import HfApi, errors
+    from huggingface_hub import CommitOperationAdd, HfApi, errors
 
     api = HfApi(token=token)
     try:
@@ -87,7 +87,9 @@ def upload(repo_id: str, write: Callable[[Path], None], private: bool, token: st
             write(folder := Path(scratch))
             for card in folder.glob("card.md"):
                 (folder / "README.md").write_text(_FRONT_MATTER + card.read_text(encoding="utf-8"), encoding="utf-8")
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, commit_message="Upload a detector").oid
+            files = (path for pattern in [*FILES, "README.md"] for path in folder.glob(pattern))
+            added = [CommitOperationAdd(path.relative_to(folder).as_posix(), path) for path in files]
+            return api.create_commit(repo_id, added, commit_message="Upload a detector").oid  # all at once, or none
     except (errors.HfHubHTTPError, errors.HFValidationError) as error:
         raise AnchorprobeError(
             f"Cannot upload to {repo_id} ({str(error).strip().splitlines()[0]}). Check the name, and log in with "

@@ -94,7 +94,7 @@ def _read(
     for first in range(start, len(tree), size):
         nodes = range(first, min(first + size, len(tree)))
         tokens = following[first - start :][: len(nodes)]
-        parts.append(_pass(runner, tree, memory, nodes, tokens, layers, attention, len(answers[0].ids)))
+        parts.append(_pass(runner, tree, memory, nodes, tokens, layers, attention, answers[0]))
     tree.truncate(start)
     sizes = [len(one.ids) - one.prompt_length + 1 for one in answers]
     split = (torch.cat(own).split(sizes) for own in zip(*parts, strict=True))
@@ -109,11 +109,14 @@ def _pass(
     following: list[int],
     layers: Sequence[int],
     attention: bool,
-    length: int,
+    answer: Answer,
 ) -> tuple[Tensor, Tensor, Tensor]:
     seen: list[Tensor] = []
 
     def observe(layer: int, weights: Tensor, marked: Tensor) -> Tensor:
+        if runner.is_plain and not runner.architecture.is_hybrid:  # where a cut token keeps its column
+            columns = torch.arange(weights.shape[-1], device=weights.device)
+            marked = (columns > 0) & (columns < answer.prompt_length)
         on_prompt = weights * marked
         both = torch.stack([on_prompt.sum(-1), on_prompt.amax(-1)], dim=-1)  # [tiles, kv_heads, size, groups, 2]
         seen.append(both.transpose(1, 2).flatten(0, 1).flatten(1, 2)[: len(nodes)])
@@ -122,7 +125,7 @@ def _pass(
     with runner.recording(["resid"], torch.arange(len(nodes), device=input_device(runner.model))) as recorded:
         reweight = observe if attention else None
         logits = runner.forward(
-            tree, memory, nodes.start, nodes.stop, logits_at=nodes, reweight=reweight, length=length
+            tree, memory, nodes.start, nodes.stop, logits_at=nodes, reweight=reweight, length=len(answer.ids)
         )
     assert logits is not None
     ratings = rate(logits, following).cpu()

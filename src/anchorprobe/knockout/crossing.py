@@ -11,6 +11,7 @@ from anchorprobe.labels.rules.grading import is_correct
 from anchorprobe.runtime.storage import digest
 from anchorprobe.text import QUESTION_WORDS, canonical, words
 
+TRAINING_SWAPS, MOST_TRAINING_QUESTIONS = 2, 400  # of the pairs that a detector learns from
 TRIED = 20  # answers for each swap that is wanted, so that the search stays short where few fit
 _ASKS_FOR = {"who": "person", "whom": "person", "whose": "person", "where": "place"}
 

@@ -12,8 +12,11 @@ from anchorprobe.text import FUNCTION_WORDS, Span, words
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["code", "inline", "reference"])
 _UNMARKED = regex.compile(r"[\p{Thai}\p{Lao}\p{Tibetan}]")  # scripts in which ICU finds no end of a sentence
-# ICU's list of abbreviations lacks these, after which a name may follow.
-_ABBREVIATION = regex.compile(r"(?<![\w'’])(?:\p{Lu}|e\.g|i\.e|cf|vs|Dr|Prof|St|Mt|No(?=\. \d))\. +")
+# ICU's list of abbreviations lacks these, after which a name or a number may follow.
+_BEFORE_A_NUMBER = "Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|No|Vol|Fig|pp?|ca?|approx"
+_ABBREVIATION = regex.compile(
+    rf"(?<![\w'’])(?:\p{{Lu}}|e\.g|i\.e|cf|vs|Dr|Prof|St|Mt|(?:{_BEFORE_A_NUMBER})(?=\. \d))\. +"
+)
 _OPENERS = FUNCTION_WORDS - set("dmst")  # after which a sentence begins all the same. Those four may be initials
 
 

@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 COLUMNS = ["id", "split", "question", "gold", "subject", "property", "popularity", "group"]
 # What later steps call their own columns. A user's column of such a name gets `own_` before it.
 _TAKEN = f"""
-    {" ".join(COLUMNS)} context history given given_label response responses truncated excluded input_ids prompt_length
-    question_tokens subject_tokens property_tokens control_tokens answer_tokens echo_tokens context_tokens echo
-    exact_question exact_answer span_source label_rule correct refused matched_alias dataset
+    {" ".join(COLUMNS)} context history spans given given_label response responses truncated excluded input_ids
+    prompt_length question_tokens subject_tokens property_tokens control_tokens answer_tokens echo_tokens
+    context_tokens echo exact_question exact_answer span_source label_rule correct refused matched_alias dataset
 """
 
 

@@ -128,6 +128,6 @@ class FreeDisk(Step):
     def _folders(self, outputs: Files) -> list[Path]:
         """The model's folders of activations. They take nearly all of the disk, and can be computed again."""
         shared = [Path(one.file).parent.name for one in shared_passes().values() if one.row_bytes]
-        kinds = ["activations", "training_knockouts", *shared, "features", "untouched"]
+        kinds = ["activations", "training_knockouts", "crossed_pairs", *shared, "features", "untouched"]
         folders = (outputs.freed.parent / dataset / kind for dataset in self.datasets for kind in kinds)
         return list(filter(Path.is_dir, folders))

@@ -1,5 +1,6 @@
 """The steps that train and save the detector methods, and score other answers with them."""
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -8,6 +9,7 @@ from pydantic import JsonValue
 
 from anchorprobe.config.options import Dtype, Kind, MainProbe, PromptOptions, Site, SpanOptions
 from anchorprobe.config.paths import DetectorPaths, RunPaths, Wildcards
+from anchorprobe.config.validation import added_later
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.shared_pass import PassInputs, shared_passes
 from anchorprobe.errors import AnchorprobeError
@@ -45,6 +47,27 @@ class RunSharedPass(RunStep):
         helpers = {path.parent.name: Checkpoint.load(path) for path in inputs.helpers}
         session = partial(job.session, inputs.model, inputs.samples)
         shared.compute(PassInputs(rows, session, self.options, helpers, job.shards, outputs.stored))
+
+
+class RunCrossedPairs(RunStep):
+    name, not_in_shard_names = "crossed_pairs", frozenset(["sites", "seed", "loose", "kind"])
+    borrows = (RunKnockouts,)
+
+    sites: list[Site]
+    seed: int
+    loose: bool
+    kind: Kind | None
+
+    @classmethod
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        loose, kind = study.labels.matching == "loose", study.datasets[wildcards.dataset].kind
+        return cls(sites=sorted(study.probe.sites), seed=study.seed, loose=loose, kind=kind)
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        from anchorprobe.detectors.training.crossed import store_crossed_pairs
+
+        samples, session = usable(read_table(inputs.samples)), job.session(inputs.model, inputs.samples)
+        store_crossed_pairs(samples, session, self.sites, job.shards, self.seed, self.loose, self.kind)
 
 
 class Trains(Step):
@@ -95,17 +118,20 @@ class TrainDetector(Trains):
     """All built-in methods, in one job because they share gates, views and passes."""
 
     name = "detector"
-    not_in_shard_names = frozenset([*Trains.model_fields, "methods", "dtype", "spans"])
+    not_in_shard_names = frozenset([*Trains.model_fields, "methods", "dtype", "spans", "crossed"])
 
     methods: dict[str, int]  # each one's version
     dtype: Dtype
     spans: SpanOptions
+    crossed: bool = added_later(False)
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         methods = {method.name: method.version for method in study.methods_for(wildcards.dataset, plugins=False)}
         dtype = study.models[wildcards.model].dtype
-        return cls.training(study, wildcards, methods=methods, dtype=dtype, spans=study.spans)
+        return cls.training(
+            study, wildcards, methods=methods, dtype=dtype, spans=study.spans, crossed=study.detector_options.crossed
+        )
 
     def versions(self) -> dict[str, int]:
         return super().versions() | self.methods
@@ -115,8 +141,10 @@ class TrainDetector(Trains):
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.detectors.training.build import build_detector
+        from anchorprobe.detectors.training.crossed import CrossedPairs
 
         pool, methods = self.pool(inputs, job), [built_in_methods()[name] for name in self.methods]
+        pool = replace(pool, crossed=CrossedPairs.of(pool.runs)) if inputs.crossed else pool
         reader = Checkpoint.load(inputs.reader[0]) if inputs.reader else None
         saved = DetectorPaths(outputs.description.parent)
         write_table(outputs.scores, build_detector(pool, methods, self.seeds, self.dtype, self.spans, reader, saved))

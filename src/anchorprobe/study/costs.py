@@ -17,6 +17,7 @@ import numpy as np
 from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM, Wildcards
 from anchorprobe.detectors.shared_pass import shared_passes
+from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS
 from anchorprobe.study.needs import estimate
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload
@@ -133,6 +134,7 @@ class Costs:
             return min(test, most / max(1, rows)) * _TEST_PASSES.get(experiment, stated or 1)
         return {
             "generate": 1,
+            "crossed_pairs": min(1 - test - study.splits.validation, MOST_TRAINING_QUESTIONS / max(1, rows)),
             "training_knockouts": (1 - test) * _TRAINING_PASSES,
             "detector": _REWEIGHTING_PASSES * any(method.name == "pr" for method in study.chosen_methods),
             "variants": _VARIANT_PASSES * (len(study.probe.sites) + len(study.probe.tokens) + 1),
@@ -147,6 +149,7 @@ def costly_jobs(study: Study) -> Iterator[tuple[str, Wildcards]]:
         rules = ["prompts", "generate", "exact_tokens", "label", "features", "probes", "activations", "knockout"]
         if dataset in study.datasets:
             rules += ["training_knockouts"] * (detectors or any("knockout" in one.needs for one in experiments))
+            rules += ["crossed_pairs"] * (detectors and study.detector_options.crossed)
             rules += [one.name for one in study.chosen_passes if detectors]
             rules += ["variants"] * bool(study.robustness and model in (study.robustness.models or study.models))
         yield from ((rule, Wildcards(model, dataset)) for rule in rules)

@@ -25,7 +25,7 @@ def with_earlier_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
     found, folder = dict(config), config.get("results_dir", "results")
     if not (isinstance(folder, str) and (earlier := earlier_datasets(StudyPaths(Path(folder).expanduser())))):
         return found
-    for section in ("experiments",):
+    for section in ("experiments", "detectors"):
         found[section] = _with(found.get(section), "crossed")
     if isinstance(datasets := found.get("datasets"), dict):
         found["datasets"] = {

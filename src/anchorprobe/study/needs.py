@@ -8,6 +8,7 @@ from pathlib import Path
 
 from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS, TRAINING_SWAPS
 from anchorprobe.models.checkpoints import Checkpoint, resolve, stored_parts
 from anchorprobe.runtime.gpus import visible_gpus
 from anchorprobe.runtime.shards import SHARD_ROWS
@@ -88,6 +89,9 @@ def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Map
         if not free_form:
             each += (1 - test) * bool(study.detectors or any("knockout" in one.needs for one in experiments))
             each += keep * test * sum(one.stored_passes for one in experiments)
+        if study.detectors and study.detectors.crossed and not free_form:
+            asked = min(MOST_TRAINING_QUESTIONS, rows[dataset] * (1 - test - study.splits.validation))
+            vectors += asked * TRAINING_SWAPS * len(POSITIONS) * len(study.probe.sites)
         vectors += each * rows[dataset.removesuffix(FREE_FORM)]
     # What one job stores, and deletes when it is done.
     passing = 0 if keep else test * max((one.stored_passes for one in experiments), default=0)

@@ -25,7 +25,7 @@ _RESERVED = f"""
     exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
     features detector plugin_method detectors report variants robustness free_disk
     doubtful_labels within_question claims_by_dataset delta_p_control breakdown breakdown_figure differences
-    read_tokens token_detector token_rivals long_answers
+    crossed_pairs read_tokens token_detector token_rivals long_answers
 """
 
 

@@ -2,6 +2,7 @@
 
 Each view, a site at a position, gets one ridge regression on all its layers together. A logistic regression then weighs
 the views' out-of-fold scores and the confidence. All of it is linear, and folds into one weight per activation.
+Both stages also learn from crossed pairs, where the study has them.
 """
 
 from __future__ import annotations
@@ -26,14 +27,18 @@ def fit(training: Training, name: str) -> Fitted:
 
     from anchorprobe.detectors.training.ridge import fit_view
 
-    names = training.inputs.views + ["knockout"] * ("knockout" in training.inputs.needs)
-    views = [training.once(fit_view, view) for view in names]
-    features = torch.column_stack([*(view.scores[training.number] for view in views), training.inputs.confidence])
-    stack = training.fit_probe(features, STACK_CS)
-    weights = {f"{name}.confidence": stack[len(views) :]}
-    for view_name, view, share in zip(names, views, stack, strict=False):
-        weights |= {f"centre.{view_name}": view.centre, f"{name}.view.{view_name}": share * view.weight}
-    return Fitted(weights, features @ stack[:-1] + stack[-1])
+    with_knockout, count = "knockout" in training.inputs.needs, len(training.wrong)
+    crossed = None if with_knockout else training.run.crossed  # the pairs are not knocked out
+    names = training.inputs.views + ["knockout"] * with_knockout
+    fits = [(view, one) for view in names for one in training.once(fit_view, view)]
+    confidence = torch.cat([training.inputs.confidence, *([crossed.confidence()] if crossed else [])])
+    features = torch.column_stack([*(one.scores[training.number, : len(confidence)] for _, one in fits), confidence])
+    stack = training.fit_probe(features[:count], STACK_CS, also_wrong=features[count:])
+    weights = {f"{name}.confidence": stack[len(fits) :]}
+    for (view, one), share in zip(fits, stack, strict=False):
+        weights[f"centre.{view}"] = one.centre
+        weights[f"{name}.view.{view}"] = weights.get(f"{name}.view.{view}", 0) + share * one.weight
+    return Fitted(weights, features[:count] @ stack[:-1] + stack[-1])
 
 
 def score(weights: Weights, inputs: Inputs, name: str) -> Tensor:
@@ -69,7 +74,8 @@ METHODS = [
         fit=partial(fit, name="combined"),
         score=partial(score, name="combined"),
         score_many=partial(score_many, name="combined"),
-        description="**Ours.** All layers at four positions, and the model's confidence in its tokens.",
+        description="**Ours.** All layers at four positions, and the model's confidence in its tokens. It also learns "
+        "from crossed pairs.",
     ),
     Method(
         name="combined_knockout",

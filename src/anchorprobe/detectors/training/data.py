@@ -60,17 +60,19 @@ class Training:
         truth = labels[self.rows("validation")]
         return float((softplus(torch.where(truth, -logits, logits)) * class_weights(truth, balanced)).sum())
 
-    def fit_probe(self, features: Tensor, cs: list[float] | None = None) -> Tensor:
+    def fit_probe(self, features: Tensor, cs: list[float] | None = None, also_wrong: Tensor | None = None) -> Tensor:
         """Fit a logistic probe for a wrong answer on the training rows of `features` [rows, width].
 
         Returns [width + 1]: its weights, then its bias. Features are standardised and the classes weigh the same. The
         validation rows choose among the inverse penalties `cs`, which default to the study's, or under the plain
-        recipe to those of the tuned one.
+        recipe to those of the tuned one. `also_wrong` are the features of further wrong answers to fit on.
         """
         train, held_out = self.rows("train"), features[self.rows("validation")].float()
         study = self.run.main.probe
         fitting = Fitting(c=cs or (study if study.recipe == "tuned" else Fitting()).c)
+        further = features[:0] if also_wrong is None else also_wrong
+        labels = torch.cat([self.wrong[train], torch.ones(len(further), dtype=torch.bool)])
         return min(
-            fit_readouts(features[train].float(), self.wrong[train], fitting),
+            fit_readouts(torch.cat([features[train], further]).float(), labels, fitting),
             key=lambda readout: self.validation_loss(apply(readout, held_out), self.wrong, True),
         )

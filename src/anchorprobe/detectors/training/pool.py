@@ -10,6 +10,7 @@ from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations, Part
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, Inputs, confidence
+from anchorprobe.detectors.training.crossed import CrossedPairs
 from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.labels.overlap import seen_elsewhere
 from anchorprobe.probes.probes import Probes
@@ -36,6 +37,7 @@ class Pool(ExperimentRun):
 
     runs: Sequence[ExperimentRun] = ()
     sites: Sequence[str] = ()  # those whose features are stored
+    crossed: CrossedPairs | None = None
     _views: dict[str, Activations] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -4,70 +4,97 @@ There are far more features than rows, so it is solved through the rows' Gram ma
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from anchorprobe.detectors.inputs import KNOCKOUT
 from anchorprobe.detectors.training.data import Training
 from anchorprobe.probes.crossfit import FOLDS, folds
 from anchorprobe.runtime.fitting import layer_chunks, on_device
 
 RIDGE = 3.0  # in units of a row's mean squared length; chosen on the small study's validation rows
 MOST_ROWS = 8000  # of the training rows; the Gram matrix grows with their square
+ENDS = (".answer_last", ".final")  # the views that have seen the answer
 
 
 @dataclass(frozen=True)
 class FittedView:
     weight: Tensor  # [layers, width], for centred activations
     centre: Tensor  # [layers, width]
-    scores: Tensor  # [seeds, rows]; a row that was fitted has the score of a fit without its fold
+    scores: Tensor  # [seeds, rows and then crossed pairs]; one of a training question is by a fit without its fold
 
 
-def fit_view(training: Training, name: str) -> FittedView:
-    """Fit the view `name` to whether the answer is wrong. Only the folds differ between seeds, so all are done."""
+def fit_view(training: Training, name: str) -> list[FittedView]:
+    """Fit the view `name` to whether the answer is wrong. Only the folds differ between seeds, so all are done.
+
+    The first fit is of the training rows. A view at the end of the answer gets a second, with the crossed pairs too.
+    """
     inputs, train = training.inputs, training.rows("train").nonzero()[:, 0]
-    fitted = train[torch.linspace(0, len(train) - 1, min(len(train), MOST_ROWS)).round().long()]
+    crossed, count = None if name == KNOCKOUT else training.run.crossed, len(inputs.main)
+    questions = crossed.rows if crossed else train[:0]
+    own = train[torch.linspace(0, len(train) - 1, min(len(train), MOST_ROWS)).round().long()]
+    fitted = torch.cat([own, count + torch.arange(len(questions))])
     seeds = [training.under(number).seed for number in range(training.seeds)]
-    fold = torch.stack([folds(training.run.samples, seed)[fitted] for seed in seeds])
-    chunks = layer_chunks(inputs.layers, inputs.main.numel())
+    fold = torch.stack([folds(training.run.samples, seed)[torch.cat([own, questions])] for seed in seeds])
+    wrong = torch.cat([training.wrong[own].float(), torch.ones(len(questions))])
+
+    def read(layers: slice) -> Tensor:
+        stored = inputs.stored_view(name, layers)
+        return torch.cat([stored, crossed.view(name, layers)], dim=1) if crossed else stored
+
+    chunks = layer_chunks(inputs.layers, (count + len(questions)) * inputs.main.shape[1])
     gram, centres, factors = torch.zeros(len(fitted), len(fitted)), [], []
     for layers in chunks:
-        part, centre, factor = on_device(_gram, inputs.stored_view(name, layers), fitted)
+        part, centre, factor = on_device(partial(_gram, own=len(own)), read(layers), fitted)
         gram += part
         centres.append(centre)
         factors.append(factor)
-    size = gram.diagonal().mean().clamp(min=1)
-    targets = training.wrong[fitted].float() - training.wrong[fitted].float().mean()
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram / size + RIDGE * torch.eye(len(gram))))
-    dual = inverse @ targets
+    size = gram.diagonal()[: len(own)].mean().clamp(min=1)
+    sizes = [len(own), *[len(fitted)] * bool(crossed and name.endswith(ENDS))]
+    duals, unseen = zip(*(on_device(_ridge, gram / size, wrong[:rows], fold) for rows in sizes), strict=True)
 
-    spread_out = torch.zeros(len(inputs.main)).index_copy(0, fitted, dual / size)
-    weights, full = [], torch.zeros(len(inputs.main))
+    spread_out = torch.zeros(len(sizes), count + len(questions))
+    for target, dual in zip(spread_out, duals, strict=True):
+        target[fitted[: len(dual)]] = dual / size
+    weights, full = [], torch.zeros_like(spread_out)
     for layers, centre, factor in zip(chunks, centres, factors, strict=True):
-        weight, part = on_device(_solution, inputs.stored_view(name, layers), spread_out, centre, factor)
+        weight, part = on_device(_solution, read(layers), spread_out, centre, factor)
         weights.append(weight)
         full += part
-    scores = full.repeat(len(fold), 1)
-    for slot, numbers in enumerate(fold):
-        for number in range(FOLDS):  # what a fit without these rows would predict, with no need to fit again
-            out = numbers == number
-            scores[slot, fitted[out]] = targets[out] - torch.linalg.solve(inverse[out][:, out], dual[out])
-    return FittedView(torch.cat(weights), torch.cat(centres), scores)
+    return [
+        FittedView(weight, torch.cat(centres), scores.repeat(len(fold), 1).index_copy(1, fitted, out_of_fold))
+        for weight, scores, out_of_fold in zip(torch.cat(weights).unbind(1), full, unseen, strict=True)
+    ]
 
 
-def _gram(features: Tensor, fitted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of a few layers' fitted rows: the Gram matrix once they are standardised, and the centre and factor for that."""
-    own = features.index_select(1, fitted)
-    centre = own.mean(1)
-    own -= centre[:, None]
-    spread = (own.new_ones(len(own), 1, len(fitted)) @ own.square() / len(fitted)).sqrt()[:, 0]
+def _ridge(gram: Tensor, wrong: Tensor, fold: Tensor) -> tuple[Tensor, Tensor]:
+    """Fit the first rows of the Gram matrix. Return their dual weights, and out-of-fold scores [seeds, rows]."""
+    rows = len(wrong)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram[:rows, :rows] + RIDGE * torch.eye(rows)))
+    dual, scores = inverse @ (wrong - wrong.mean()), torch.zeros(fold.shape)
+    for own, numbers in zip(scores, fold, strict=True):
+        for number in range(FOLDS):  # the weights of a fit without these rows, with no need to fit again
+            out = (numbers == number)[:rows]
+            without = dual - inverse[:, out] @ torch.linalg.solve(inverse[out][:, out], dual[out])
+            own[numbers == number] = gram[numbers == number, :rows] @ without
+    return dual, scores
+
+
+def _gram(features: Tensor, fitted: Tensor, own: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Of a few layers' fitted rows: the Gram matrix, and the centre and factor that standardise the first `own`."""
+    rows = features.index_select(1, fitted)
+    centre = rows[:, :own].mean(1)
+    rows -= centre[:, None]
+    spread = (rows.new_ones(len(rows), 1, own) @ rows[:, :own].square() / own).sqrt()[:, 0]
     factor = torch.where(spread > 1e-5 * centre.abs() + 1e-12, 1 / spread, 0)  # rounding is no signal
-    own *= factor[:, None]
-    return torch.addbmm(own.new_zeros(()), own, own.mT, beta=0), centre, factor
+    rows *= factor[:, None]
+    return torch.addbmm(rows.new_zeros(()), rows, rows.mT, beta=0), centre, factor
 
 
-def _solution(features: Tensor, dual: Tensor, centre: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-    """Those layers' weights [layers, width] for centred activations, and their part of each row's score."""
+def _solution(features: Tensor, duals: Tensor, centre: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """Those layers' weights [layers, fits, width] for centred activations, and their part of the scores."""
     centred = features - centre[:, None]
-    weight = (dual.expand(len(centred), 1, -1) @ centred)[:, 0] * factor.square()
-    return weight, (weight[:, None] @ centred.mT).sum((0, 1))
+    weight = (duals.expand(len(centred), -1, -1) @ centred) * factor.square()[:, None]
+    return weight, (weight @ centred.mT).sum(0)

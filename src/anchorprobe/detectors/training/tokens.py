@@ -59,7 +59,7 @@ def build_token_detector(
         dtype=dtype,
         prompt=prompt,
         empty_prompt_ids=empty_prompt_ids(form.tokenizer, prompt),
-        end_ids=sorted(form.end_ids),
+        end_ids=sorted((form.end_ids | {form.tokenizer.pad_token_id}) - {None}),  # which follows a row that is stopped
         spans=SpanOptions(answer="whole"),
         reader=None,
         site="resid",
