@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.engine.runner import Runner
-from anchorprobe.long_answers import fitting
+from anchorprobe.long_answers import fitting, network
 from anchorprobe.long_answers.features import Copies
 from anchorprobe.long_answers.probe import STRETCHES, in_context
 from anchorprobe.long_answers.spans import best_cutoff, characters
@@ -213,3 +213,18 @@ def test_stretches_copies_and_cutoffs_are_their_definitions():
     scores, wrong = values[:, 0].numpy(), (values[:, 0] + torch.randn(50) > 0).numpy()
     best = max(f1_score(wrong, scores >= cutoff) for cutoff in scores)
     assert f1_score(wrong, scores > best_cutoff(scores, wrong, np.ones(50))) == pytest.approx(best)
+
+
+def test_networks_learn_what_no_line_can_and_never_see_their_own_fold(monkeypatch):
+    monkeypatch.setattr(network, "RATE", 0.02)
+    monkeypatch.setattr(network, "SHUFFLED_NUMBERS", 20_000)
+    torch.manual_seed(0)
+    features, fold = 50 + torch.randn(200, 100, 3), [row % 6 - 1 for row in range(200)]
+    marked = (features[..., 0] > 50) ^ (features[..., 1] > 50)
+    spoilt = marked ^ (torch.tensor(fold) <= 0)[:, None]
+    p, other = (
+        network.predict(network.fit_network(features.__getitem__, dict(enumerate(one)), fold, 0), features[0])
+        for one in (marked, spoilt)
+    )
+    assert roc_auc_score(marked[0], p.mean(-1)) > 0.9
+    assert torch.equal(p[:, 0], other[:, 0]) and not torch.allclose(p[:, 1], other[:, 1], atol=0.01)

@@ -1,6 +1,7 @@
 """What a token probe reads of each of an answer's tokens, and how a run stores that."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -75,15 +76,28 @@ def store_readings(session: Session, samples: pd.DataFrame, shards: Shards, inde
 
     with saving(session.device) as save:
         parts = [answers[rows] for rows in blocks(answers)]
-        paths = shards.make(parts, write, [session.identity, layers], ".safetensors", 1)
+        paths = shards.make(
+            parts, write, [session.identity, layers], ".safetensors", 1, count=lambda rows: sum(map(len, rows))
+        )
     write_json(
         index, {**session.identity, "layers": layers, "shards": [path.name for path in paths], "ids": list(samples.id)}
     )
 
 
-def stored_readings(index: Path, answers: Sequence[Answer]) -> Iterator[Reading]:
-    """Each answer's, from one shard at a time."""
-    for rows, shard in zip(blocks(answers), read_json(index)["shards"], strict=True):
-        sizes = [len(one.ids) - one.prompt_length for one in answers[rows]]
-        parts = (next(listed_tensors(index, [shard], name)).split(sizes) for name in Reading.__dataclass_fields__)
-        yield from (Reading(*one) for one in zip(*parts, strict=True))
+class StoredReadings(Sequence[Reading]):
+    """Each answer's, mapped from its shard when it is asked for."""
+
+    def __init__(self, index: Path, answers: Sequence[Answer]) -> None:
+        self._index, self._places = index, list[tuple[str, slice]]()
+        for rows, shard in zip(blocks(answers), read_json(index)["shards"], strict=True):
+            ends = accumulate((len(one.ids) - one.prompt_length for one in answers[rows]), initial=0)
+            self._places += [(shard, slice(*tokens)) for tokens in pairwise(ends)]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, row: int) -> Reading:  # type: ignore[override]
+        shard, tokens = self._places[row]
+        return Reading(
+            *(next(listed_tensors(self._index, [shard], name))[tokens] for name in Reading.__dataclass_fields__)
+        )

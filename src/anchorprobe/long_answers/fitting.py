@@ -1,6 +1,6 @@
 """Fits token probes from a run's stored readings, which are streamed and never held together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pandas as pd
@@ -9,48 +9,45 @@ from torch import Tensor
 
 from anchorprobe.config.options import Fitting
 from anchorprobe.engine.every_token import Reading
-from anchorprobe.labels.gaps import FEWEST_PER_CLASS
 from anchorprobe.long_answers.features import answers_of, copied
 from anchorprobe.long_answers.methods import TokenMethod
-from anchorprobe.long_answers.probe import TokenProbe, in_context, plain_features, summary, views
+from anchorprobe.long_answers.network import fit_network
+from anchorprobe.long_answers.probe import TokenProbe, in_context, joined, plain_features, views
 from anchorprobe.long_answers.spans import character_cutoff, marked_counts
-from anchorprobe.probes.crossfit import FOLDS, apply, fit_one, folds
+from anchorprobe.probes.crossfit import FOLDS, fit_one, folds
 from anchorprobe.runtime.fitting import on_device
-
-Readings = Callable[[], Iterator[Reading]]  # a reading for each sample, as often as it is called
 
 RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)  # for standardised features, in units of the number of tokens
 MOST_TOKENS = 100_000  # that the logistic regression is fitted on, evenly spread
-TOKEN_C, ANSWER_C = 0.001, 0.1
+TOKEN_C = 0.001
 
 
 def fit_token_probes(
-    samples: pd.DataFrame, readings: Readings, methods: Sequence[TokenMethod], seed: int
+    samples: pd.DataFrame, readings: Sequence[Reading], methods: Sequence[TokenMethod], seed: int
 ) -> tuple[dict[str, Tensor], list[Tensor]]:
     """The weights of the methods, and each sample's features [tokens, features] for the one that reads most.
 
-    A training row's features come from regressions without its fold. No test row's spans are looked at.
+    A training row's features come from fits without its fold. No test row's spans are looked at.
     """
     fold, known = folds(samples, seed).tolist(), samples[samples.split != "test"]
     labels = {row: torch.from_numpy(marked_counts(sample) > 0) for row, sample in known.iterrows()}
-    attention, weights, by_fold = any(one.attention for one in methods), dict[str, Tensor](), []
+    widest, weights = max(methods, key=lambda one: one.attention), dict[str, Tensor]()
+    attention, copies = widest.attention, list(map(copied, answers_of(samples)))
 
     def training(view: int) -> Iterator[tuple[Tensor, Tensor, int]]:
-        for row, reading in enumerate(readings()):
-            yield from [(views(reading, attention)[view], labels[row], fold[row])] if fold[row] >= 0 else []
+        return ((views(readings[row], attention)[view], labels[row], fold[row]) for row in labels if fold[row] >= 0)
 
-    for number in range(len(views(next(readings()), attention))):
-        weights[f"centre.{number}"], readouts = on_device(lambda number=number: _fit_view(training(number)))
-        weights[f"view.{number}"] = readouts[-1]
-        by_fold.append(readouts)
+    def inputs_of(network: int, row: int) -> Tensor:
+        reading = readings[row]
+        return joined(reading, plain_features(reading.ratings, copies[row]), attention)[network]
 
-    features = []
-    for answer, reading, own_fold in zip(answers_of(samples), readings(), fold, strict=True):
-        reduced = [
-            apply(readouts[own_fold], view.float() - weights[f"centre.{number}"])
-            for number, (readouts, view) in enumerate(zip(by_fold, views(reading, attention), strict=True))
-        ]
-        features.append(torch.column_stack([plain_features(reading.ratings, copied(answer)), *reduced]))
+    for number in range(len(views(readings[0], attention))):
+        found = on_device(lambda number=number: _fit_view(training(number)))
+        weights[f"centre.{number}"], weights[f"view.{number}"] = found
+    for number in range(1 + attention):
+        network = fit_network(partial(inputs_of, number), labels, fold, seed)
+        weights |= {f"network.{number}.{part}": one for part, one in network.items()}
+    features = list(map(TokenProbe(widest, weights).features, readings, copies, fold))
 
     train, validation = (known.index[known.split == split] for split in ("train", "validation"))
     step = -(-sum(len(labels[row]) for row in train) // MOST_TOKENS)
@@ -59,8 +56,6 @@ def fit_token_probes(
         inputs = torch.cat([in_context(own_features(features[row]))[row % step :: step].clone() for row in train])
         marked = torch.cat([labels[row][row % step :: step] for row in train])
         weights[f"{name}.token"] = fit_one(inputs, marked, TOKEN_C, Fitting(balanced=False))
-        summaries = [summary(apply(weights[f"{name}.token"], in_context(own_features(features[row])))) for row in train]
-        weights[f"{name}.answer"] = _fit_answers(torch.stack(summaries), torch.tensor((~known.correct[train]).tolist()))
         probe = TokenProbe(method, weights)
         p = [probe.logits(own_features(features[row]))[0].double().sigmoid().numpy() for row in validation]
         weights[f"{name}.flag"] = torch.tensor(character_cutoff(known.loc[validation], p), dtype=torch.float64)
@@ -68,15 +63,8 @@ def fit_token_probes(
 
 
 def features_of(method: TokenMethod, have_attention: bool, features: Tensor) -> Tensor:
-    """Those that the method reads. Attention's is the last."""
-    return features[:, :-1] if have_attention and not method.attention else features
-
-
-def _fit_answers(summaries: Tensor, wrong: Tensor) -> Tensor:
-    """Where nearly every answer has a span, or none has, the highest token stands for the answer."""
-    if min(wrong.sum(), (~wrong).sum()) < FEWEST_PER_CLASS:
-        return torch.tensor([1.0, 0, 0])
-    return fit_one(summaries, wrong, ANSWER_C, Fitting(balanced=False))
+    """Those that the method reads. Attention's are the last two."""
+    return features[:, :-2] if have_attention and not method.attention else features
 
 
 def _fit_view(answers: Iterator[tuple[Tensor, Tensor, int]]) -> tuple[Tensor, Tensor]:

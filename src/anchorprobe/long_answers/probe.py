@@ -1,8 +1,8 @@
 """A token probe: from what the model computes at each token, to the log-odds that the token is unsupported.
 
-Each view, such as one layer, is reduced to a number by a ridge regression. A logistic regression weighs those numbers,
-the model's confidence and what was copied, at the token and over several stretches around it. A second one turns the
-tokens' log-odds into the answer's.
+Each layer is reduced to a number by a ridge regression, and all of them together by a small network. So is the
+attention to the prompt, if it is read. A logistic regression weighs those numbers, the model's confidence and what was
+copied, at the token and over several stretches around it. The answer's log-odds are a soft maximum of its tokens'.
 """
 
 from collections.abc import Mapping
@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
 from anchorprobe.engine.every_token import Reading
 from anchorprobe.long_answers.methods import TokenMethod
+from anchorprobe.long_answers.network import PARTS, predict
 from anchorprobe.probes.crossfit import apply
 
 STRETCHES = [(3, 0), (0, 3), (10, 0), (0, 10), (30, 0), (0, 30), (2**20, 2**20)]  # tokens before and after
+SHARPNESS = 2  # of the soft maximum
 
 
 def views(reading: Reading, attention: bool) -> list[Tensor]:
@@ -42,9 +44,10 @@ def in_context(features: Tensor) -> Tensor:
     return torch.cat(parts, dim=-1)
 
 
-def summary(logits: Tensor) -> Tensor:
-    """[..., 2] from an answer's [..., tokens]: the highest, and the log of how many are expected to be unsupported."""
-    return torch.stack([logits.amax(-1), logsigmoid(logits).logsumexp(-1)], dim=-1)
+def joined(reading: Reading, plain: Tensor, attention: bool) -> list[Tensor]:
+    """[..., tokens, width] for each network: the layers with the `plain_features`, and the attention."""
+    layers = torch.cat([reading.hidden.flatten(-2).float(), plain], dim=-1)
+    return [layers, *([reading.attention.flatten(-2).float()] if attention else [])]
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,24 @@ class TokenProbe:
         """The probability above which a token is flagged."""
         return float(self.weights[f"{self.method.name}.flag"])
 
-    def features(self, reading: Reading, copied: Tensor) -> Tensor:
-        """[..., tokens, features]. A token's depend on nothing after it."""
-        reduced = [
-            apply(self.weights[f"view.{number}"], view.float() - self.weights[f"centre.{number}"])
-            for number, view in enumerate(views(reading, self.method.attention))
+    def features(self, reading: Reading, copied: Tensor, fold: int = -1) -> Tensor:
+        """[..., tokens, features], of which attention's two are the last. A token's depend on nothing after it.
+
+        While training, `fold` leaves out what was fitted on that fold.
+        """
+        weights, plain, attention = self.weights, plain_features(reading.ratings, copied), self.method.attention
+        linear = [
+            apply(weights[f"view.{number}"][fold], view.float() - weights[f"centre.{number}"])
+            for number, view in enumerate(views(reading, attention))
         ]
-        return torch.cat([plain_features(reading.ratings, copied), torch.stack(reduced, dim=-1)], dim=-1)
+        by_fold = [
+            predict({part: weights[f"network.{number}.{part}"] for part in PARTS}, inputs)
+            for number, inputs in enumerate(joined(reading, plain, attention))
+        ]
+        networks = [one.mean(-1) if fold < 0 else one[..., fold] for one in by_fold]
+        return torch.cat([plain, torch.stack([networks[0], *linear, *networks[1:]], dim=-1)], dim=-1)
 
     def logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Of each token [..., tokens], and of the answer [...] before its calibration."""
         tokens = apply(self.weights[f"{self.method.name}.token"], in_context(features))
-        return tokens, apply(self.weights[f"{self.method.name}.answer"], summary(tokens))
+        return tokens, (SHARPNESS * tokens).logsumexp(-1) / SHARPNESS

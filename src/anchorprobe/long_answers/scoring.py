@@ -12,7 +12,7 @@ from torch import Tensor
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.every_token import Answer, Reading, read_every_token
 from anchorprobe.knockout.flips import delta_p
-from anchorprobe.long_answers.features import answers_of, blocks, copied, layers_read, stored_readings
+from anchorprobe.long_answers.features import StoredReadings, answers_of, blocks, copied, layers_read
 from anchorprobe.long_answers.methods import METHODS
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.models.session import Session
@@ -56,8 +56,8 @@ def passage_knockout(
     """For the first KNOCKOUT_ROWS test samples that have a passage: `id`, and the `changes` under the first method."""
     probe, answers = TokenProbe(METHODS[0], weights), answers_of(samples)
     chosen = samples[(samples.split == "test") & (samples.context_tokens.map(len) > 0)][:KNOCKOUT_ROWS]
-    readings = zip(samples.index, answers, stored_readings(index, answers), strict=True)
-    before = [scored(probe, answer, reading) for row, answer, reading in readings if row in chosen.index]
+    readings = StoredReadings(index, answers)
+    before = [scored(probe, answers[row], readings[row]) for row in chosen.index]
     cut = without_passages(chosen)
     after = map(partial(scored, probe), cut, read(session.engine, cut, attention=False))
     return pd.DataFrame(map(changes, before, after), chosen.id, ["delta_p", "delta_p_token"]).reset_index()

@@ -44,11 +44,13 @@ class Shards:
         suffix: str,
         size: int = SHARD_ROWS,
         ready: Sequence[Path] = (),
+        count: Callable[[list[Row]], int] = len,
     ) -> list[Path]:
         """Call `write(rows, path)` for each shard that is missing or damaged, and return the paths of all.
 
         `given` is what `write` uses beside the rows, such as the model's identity. JSON must be able to hold both.
-        `ready` are shards in other folders, each of which takes the place of the one with its name.
+        `ready` are shards in other folders, each of which takes the place of the one with its name. `count`
+        says how many samples some rows stand for.
         """
         blocks = in_blocks(rows, size)
         paths = [self.path(block, given, suffix) for block in blocks]
@@ -56,11 +58,11 @@ class Shards:
         elsewhere = {path.name: path for path in ready if path.name in names and is_usable(path)}
         paths = [elsewhere.get(path.name, path) for path in paths]
         missing = [(block, path) for block, path in zip(blocks, paths, strict=True) if not is_usable(path)]
-        meter = Meter(len(rows), len(rows) - sum(len(block) for block, _ in missing))
-        progress.info("%d rows to do, %d already done", len(rows) - meter.done, meter.done)
+        meter = Meter(count(rows), count(rows) - sum(count(block) for block, _ in missing))
+        progress.info("%d rows to do, %d already done", count(rows) - meter.done, meter.done)
         drop_leftovers(self.folder, "shard-*")
         for block, path in missing:
-            with working_on(meter, len(block)):
+            with working_on(meter, count(block)):
                 write(block, path)
         # Older shards go last, so that a mistaken option that is interrupted and taken back costs nothing.
         for stale in set(self.folder.glob(f"shard-*{suffix}")) - set(paths):

@@ -1,6 +1,5 @@
 """The workflow's job for a dataset with spans: training and saving its detector, and scoring the held-out rows."""
 
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +14,7 @@ from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.saved import Description, save_detector, signature
 from anchorprobe.detectors.scores import calibrated
 from anchorprobe.detectors.training.build import describe_answers, located
-from anchorprobe.long_answers.features import answers_of, layers_read, stored_readings
+from anchorprobe.long_answers.features import StoredReadings, answers_of, layers_read
 from anchorprobe.long_answers.fitting import features_of, fit_token_probes
 from anchorprobe.long_answers.methods import METHODS
 from anchorprobe.long_answers.probe import TokenProbe
@@ -34,8 +33,8 @@ def build_token_detector(
     paths: DetectorPaths,
 ) -> pd.DataFrame:
     """Return a row per method and validation or test sample, with its `score` and its `token_scores`."""
-    readings = partial(stored_readings, index, answers_of(samples))
-    attention = bool(next(readings()).attention.numel())
+    readings = StoredReadings(index, answers_of(samples))
+    attention = bool(readings[0].attention.numel())
     methods = [method for method in METHODS if attention or not method.attention]
     weights, features = fit_token_probes(samples, readings, methods, seed)
     held_out, tables = samples[samples.split != "train"], []
