@@ -3,6 +3,7 @@ results_dir: results/crossed
 
 models:
   smollm2-135m: {id: HuggingFaceTB/SmolLM2-135M, revision: 93efa2f097d58c2a74874c7e644dbc9b0cee75a2}
+  smollm2-360m: {id: HuggingFaceTB/SmolLM2-360M, revision: f8027fd0eaeea54caa13c31d31b9fdc459c38b49}
 
 datasets:
   popqa: {samples: 1200}

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 from anchorprobe import AnchorprobeError, two_pathways
+from anchorprobe.stats.clusters import Clusters
 from anchorprobe.stats.dip import dip_statistic
 from anchorprobe.stats.mixtures import Accounts, unimodal
 from anchorprobe.stats.one_mechanism import one_mechanism
@@ -23,6 +24,12 @@ def test_one_mechanism_is_seldom_called_two():
         for seed in range(2)
     ]
     assert np.mean(np.less(p_values, 0.05)) <= 0.08
+
+
+def test_loud_noise_does_not_turn_a_bent_line_into_two():
+    world = ONE["graded, lower for low logits"]
+    p_values = [two_pathways(*world.draw(seed, loudness=0.6)[:2]).p_value for seed in range(80_000, 80_016)]
+    assert np.sum(np.less(p_values, 0.05)) <= 1
 
 
 @pytest.mark.parametrize("name", ["20% depend on the question", "50%, mostly those with low logits"])
@@ -42,14 +49,24 @@ def test_the_power_is_low_where_noise_would_hide_two_groups():
     assert two_pathways(*world.draw(0)[:2]).power > 0.8
 
 
-def test_answers_that_err_together_are_no_groups_and_hide_none():
-    def p_value(name, seed, known):
-        before, after, _ = (ONE | TWO)[name].draw(seed, 240, loudness=0.1)
-        shared = np.arange(240) // 120  # two frequent answers, each of which shifts the logit
-        return two_pathways(before, after + 1.5 * shared * (name in ONE), clusters=[shared] * known).p_value
+def test_worlds_err_together_as_the_samples_do():
+    random, shared = np.random.default_rng(0), answers(2000)
+    draws = random.exponential(size=(400, 2000))
+    for correlation in (0, 0.6):
+        errors = correlation**0.5 * random.normal(size=250)[shared] + (1 - correlation) ** 0.5 * random.normal(
+            size=2000
+        )
+        clusters = Clusters.measured([shared], stats.expon.ppf(stats.norm.cdf(errors)), draws)
+        worlds = stats.norm.ppf(stats.expon.cdf(clusters.worlds(draws, 20, random)))
+        assert np.mean(worlds[:, ::8] * worlds[:, 1::8]) == pytest.approx(correlation, abs=0.08)
+        assert worlds.std() == pytest.approx(1, abs=0.05)
 
-    assert p_value("the same share for all", 0, known=False) < 0.05 < p_value("the same share for all", 0, known=True)
-    assert p_value("50%", 0, known=True) < 0.05
+
+def test_clusters_hide_no_groups_and_large_ones_are_refused():
+    before, after, _ = TWO["50%, noise that is alike for one answer"].draw(0)
+    assert two_pathways(before, after, clusters=[answers(450)]).p_value < 0.05
+    with pytest.raises(AnchorprobeError, match="One cluster has 225 samples"):
+        two_pathways(before, after, clusters=[np.arange(450) % 2])
     with pytest.raises(AnchorprobeError, match="list of lists"):
         two_pathways(range(30), range(30), clusters=list(range(30)))
 

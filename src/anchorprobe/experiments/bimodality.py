@@ -10,6 +10,7 @@ from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
 from anchorprobe.questions.groups import facts
 from anchorprobe.spans.positions import probed_position
+from anchorprobe.stats.clusters import MOST_ALIKE
 from anchorprobe.stats.estimates import ALPHA, ENOUGH_POWER, Estimate
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.curves import DELTA_P_RANGE
@@ -19,7 +20,7 @@ from anchorprobe.text import canonical
 
 DELTA_P_BINS = np.linspace(*DELTA_P_RANGE, 31)
 CLUSTERS = ["group", "gold", "response"]  # rows that share one of these are not independent
-MOST_ALIKE, FEW_LABELS = 8, 10  # the rows that count of one cluster, and the values that a mere label has at most
+FEW_LABELS = 10  # the values that a mere label has at most
 _TWO = Criterion(
     "share that depends on the question, if there are two groups",
     {"measure": "two_pathways", "condition": "question"},
@@ -51,9 +52,14 @@ def _distinct(results: Results, rows: pd.DataFrame, condition: str) -> pd.DataFr
     rows = rows.assign(group=results.groups[rows.index], gold=golds, response=samples.response.map(canonical))
     for same in (facts(samples), pd.Series(left, rows.index, dtype=object)):
         rows = rows[~same[rows.index].duplicated()]
-    for name in CLUSTERS:  # a label such as yes or no is shared by so many that it makes no cluster, and drops no row
-        rows = rows[rows.groupby(name).cumcount() < MOST_ALIKE] if rows[name].nunique() > FEW_LABELS else rows
+    for name in _clustered_by(rows):
+        rows = rows[rows.groupby(name).cumcount() < MOST_ALIKE]
     return rows
+
+
+def _clustered_by(rows: pd.DataFrame) -> list[str]:
+    """A label such as yes or no is shared by so many that it makes no cluster."""
+    return [name for name in CLUSTERS if name == "group" or rows[name].nunique() > FEW_LABELS]
 
 
 def _tested(rows: pd.DataFrame, **keys: object) -> Row:
@@ -63,8 +69,7 @@ def _tested(rows: pd.DataFrame, **keys: object) -> Row:
     n, groups, columns = len(rows), rows.group.nunique(), ("p_value", "power", "q_kept", "a_kept")
     if n < FEWEST or rows.logit_before.nunique() < 2:
         return row("two_pathways", Estimate(n, groups), **keys, **dict.fromkeys(columns, math.nan), needed=FEWEST)
-    clusters = [rows[name] for name in CLUSTERS if name == "group" or rows[name].nunique() > FEW_LABELS]
-    found = two_pathways(rows.logit_before, rows.logit_after, clusters=clusters)
+    found = two_pathways(rows.logit_before, rows.logit_after, clusters=[rows[name] for name in _clustered_by(rows)])
     estimate = Estimate(n, groups, *(100 * share for share in (found.q_share, *found.q_interval)))
     lacking = {"needed": found.needed} if found.power < ENOUGH_POWER and found.p_value >= ALPHA else {}
     return row("two_pathways", estimate, **keys, **{name: getattr(found, name) for name in columns}, **lacking)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+MOST_ALIKE = 8  # samples of one cluster. A larger one can be a heap by itself, which no correlation allows for
 DRAWS = 400  # independent worlds, which stand for each sample's own distribution
 
 

@@ -89,12 +89,17 @@ class Accounts:
         best = begun.of(begun.likelihood.reshape(3, -1).argmax(0) * len(after) + worlds)
         return self._improve(best, after, 25), fixed
 
-    def one_peak(self, after: Array, heaps: Fit) -> Fit:
-        """The best single peak along the gap between the `heaps`, begun from those heaps blurred into one."""
+    def one_peak(self, after: Array, heaps: Fit, bends: bool = True) -> Fit:
+        """The best single peak along the gap between the `heaps`, begun from those heaps blurred into one.
+
+        Unless it `bends`, it keeps their base too.
+        """
         shares = heaps.membership.mean(2)
         blurred = shares @ np.exp(-np.square(GRID - HEAPS[:, None]) / 0.08) + 0.002
-        base = _smooth(after - shares[:, 1:] * heaps.gap, self._bent)
-        return self._improve(replace(heaps, base=base, prior=unimodal(blurred)[..., None]), after, 30)
+        start = replace(heaps, prior=unimodal(blurred)[..., None])
+        if not bends:
+            return self._improve(start, after, 30, _refit_peak)
+        return self._improve(replace(start, base=_smooth(after - shares[:, 1:] * heaps.gap, self._bent)), after, 30)
 
     def simulate(self, fit: Fit, worlds: int, random: np.random.Generator) -> Array:
         """[worlds, rows], drawn from the first world of `fit`."""
@@ -164,6 +169,10 @@ class Accounts:
         widening = (fit.widening + step.clip(-1, 1)).clip(-WIDEST, WIDEST)
         noise = fit.noise + _smooth(by_row, self._loudness).clip(-1, 1) - (centre * (widening - fit.widening))[:, None]
         return replace(fit, noise=np.maximum(_smooth(noise, self._loudness), QUIETEST), widening=widening)
+
+
+def _refit_peak(fit: Fit, discounted: Array, after: Array) -> Fit:
+    return replace(fit, prior=unimodal(fit.membership.sum(2))[..., None])
 
 
 def unimodal(counts: Array) -> Array:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc, chdtri, ndtri
 
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.stats.clusters import DRAWS, Clusters
+from anchorprobe.stats.clusters import DRAWS, MOST_ALIKE, Clusters
 from anchorprobe.stats.estimates import ALPHA, ENOUGH_POWER
 from anchorprobe.stats.mixtures import Accounts, Array, Fit
 
@@ -25,8 +25,9 @@ LARGE_WORLDS, LARGE_ROWS = 3, 3000  # from which the evidence in one sample is e
 
 class _Compared(NamedTuple):
     heaps: Fit
-    peak: Fit
+    peak: Fit  # the one that is hardest to tell from the first world's heaps
     statistic: Array  # [worlds]
+    likelihood: float  # the first world's best, under either account
 
 
 class TwoPathways:
@@ -44,8 +45,8 @@ class TwoPathways:
     """
 
     def __init__(self, before: Array, after: Array, seed: int, clusters: Sequence[np.ndarray] = ()) -> None:
-        tried = [(accounts, *_compare(accounts, after)) for accounts in (Accounts(before, nu) for nu in FREEDOMS)]
-        accounts, heaps, peak, statistic = max(tried, key=lambda one: max(one[1].likelihood[0], one[2].likelihood[0]))
+        tried = [(accounts, _compare(accounts, after)) for accounts in (Accounts(before, nu) for nu in FREEDOMS)]
+        accounts, (heaps, peak, statistic, _) = max(tried, key=lambda one: one[1].likelihood)
         self._accounts, self._after, self._heaps, self._seed = accounts, after, heaps, seed % 2**32
         self.statistic, self._clusters = max(0.0, float(statistic[0])), None
         if clusters:
@@ -148,7 +149,7 @@ def two_pathways(
     peak. Its p-value comes from worlds that are drawn from the latter, with `seed`.
 
     Samples that are not independent need `clusters`: a list of labels for each way in which they belong together, as in
-    [subjects, answers].
+    [subjects, answers]. A cluster may have up to eight samples.
     """
     try:
         before, after = np.asarray(logit_before, dtype=float), np.asarray(logit_after, dtype=float)
@@ -171,17 +172,28 @@ def two_pathways(
     if any(np.shape(labels) != before.shape for labels in clusters):
         raise AnchorprobeError("Give `clusters` as a list of lists, each of which has one label for each sample.")
     numbers = [pd.factorize(np.asarray(labels, dtype=object), use_na_sentinel=False)[0] for labels in clusters]
-    shared = [own for own in numbers if 0 < own.max() < len(own) - 1]
+    if (largest := max((np.bincount(own).max() for own in numbers), default=0)) > MOST_ALIKE:
+        raise AnchorprobeError(
+            f"One cluster has {largest} samples, and could pass for a group. Keep at most {MOST_ALIKE} of each."
+        )
+    shared = [own for own in numbers if own.max() < len(own) - 1]
     centre, spread = before.mean(), before.std()
     return TwoPathways((before - centre) / spread, ((after - centre) / spread).astype(np.float32)[None], seed, shared)
 
 
 def _compare(accounts: Accounts, after: Array) -> _Compared:
-    """Heaps that keep nothing and all have fewer parameters to fit noise with, and get back what those are worth."""
+    """Heaps that keep nothing and all have fewer parameters to fit noise with, and get back what those are worth.
+
+    Under loud noise the peak's fit can stall short of one place for all, which is a single peak too.
+    """
     heaps, fixed = accounts.two_heaps(after)
-    peak = accounts.one_peak(after, heaps)
-    best = np.maximum(heaps.likelihood, fixed.likelihood + accounts.spare_parameters / 2)
-    return _Compared(heaps, peak, 2 * (best - peak.likelihood))
+    peaks = [accounts.one_peak(after, heaps), accounts.single(after)]
+    two = np.maximum(heaps.likelihood, fixed.likelihood + accounts.spare_parameters / 2)
+    one = np.maximum(*(peak.likelihood for peak in peaks))
+    likeliest = max(peaks, key=lambda peak: peak.likelihood[0])
+    if two[0] > max(heaps.likelihood[0], one[0]):  # bends that were fitted to noise would give its worlds away
+        likeliest = accounts.one_peak(after[:1], fixed.of(np.array([0])), bends=False)
+    return _Compared(heaps, likeliest, 2 * (two - one), max(heaps.likelihood[0], one[0]))
 
 
 def _question_heap(before: Array, heaps: Fit) -> np.ndarray:
