@@ -171,6 +171,20 @@ def test_it_is_readable_on_a_phone(study, browser, dark):
     assert min(browser.execute_script(CONTRAST, drawn)) >= 3
 
 
+def test_the_latex_tables_have_the_tables_figures(study):
+    tables = study.results / "tables"
+    for name, column in [("summary", "test_auroc"), ("differences", "value")]:
+        text, values = (
+            (tables / f"{name}.tex").read_text().replace("$-$", "-"),
+            read_csv(tables / f"{name}.csv")[column],
+        )
+        assert (
+            all(f"{value:.1f}" in text or f"{value:z.2f}" in text for value in values.dropna()) and values.count() > 1
+        )
+    claims = read_csv(tables / "claims.csv").query("test == 'paper' and verdict != 'not run'")
+    assert all(rf"& {one} \\" in (tables / "claims.tex").read_text() for one in claims.conclusion)
+
+
 def test_it_shows_the_gaps_the_models_differences_and_the_marked_spans(study, page):
     assert "2 of the runs cannot be probed" in page.text("#gaps") and page.all("#thinned")
     auroc = read_csv(study.results / "tables/differences.csv").set_index("measure").value.auroc

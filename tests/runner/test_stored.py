@@ -41,6 +41,15 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
         pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False, check_exact=False)
 
 
+def test_a_stored_token_detector_gives_the_scores_and_spans_that_it_gave():
+    folder = ROOT / "tests/stored/token-detector-3"
+    detector = Detector.load(folder, model=folder / "model")
+    for method, rows in pd.read_csv(folder / "scores.csv").groupby("method"):
+        found = detector.score(rows.question, rows.response, contexts=rows.context, method=method)
+        assert list(found.p_hallucination) == pytest.approx(list(rows.p_hallucination), abs=1e-4)
+        assert list(map(str, found.spans)) == list(rows.spans)
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_detector_gives_the_scores_that_it_gave(version):
     folder = ROOT / "tests" / "stored" / f"detector-{version}"
@@ -141,6 +150,13 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
         assert (row.n, row.delta_p) == pytest.approx((len(members), control.mean()), nan_ok=True)
     assert list(drawn.n) != list(by_own_flips.n)
     pd.testing.assert_frame_equal(drawn, read_csv(project.results / "tables/delta_p_control.csv")[drawn.columns])
+
+
+def test_an_earlier_study_crosses_answers_only_if_it_asks_to(released):
+    released.config |= {"detectors": False, "experiments": {"patching": False}}
+    assert "intervene" not in planned(released)
+    released.config["experiments"]["crossed"] = True
+    assert "intervene" in planned(released)
 
 
 def converts(project, job):

@@ -137,7 +137,8 @@ def test_plan_prints_every_model_and_writes_nothing(tmp_path, monkeypatch, capsy
 
     (tmp_path / "study.yaml").write_text(f"models: {{m: {{id: {save_model(tmp_path / 'm')}}}}}\ndatasets: {{nq: }}")
     main(["plan", "--configfile", "study.yaml"])
-    assert "0 GPU(s)" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "0 GPU(s)" in said and "questions of a dataset for 80% power" in said and "nq has 1,000" in said
 
 
 @pytest.mark.parametrize(("capability", "count"), [("7.5", 3), ("8.6", 2)])

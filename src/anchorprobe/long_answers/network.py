@@ -1,6 +1,7 @@
 """Small networks that read a token's features together, which a regression on each layer cannot."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +33,8 @@ def fit_network(
         draw = np.random.default_rng(seed)
         network, seen = _untrained(width, draw), 0
         weights, biases = ([network[f"{layer}{kind}"] for layer in ("first", "second")] for kind in ("", "_bias"))
-        optimiser = torch.optim.AdamW([{"params": weights}, {"params": biases, "weight_decay": 0}], weight_decay=DECAY)
+        groups: list[dict[str, Any]] = [{"params": weights}, {"params": biases, "weight_decay": 0}]
+        optimiser = torch.optim.AdamW(groups, weight_decay=DECAY)
         for part in [part for _ in range(EPOCHS) for part in np.array_split(draw.permutation(rows), parts)]:
             inputs = torch.cat([features(row) for row in part]).to(weights[0].device)
             if not seen:

@@ -116,9 +116,11 @@ def score_file(
                 "properties": rows.property,
                 "contexts": rows.context if passages else None,
             }
-            texts = [] if fields.is_chat else [asked, rows.given]
-            known["messages"] = list(map(conversation, rows.history, asked, rows.given)) if fields.is_chat else None
-            write_rows(shard, load().score(*texts, **known, **scoring).to_dict("records"))
+            if fields.is_chat:
+                known["messages"] = list(map(conversation, rows.history, asked, rows.given))
+            else:
+                known |= {"questions": asked, "responses": rows.given}
+            write_rows(shard, load().score(**known, **scoring).to_dict("records"))
         return read_json(shard)["rows"]
 
     notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
