@@ -10,3 +10,4 @@ datasets:
 
 splits: {validation: 0.15}
 by: task
+detectors: {entailment_rival: true}

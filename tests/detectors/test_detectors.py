@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -162,6 +163,7 @@ def test_no_score_depends_on_a_test_rows_label(study, tested):
     """The test rows' labels are turned round, and the detectors trained again."""
 
     from anchorprobe.config.paths import Wildcards
+    from anchorprobe.detectors.training.crossed import CrossedPairs
     from anchorprobe.detectors.training.data import Training
     from anchorprobe.detectors.training.train import train_methods
     from anchorprobe.steps.detectors import TrainDetector
@@ -172,6 +174,7 @@ def test_no_score_depends_on_a_test_rows_label(study, tested):
     step, run = TrainDetector.of(parsed, wildcards), parsed.paths.run("one", "mine")
     job = Job(wildcards, parsed.paths, parsed.compute, step.shards(Files(scores=run.detection)), [])
     pool = step.pool(Files(samples=[run.samples], model=parsed.paths.checkpoint("one")), job)
+    pool = replace(pool, crossed=CrossedPairs.of(pool.runs))
     pool.runs[0].samples["correct"] ^= pool.runs[0].samples.split == "test"
     assert pool.wrong[pool.rows("test")].all() and "gold" not in pool.samples
     pool.wrong[pool.rows("test")] = torch.tensor(tested.correct.tolist())  # as if they were not withheld

@@ -43,7 +43,7 @@ def test_the_report_says_how_far_each_finding_holds(study, table):
     assert list(table.setup.unique()) == ["study", *STUDIES, "strict_labels"]
     assert set(table.query("claim == 'answer_only'").holds) == {"not varied"}
     page = (study.results / "report.html").read_text()
-    assert "tables/robustness.csv" in page and f"supported {table.holds[0].replace('_', ' ')}" in page
+    assert "tables/robustness.csv" in page and f"this test passes {table.holds[0].replace('_', ' ')}" in page
     assert (study.results / "logs/variants/one/mine.log").read_text().count("Loaded ") <= 1
     assert not (study.results / "runs/one/mine/variants/scratch").exists()
     assert study.run() == set()

@@ -173,14 +173,10 @@ def test_it_is_readable_on_a_phone(study, browser, dark):
 
 def test_the_latex_tables_have_the_tables_figures(study):
     tables = study.results / "tables"
-    for name, column in [("summary", "test_auroc"), ("differences", "value")]:
-        text, values = (
-            (tables / f"{name}.tex").read_text().replace("$-$", "-"),
-            read_csv(tables / f"{name}.csv")[column],
-        )
-        assert (
-            all(f"{value:.1f}" in text or f"{value:z.2f}" in text for value in values.dropna()) and values.count() > 1
-        )
+    aurocs = read_csv(tables / "summary.csv").query("site == 'mlp'").test_auroc.dropna()
+    for name, values in [("summary", aurocs), ("differences", read_csv(tables / "differences.csv").value)]:
+        text = (tables / f"{name}.tex").read_text().replace("$-$", "-")
+        assert all(f"& {value:z.1f}" in text for value in values) and len(values) > 1
     claims = read_csv(tables / "claims.csv").query("test == 'paper' and verdict != 'not run'")
     assert all(rf"& {one} \\" in (tables / "claims.tex").read_text() for one in claims.conclusion)
 

@@ -20,7 +20,7 @@ def test_a_pipe_gets_the_accuracy_the_figure_the_verdicts_and_the_report_in_that
     wanted += r"  A probe tells wrong answers from right ones: .*Report: my results/report.html\n$"
     assert re.search(wanted, project.output, re.DOTALL) and len(project.output.splitlines()) < 50
     assert "jobid" not in project.output and "\x1b" not in project.output
-    assert "which is too few. Raise `samples`" in project.output
+    assert re.search(r"which is too few\. Use about [\d,]+ more questions", project.output)
 
     def made(name):
         return (project.results / "logs" / f"{name}.log").stat().st_mtime

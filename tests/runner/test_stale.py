@@ -89,7 +89,7 @@ def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
     used = set(re.findall(r"step=step\((\w+)\)", rules))
     modules = [import_module(found.name) for found in iter_modules(steps.__path__, "anchorprobe.steps.")]
     kinds = {getattr(module, name) for module in modules for name in used if hasattr(module, name)}
-    assert len(kinds) == len(used) == 32
+    assert len(kinds) == len(used) == 37
     outputs = Files(scores=Path("scores.parquet"))
     for kind in kinds:
         step = kind.of(study, Wildcards("m", "nq", "patching", "norms", "main"))

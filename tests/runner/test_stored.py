@@ -153,7 +153,7 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
 
 
 def test_an_earlier_study_crosses_answers_only_if_it_asks_to(released):
-    released.config |= {"detectors": False, "experiments": {"patching": False}}
+    released.config |= {"detectors": False, "experiments": {"patching": False, "passages": False}}
     assert "intervene" not in planned(released)
     released.config["experiments"]["crossed"] = True
     assert "intervene" in planned(released)

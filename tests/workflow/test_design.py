@@ -50,7 +50,7 @@ def test_the_tables_count_groups_and_not_rows(study, tested):
     assert (accuracy.n, accuracy.value) == pytest.approx((len(rows), 100 * rows.mean()))
     assert accuracy.ci_high - accuracy.ci_low > share(rows).ci_high - share(rows).ci_low
     assert accuracy.too_few and len(rows) >= 20
-    assert table(study, "bimodality").query("measure == 'two_pathways'").n.max() <= best.group.nunique()
+    assert table(study, "bimodality").query("measure == 'two_pathways'").smallest.max() <= best.group.nunique()
 
 
 def test_tables_figure_and_report_are_broken_down(study, tested):
