@@ -30,7 +30,10 @@ def study(tmp_path_factory, warm):
     folder = tmp_path_factory.mktemp("long")
     project, draw = Project(folder, tiny_study(folder, samples=300), warm), np.random.default_rng(0)
     rows = [row | {"model": "ab"[n % 2], "task": "xy"[n // 3 % 2]} for n, row in enumerate(marked_rows(300))]
-    noise = [row | {"spans": [[0, 5]] * (draw.random() < 0.5)} for row in rows]
+    noise = [  # without passages
+        row | {"spans": [[0, 5]] * (draw.random() < 0.5), "question": f"{row['context']}?", "context": None}
+        for row in rows
+    ]
     project.config["datasets"] = {
         name: {"path": write_jsonl(folder / f"{name}.jsonl", own)} for name, own in [("mine", rows), ("noise", noise)]
     }

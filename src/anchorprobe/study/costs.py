@@ -31,7 +31,8 @@ _TEST_PASSES |= {"crossed": 1.6, "patching": 0.5, "echo": 0.1, "knockouts": 2.2,
 _TEST_PASSES |= {"behaviour": 2.2, "steering": 8, "erasure": 6, "tracing": 18}
 _MOST_ROWS = {"windows": "window_samples", "heads": "head_samples"}  # the options that limit them
 _MOST_ROWS |= {"crossed": "crossed_samples", "steering": "steering_samples", "tracing": "tracing_samples"}
-_LONG_PASSES = {"read_tokens": 1.1, "token_detector": 0.08}
+_LONG_PASSES = {"read_tokens": 1.1, "token_detector": 0.08, "token_rivals": 0}
+_ENTAILMENT = 0.2  # GFLOP for each token of a held-out row
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
 # In GFLOP for each million numbers that are read: rows times layers times width.
 _FITTING = {"probes": 1.6, "shuffled": 3.2, "self_awareness": 1.7, "detector": 5.5, "transfer": 0.15, "knockout": 0.03}
@@ -115,7 +116,10 @@ class Costs:
         fitting = _FITTING.get(kind, 0) * numbers
         if job.dataset in study.long_datasets:  # whose workload has the responses
             tokens = sum(load.rows * load.question_tokens for load in loads)
-            return Work(JOB_SECONDS + tokens / 1e4, 0, 2 * size.billions * tokens * _LONG_PASSES.get(name, 0))
+            each = 2 * size.billions * _LONG_PASSES.get(name, 0)
+            if name == "token_rivals" and study.detector_options.entailment_rival:
+                each = _ENTAILMENT * (study.splits.test + study.splits.validation)
+            return Work(JOB_SECONDS + tokens / 1e4, 0, tokens * each)
         budget = study.prompt_for(job.model, job.dataset).answer_budget
         answer_tokens = 3 + (budget / 4 if budget <= 16 and not job.dataset.endswith(FREE_FORM) else budget / 2)
         tokens = self._passes(name, job.experiment, rows) * sum(
