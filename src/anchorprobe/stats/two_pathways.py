@@ -18,6 +18,7 @@ from anchorprobe.stats.mixtures import Accounts, Array, Fit
 
 FEWEST = 20
 FREEDOMS = (2.5, 5, 12, 50)  # of the noise; the one that fits best is taken
+CREDIT_FADES = (0.35, 0.55)  # between these sizes of the noise, over the spread of the logits before
 BATCH = 20  # simulated worlds that are fitted at once
 BATCHES, ENOUGH = 6, 10  # the bootstrap ends after that many batches, or once that many worlds have reached the data
 LARGE_WORLDS, LARGE_ROWS = 3, 3000  # from which the evidence in one sample is estimated
@@ -184,11 +185,13 @@ def two_pathways(
 def _compare(accounts: Accounts, after: Array) -> _Compared:
     """Heaps that keep nothing and all have fewer parameters to fit noise with, and get back what those are worth.
 
-    Under loud noise the peak's fit can stall short of one place for all, which is a single peak too.
+    They do not under loud noise, where a peak with a long tail would pass for them. There the peak's fit can also stall
+    short of one place for all, which is a single peak too.
     """
     heaps, fixed = accounts.two_heaps(after)
     peaks = [accounts.one_peak(after, heaps), accounts.single(after)]
-    two = np.maximum(heaps.likelihood, fixed.likelihood + accounts.spare_parameters / 2)
+    credit = np.interp(np.exp(fixed.noise.mean(1) / 2), CREDIT_FADES, [accounts.spare_parameters / 2, 0])
+    two = np.maximum(heaps.likelihood, fixed.likelihood + credit)
     one = np.maximum(*(peak.likelihood for peak in peaks))
     likeliest = max(peaks, key=lambda peak: peak.likelihood[0])
     if two[0] > max(heaps.likelihood[0], one[0]):  # bends that were fitted to noise would give its worlds away

@@ -96,7 +96,7 @@ def _full_float32() -> Iterator[None]:
 
 def require_finite(values: torch.Tensor, what: str, dtype: torch.dtype | None = None) -> None:
     """Raise if any of `values` is NaN or infinite. `what` names them in the message, and `dtype` is the model's."""
-    if not values.sum(dtype=torch.float32).isfinite():  # one pass; no sum of activations comes near 10³⁸
+    if values.numel() and not torch.stack(values.detach().aminmax()).isfinite().all():  # one pass, and no copy
         raise AnchorprobeError(
             f"The model's {what} are not finite in {dtype or values.dtype}. Set models.NAME.dtype to bfloat16 "
             "or float32. If that is its type already, the checkpoint is damaged: download it again."
