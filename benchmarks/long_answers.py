@@ -2,7 +2,7 @@
 
 import argparse
 import multiprocessing
-import resource
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -26,11 +26,11 @@ from anchorprobe.long_answers.methods import METHODS
 from anchorprobe.models.checkpoints import Checkpoint, fetch, resolve
 from anchorprobe.models.entailment import entailment
 from anchorprobe.runtime.storage import read_table
-from benchmarks.detectors.watch import HOOKS
+from benchmarks.detectors.watch import HOOKS, clocked
 from benchmarks.printing import Rows, print_table
 from benchmarks.workload import in_turns, timed
 
-ANSWERS, NEW_TOKENS, ROUNDS = 6, 96, 3
+ANSWERS, NEW_TOKENS, ROUNDS = 6, 64, 3
 
 
 def main() -> None:
@@ -79,14 +79,6 @@ def watch(detector: Detector, model: Any, rows: pd.DataFrame) -> Rows:
     """The hooks, the stream and `scores` are timed within each call, which varies by more than they add."""
     spent, table = list[float](), []
 
-    def clocked(function: Callable[..., Any]) -> Callable[..., Any]:
-        def timing(*given: Any, **named: Any) -> Any:
-            seconds, result = timed(partial(function, *given, **named))
-            spent.append(seconds)
-            return result
-
-        return timing
-
     def added(some: pd.DataFrame, streams: bool) -> float:
         inputs = detector.inputs(some.question, contexts=_passages(detector, some))
         spent.clear()
@@ -99,8 +91,8 @@ def watch(detector: Detector, model: Any, rows: pd.DataFrame) -> Rows:
         return (sum(spent) + timed(partial(watched.scores, output))[0]) / alone
 
     with (
-        patch.multiple(Watcher, **{name: clocked(getattr(Watcher, name)) for name in HOOKS}),
-        patch.object(Stream, "__call__", clocked(Stream.__call__)),
+        patch.multiple(Watcher, **{name: clocked(getattr(Watcher, name), spent) for name in HOOKS}),
+        patch.object(Stream, "__call__", clocked(Stream.__call__, spent)),
     ):
         for some in (rows[:1], rows[:4]):
             shares = (f"{median(added(some, streams) for _ in range(ROUNDS)):.1%}" for streams in (False, True))
@@ -119,7 +111,7 @@ def _fitted(run: RunPaths, parts: int) -> dict[str, object]:
     readings, some = StoredReadings(run.index("features"), answers_of(samples)), samples[::parts]
     with patch.object(readings, "_places", readings._places[::parts]):
         seconds, _ = timed(partial(fit_token_probes, some.reset_index(drop=True), readings, METHODS[:1], 0))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024  # not the parent's
     return {"tokens": some.answer_offsets.map(len).sum(), "seconds": round(seconds), "peak MB": peak}
 
 

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -52,17 +52,25 @@ def measure(study: Finished) -> Rows:
     return rows
 
 
+def clocked(function: Callable[..., Any], spent: list[float]) -> Callable[..., Any]:
+    """It keeps the function's module, or the engine would take it for a user's hook and read the answers again."""
+
+    @wraps(function)
+    def timing(*given: Any, **named: Any) -> Any:
+        seconds, result = timed(partial(function, *given, **named))
+        spent.append(seconds)
+        return result
+
+    return timing
+
+
 def _watched(
     detector: Detector, generate: Callable[..., Any], inputs: BatchEncoding, reader: bool
 ) -> tuple[float, pd.DataFrame]:
     """The seconds spent in anchorprobe, and the scores."""
-    spent = []
-
-    def clocked(hook: Callable[..., None]) -> Callable[..., None]:
-        return lambda *given: spent.append(timed(partial(hook, *given))[0])
-
+    spent = list[float]()
     with (
-        patch.multiple(Watcher, **{name: clocked(getattr(Watcher, name)) for name in HOOKS}),
+        patch.multiple(Watcher, **{name: clocked(getattr(Watcher, name), spent) for name in HOOKS}),
         detector.watch(reader=reader) as seen,
     ):
         output = generate(**inputs)
