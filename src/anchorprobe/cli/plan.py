@@ -23,7 +23,7 @@ from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload, usual_workload
 from anchorprobe.tables.describe import in_words
 
-USUALLY_NEEDED = (200, 700)  # test rows, by the six runs in results/reference/crossed
+USUALLY_NEEDED = (200, 500)  # test rows, by the six runs in results/reference/crossed
 
 
 def describe_plan(study: Study, cluster: bool) -> str:
