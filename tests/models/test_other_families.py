@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -16,10 +17,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.answers.prompts import load_tokenizer
+from anchorprobe.detectors.saved import signature
 from anchorprobe.engine.core import Engine
+from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.model.loading import load_model
-from anchorprobe.engine.trace import Trace
+from anchorprobe.engine.trace import Flow, Trace
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.models.preflight import preflight
 from anchorprobe.study.registry import load_registry
@@ -107,12 +110,40 @@ def test_a_config_that_leaves_out_its_defaults_has_its_true_size(tmp_path):
     assert round(preflight(resolve(str(tmp_path), None))[0].parameters / 1e9, 1) == 27.4
 
 
-def test_a_study_in_4_bits_and_its_detector_record_that(project):
+def in_4_bits(parent):
     pytest.importorskip("bitsandbytes")
-    whole, folder = save_model(project.folder / "whole", hidden_size=64, intermediate_size=128), project.folder / "nf4"
+    whole, folder = save_model(parent / "whole", hidden_size=64, intermediate_size=128), parent / "nf4"
     shutil.copytree(whole, folder)
     bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     AutoModelForCausalLM.from_pretrained(whole, quantization_config=bits, device_map="cpu").save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_4_bit_weights_keep_their_gradients_and_signature_on_a_cpu_that_repacks_them(tmp_path, used):
+    folder = in_4_bits(tmp_path)
+    plain, model = (load_model(folder, "float32", "cpu") for _ in range(2))
+    for one, repacks in [(plain, False), (model, True)]:
+        for layer in one.modules():
+            if hasattr(layer, "support_avx512bf16_for_cpu"):
+                layer.support_avx512bf16_for_cpu, state = repacks, layer.weight.quant_state
+                state.absmax = state.absmax.bfloat16().float()  # as repacking rounds them
+    if used:
+        if not import_module("bitsandbytes.functional").has_avx512bf16():
+            pytest.skip("bitsandbytes runs repacked weights only on a CPU with AVX512-BF16")
+        model(torch.tensor([[10, 11]]))
+    before = [weight.clone() for weight in model.parameters()]
+    assert all(map(torch.equal, before, plain.parameters())) != used
+
+    flows = [Flow(list(range(10, 22)), 11, [3, 4], [9, 10, 11])]
+    found, expected = (Replay(Engine(one), flows, "mlp", 1).saliency(torch.ones(64))[0] for one in (model, plain))
+    assert expected.all() and torch.allclose(found, expected, rtol=1e-3)
+    assert all(map(torch.equal, signature(model).values(), signature(plain).values()))
+    assert all(map(torch.equal, before, model.parameters()))
+
+
+def test_a_study_in_4_bits_and_its_detector_record_that(project):
+    folder, whole = in_4_bits(project.folder), project.folder / "whole"
     model, trace = load_model(folder, "float32", "cpu"), Trace(list(range(10, 22)), [11], [9])
     found, expected = Engine(model).read([trace], ["mlp"])["mlp"][:, 0], literal_read(model, trace, ["mlp"])["mlp"]
     assert (found - expected).norm() < 0.02 * expected.norm()

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.method import Weights
+from anchorprobe.engine.model.kernels import without_repacking
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.storage import check_format, file_digest, refuse_gap, write_json
@@ -110,11 +111,12 @@ def _load(paths: DetectorPaths, method: str, kind: type[Saved]) -> tuple[Saved, 
 
 def signature(model: nn.Module) -> Weights:
     """A few values of every parameter. Unlike a name, they tell a model from its fine-tuned relatives."""
-    return {
-        f"model.{name.replace('_orig_mod.', '')}": _sample(parameter)  # torch.compile adds that to the names
-        for name, parameter in model.named_parameters()
-        if not parameter.is_meta
-    }
+    with without_repacking(model):
+        return {
+            f"model.{name.replace('_orig_mod.', '')}": _sample(parameter)  # torch.compile adds that to the names
+            for name, parameter in model.named_parameters()
+            if not parameter.is_meta
+        }
 
 
 def require_same_model(model: PreTrainedModel, description: Description, weights: Weights) -> None:

@@ -4,6 +4,7 @@ A hub kernel is downloaded code that transformers puts in place of a layer's `fo
 and have no gradient, so that saliency and reweighting would be wrong with no error.
 """
 
+import copy
 import json
 import re
 from collections.abc import Iterator
@@ -51,13 +52,35 @@ def without_kernels(model: nn.Module) -> Iterator[None]:
 
     transformers' own switch does not serve: it does nothing in 5.20, and later needs the hub to switch back.
     """
-    with ExitStack() as undo:
+    with without_repacking(model), ExitStack() as undo:
         for layer in _replaceable(model):
             # On a model that is spread over GPUs, accelerate wraps `forward` and keeps the inner one apart.
             for slot in ("forward", "_old_forward"):
                 if _is_kernel(method := vars(layer).get(slot), layer):
                     undo.callback(setattr, layer, slot, method)
                     setattr(layer, slot, MethodType(type(layer).forward, layer))
+        yield
+
+
+@contextmanager
+def without_repacking(model: nn.Module) -> Iterator[None]:
+    """Within the block, the 4-bit weights of bitsandbytes have the layout in which they were saved.
+
+    On a CPU with AVX512-BF16, a layer's first pass would rearrange them for a kernel that drops every gradient.
+    """
+    with ExitStack() as undo:
+        for layer in model.modules():
+            if vars(layer).get("support_avx512bf16_for_cpu"):
+                undo.callback(setattr, layer, "support_avx512bf16_for_cpu", True)
+                vars(layer)["support_avx512bf16_for_cpu"] = False
+                weight: Any = layer.weight
+                if getattr(weight.quant_state, "packing_format_for_cpu", False):
+                    undo.callback(setattr, weight, "data", weight.data)
+                    undo.callback(setattr, weight, "quant_state", weight.quant_state)
+                    weight.quant_state = copy.copy(weight.quant_state)
+                    layer.state_dict()  # which brings the saved layout back, in place
+                    if weight.quant_state.absmax.ndim == 2:  # but leaves the scales transposed, unless they are nested
+                        weight.quant_state.absmax = weight.quant_state.absmax.T.flatten().float()
         yield
 
 
