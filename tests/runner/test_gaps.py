@@ -100,4 +100,5 @@ def test_a_split_with_one_kind_of_answer_stops_nothing(project, split):
     rows = [row | {"answers": ["never said"]} if row["question"] in hopeless else row for row in made_up_questions(100)]
     write_jsonl(project.folder / "my questions.jsonl", rows)
     project.config |= {"detectors": {"seeds": 1}, "experiments": split == "test"}
-    assert "report" in project.run() and "Raise `samples`" in project.output
+    advice = {"validation": "Raise `samples`", "test": r"Warning: .* 0 right.* more questions"}[split]
+    assert "report" in project.run() and re.search(advice, project.output)

@@ -90,7 +90,7 @@ def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
     modules = [import_module(found.name) for found in iter_modules(steps.__path__, "anchorprobe.steps.")]
     kinds = {getattr(module, name) for module in modules for name in used if hasattr(module, name)}
     assert len(kinds) == len(used) == 37
-    outputs = Files(scores=Path("scores.parquet"))
+    outputs = Files(scores=Path("scores.parquet"), index=Path("features/index.json"))
     for kind in kinds:
         step = kind.of(study, Wildcards("m", "nq", "patching", "norms", "main"))
         before = step.versions(), step.shards(outputs)
@@ -198,8 +198,9 @@ def test_after_any_edits_the_tables_equal_a_fresh_runs(done):
             for study in (fresh, done):
                 study.run(*targets)
             assert fresh.tables() not in seen and done.tables().keys() == fresh.tables().keys()
-            for table in fresh.tables():  # a pass that was computed again, and not recorded, rounds otherwise
-                found, expected = (pd.read_csv(study.results / "tables" / table) for study in (done, fresh))
+            for table in (fresh.results / "tables").glob("*.csv"):
+                found, expected = (pd.read_csv(study.results / "tables" / table.name) for study in (done, fresh))
+                # A pass that was computed again, and not recorded, rounds otherwise.
                 pd.testing.assert_frame_equal(found, expected, atol=0.01, obj=f"{table} after {names[:number]}")
             seen.append(fresh.tables())
         elif draw.random() < 0.35:
