@@ -13,7 +13,8 @@ import pandas as pd
 
 from benchmarks.studies import Release
 
-COUNTS = ["copies", "copied_bytes", "layer_calls", "token_layers", "layout", "imports", "drawing", "storing"]
+COUNTS = ["copies", "copied_bytes", "sent_bytes", "layer_calls", "token_layers"]
+COUNTS += ["layout", "imports", "drawing", "storing"]  # in seconds
 
 
 def measured_jobs(release: Release, study: dict[str, Any], folder: Path) -> pd.DataFrame:

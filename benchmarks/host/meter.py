@@ -39,6 +39,11 @@ def _copy(cpu: Callable[..., Any], tensor: Any) -> Any:
     return cpu(tensor)
 
 
+def _fit(on_device: Callable[..., Any], work: Any, *tensors: Any) -> Any:
+    counts.update(sent_bytes=sum(tensor.nbytes for tensor in tensors))
+    return on_device(work, *tensors)
+
+
 def _pass(
     forward: Callable[..., Any], runner: Any, tree: Any, memory: Any, start: int, stop: int, *more: Any, **named: Any
 ) -> Any:
@@ -73,6 +78,9 @@ def _timing(module: ModuleType) -> None:
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch": lambda module: _wrap(module.Tensor, "cpu", _copy),
+    "anchorprobe.runtime.fitting": lambda module: _wrap(module, "on_device", _fit),
+    # Beside a GPU, probes are fitted in the model's worker.
+    "anchorprobe.runner.machine": lambda module: setattr(module.Machine, "fits_on_gpu", lambda *_: True),
     "anchorprobe.runtime.timing": _timing,
     "anchorprobe.engine.runner": lambda module: _wrap(module.Runner, "forward", _pass),
     "anchorprobe.engine.tree": lambda module: _wrap(module.TokenTree, "tiles", _timed("layout")),

@@ -23,6 +23,7 @@ GPUS, CORES, WORKER_THREADS = 4, 32, 4
 # What is assumed of a GPU beside its rate: it reads weights at 2.5 TB/s, takes no less than 0.6 ms for a layer, loads
 # a model at 2 GB/s, and fits probes 50 times as fast as one core here.
 BYTES_PER_SECOND, LAYER_SECONDS, LOAD_BYTES_PER_SECOND, FITTING_SPEEDUP = 2.5e12, 6e-4, 2e9, 50
+COPY_BYTES_PER_SECOND = 1e10  # between the host and a card, which does not count as busy meanwhile
 FREE_FORM_WORK = 4  # the tokens of answering freely, over those of a short answer
 
 Measured = dict[tuple[int, int], pd.DataFrame]  # the jobs of each thin study, by its width and layers
@@ -106,6 +107,7 @@ def simulate(measured: Measured, jobs: list[PaperJob], tflops: float) -> tuple[f
                 size = _size(job.model)
                 device = _device_seconds(work, size, tflops)
                 seconds += device - work.fitting - min(work.storing, device)
+                seconds += (work.copied_bytes + work.sent_bytes) / COPY_BYTES_PER_SECOND
                 computing += device  # on one card at a time, also where the model lies on two
                 if loaded[job.model] <= sum(one[3].in_worker and one[3].model == job.model for one in running):
                     loaded[job.model] += 1

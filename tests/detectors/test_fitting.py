@@ -43,10 +43,17 @@ def run():
     )
 
 
+def in_memory(view):
+    """Stands for the stored activations [layers, rows, width]."""
+    shape = dict(zip(["layers", "rows", "width"], view.shape, strict=True))
+    return SimpleNamespace(**shape, parts=lambda _, layers: [(view[layers], torch.arange(shape["rows"]))])
+
+
 def training(run, main, views=None, confidence=None, needs=()):
     def read_view(name, layers):
         return views[name][layers]
 
+    run.features = lambda name: in_memory(views[name])
     return Training(run, Inputs(run.samples, "mlp", "final", 0, 3, ["mlp"], main, confidence, read_view, None, needs))
 
 
@@ -97,7 +104,7 @@ def test_a_view_is_scikit_learns_ridge_and_its_folds_are_refits(run):
 def with_crossed(run, views, confidence):
     """Two pairs for each of the first hundred questions."""
     run.crossed = SimpleNamespace(
-        rows=torch.arange(200) // 2, view=lambda name, layers: views[name][layers], confidence=lambda: confidence
+        rows=torch.arange(200) // 2, stored=lambda *name: [in_memory(views[".".join(name)])], confidence=confidence
     )
 
 

@@ -52,6 +52,17 @@ def windowed():
     return tiny_model("mistral")
 
 
+@pytest.mark.parametrize("batch_tokens", [4, 30, 1000])
+def test_reduced_and_unequal_reads_are_the_literal_ones(windowed, batch_tokens):
+    engine, traces = Engine(windowed, batch_tokens), study_like_traces()
+    expected = torch.stack([literal_read(windowed, trace, ["mlp"])["mlp"] for trace in traces], dim=1)
+    reduced = engine.read_reduced(traces, SITES, lambda hidden: {"some": hidden["mlp"][..., :2]})
+    assert_close(reduced, {"some": expected[..., :2]}, **CLOSE)
+    unequal = [Trace(trace.ids, trace.read[row % 2 :], trace.cut) for row, trace in enumerate(traces)]
+    found = engine.read_unequal(unequal, SITES, [[] for _ in traces])[0]["mlp"]
+    assert_close(found, torch.cat([expected[:, row, row % 2 :] for row in range(len(traces))], dim=1), **CLOSE)
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_one_pass_equals_a_pass_per_layer(architecture):
     model, traces = tiny_model(architecture), study_like_traces()

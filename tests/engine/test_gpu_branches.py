@@ -23,6 +23,7 @@ from anchorprobe.engine.model.sites import decoder_layers
 from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.trace import Flow, Trace
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.probes.probes import Probes
 
 IDS, OTHER = list(range(10, 24)), [10, 11, 12, *range(40, 47)]
 TRACES = [Trace(IDS, [13]), Trace(IDS, [13], [5, 11]), Trace(OTHER, [9], [7])]
@@ -33,10 +34,11 @@ def everything(model):
     """Every way into the engine. What goes in is on the CPU, as it is in a study."""
     engine, ones = Engine(model), torch.ones(2, 32, device="cpu")
     check_engine(engine)
-    replay = Replay(engine, FLOWS, "mlp", 2)
+    replay, probes = Replay(engine, FLOWS, "mlp", 2), Probes(ones[[0, 0, 0]], ones[0, :3], 1)
     return (
         engine.read_and_rate(TRACES, ["attn", "mlp", "resid"], [[(13, 4)], [], [(9, 5), (9, 6)]]),
         engine.read([Trace(IDS, [13], [5, 11], renormalise=False)], ["mlp"]),
+        engine.read_reduced(TRACES, ["mlp"], lambda hidden: {"logits": probes.logits_there(hidden["mlp"][:, :, 0])}),
         engine.read([TRACES[0], Trace(IDS, [13], [5], layers=[1, 2], heads=[1], queries=[9, 13])], ["mlp"]),
         engine.generate_with_cache(
             [IDS, OTHER], 3, lambda _: False, recorded := ActivationCache(["mlp"], lambda _: True)

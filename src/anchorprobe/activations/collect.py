@@ -11,7 +11,7 @@ from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, KNOCKOUTS, LOGITS, REPEAT, WITH_PASSAGES
 from anchorprobe.activations.traces import Pass, Row, store_traces
-from anchorprobe.engine.core import Engine
+from anchorprobe.engine.core import Engine, Hidden
 from anchorprobe.engine.trace import Trace
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.session import Session
@@ -82,11 +82,21 @@ def _knock_out(engine: Engine, rows: list[Row], stored: Pass, reducers: Reducers
     if engine.model.dtype != torch.float32:
         traces[REPEAT] = [Trace(row["ids"], row["read"]) for row in tested]
     # One call for all conditions, so that they share the tokens before their first cut.
-    together = engine.read([trace for group in traces.values() for trace in group], stored.sites)
-    tensors: dict[str, Tensor] = {}
-    for number, condition in enumerate(traces):
-        own = slice(number * len(tested), (number + 1) * len(tested))
-        tensors |= stored.by_token(condition, {site: values[:, own] for site, values in together.items()})
-        for name, reduce in reducers.items():
-            tensors[f"{LOGITS}.{condition}.{name}"] = reduce(tensors.pop(f"{condition}.{name}")).contiguous()
-    return tensors
+    together = [trace for group in traces.values() for trace in group]
+
+    def reduce(hidden: Hidden) -> Hidden:
+        views = stored.by_token(hidden)
+        logits = [reducer(views.pop(name)) for name, reducer in reducers.items()]
+        return views | {LOGITS: torch.stack(logits, dim=2)}
+
+    if reducers:
+        found = engine.read_reduced(together, stored.sites, reduce)
+        logits = dict(zip(reducers, found.pop(LOGITS).unbind(2), strict=True))
+    else:
+        found, logits = stored.by_token(engine.read(together, stored.sites)), {}
+    return {
+        f"{kind}{condition}.{name}": own.contiguous()
+        for kind, named in [("", found), (f"{LOGITS}.", logits)]
+        for name, values in named.items()
+        for condition, own in zip(traces, values.split(len(tested), dim=1), strict=True)
+    }

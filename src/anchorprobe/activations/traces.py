@@ -46,10 +46,10 @@ class Pass:
         with saving(self.session.device) as save:
             return self.shards.make(rows, write, self._given, ".safetensors", self._size)
 
-    def by_token(self, condition: str, found: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Each site's [layers, rows, tokens, width] as a tensor per token, under the names that a shard has."""
+    def by_token(self, found: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Each site's [layers, rows, tokens, width] as a view per token, named SITE.TOKEN."""
         return {
-            f"{condition}.{site}.{token}": values[:, :, slot].contiguous()
+            f"{site}.{token}": values[:, :, slot]
             for site, values in found.items()
             for slot, token in enumerate(self.tokens)
         }
@@ -129,9 +129,9 @@ def store_traces(
     stored = Pass(session, sites, tokens, shards)
 
     def run(engine: Engine, block: list[Row]) -> dict[str, Tensor]:
-        these = list(map(trace_of, block))
-        found, ratings = engine.read_and_rate(these, sites, [row["guesses"] for row in block])
+        found, ratings = engine.read_and_rate(list(map(trace_of, block)), sites, [row["guesses"] for row in block])
         padded = torch.nn.utils.rnn.pad_sequence(ratings, batch_first=True, padding_value=torch.nan)
-        return stored.by_token(CLEAN, found) | ({RATINGS: padded} if guesses else {})
+        tensors = {f"{CLEAN}.{name}": values.contiguous() for name, values in stored.by_token(found).items()}
+        return tensors | ({RATINGS: padded} if guesses else {})
 
     stored.write_index(stored.make(trace_rows(traces, guesses), run), conditions=[CLEAN], ids=list(ids))

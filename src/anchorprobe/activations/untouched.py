@@ -90,10 +90,14 @@ class UntouchedPass:
         """Compute the shards that are not among those `recorded`, and return where each usable sample is stored."""
         asked = samples[~samples.excluded.isin(NOT_ASKED)]
         rows = list(map(answered, asked.input_ids, asked.prompt_length, asked.answer_tokens))
+        return self.store(rows, list(asked.excluded.isna()), recorded)
+
+    def store(self, rows: Rows, usable: Sequence[bool], recorded: Sequence[Path] = ()) -> list[UntouchedShard]:
+        """The same for any rows."""
         paths = self.shards.make(rows, self._compute, self._given, ".safetensors", self.size, recorded)
         for unused in set(recorded) - set(paths):  # they are as large as the pass itself
             unused.unlink(missing_ok=True)
-        blocks = in_blocks(list(zip(rows, asked.excluded.isna(), strict=True)), self.size)
+        blocks = in_blocks(list(zip(rows, usable, strict=True)), self.size)
         listed = (_listing(path, block) for path, block in zip(paths, blocks, strict=True))
         return [shard for shard in listed if shard["rows"]]
 
@@ -104,13 +108,12 @@ class UntouchedPass:
     def _compute(self, rows: Rows, path: Path) -> None:
         if not (kept := [row for row in rows if row]):
             return self.save(rows, {}, [])
-        engine, traces = self.session.engine, [Trace(row["ids"], row["read"]) for row in kept]
+        engine, traces = self.session.engine, [Trace(row["ids"], distinct(row)) for row in kept]
         with arithmetic():
-            hidden, ratings = engine.read_and_rate(
+            hidden, ratings = engine.read_unequal(
                 traces, self.sites, [guesses(row["ids"], row["prompt_length"]) for row in kept]
             )
-        slots = [len(POSITIONS) * i + row["read"].index(at) for i, row in enumerate(kept) for at in distinct(row)]
-        return self.save(rows, {site: values.flatten(1, 2)[:, slots] for site, values in hidden.items()}, ratings)
+        return self.save(rows, hidden, ratings)
 
 
 def _listing(path: Path, block: list[tuple[Answered | None, bool]]) -> UntouchedShard:

@@ -70,13 +70,18 @@ def to_host(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> dict[s
 
     A lazy iterable of layers needs their number.
     """
+    together = stacked(recorded, layers)
+    return {} if together is None else dict(zip(recorded, together.cpu(), strict=True))
+
+
+def stacked(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> Tensor | None:
+    """The same as [sites, layers, tokens, width] on the first layer's device, or None without a site."""
     together = None
     for number, own in enumerate(recorded.values()):
         for layer, values in enumerate(own):
             if together is None:
                 together = values.new_empty(len(recorded), layers or len(own), *values.shape)  # type: ignore[arg-type]
             together[number, layer] = values
-    if together is None:
-        return {}
-    require_finite(together, "activations")
-    return dict(zip(recorded, together.cpu(), strict=True))
+    if together is not None:
+        require_finite(together, "activations")
+    return together

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Self
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from anchorprobe.engine import decoding, plain
-from anchorprobe.engine.activation_cache import ActivationCache, to_host
+from anchorprobe.engine.activation_cache import ActivationCache, stacked
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
@@ -26,6 +27,8 @@ from anchorprobe.runtime.progress import advance, aside
 Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
 Prompt = Sequence[int] | Trace
 Guess = tuple[int, int]  # a position, and a token that might follow it
+Hidden = dict[str, Tensor]
+Take = Callable[[list[int], Tensor], None]  # some traces' numbers, and their [sites, layers, read positions, width]
 
 
 class Engine(Runner):
@@ -64,9 +67,35 @@ class Engine(Runner):
 
         Layer k depends on layers 0..k alone, so row k is also the result of cutting in no layer after k.
         """
-        if not -self.layers <= last_layer < self.layers:
-            raise ValueError(f"The model's layers are 0..{self.layers - 1}, and last_layer is {last_layer}.")
-        return self._checked_read(traces, sites, [[] for _ in traces], last_layer)[0]
+        shape = _same_reads(traces)
+        hidden, _ = self.read_unequal(traces, sites, [[] for _ in traces], last_layer)
+        return {site: values.unflatten(1, shape) for site, values in hidden.items()}
+
+    def read_reduced(
+        self, traces: Sequence[Trace], sites: Sequence[str], reduce: Callable[[Hidden], Hidden], last_layer: int = -1
+    ) -> Hidden:
+        """Return `reduce(read(...))` on the CPU. Batches are reduced on the device, so that only the results leave it.
+
+        `reduce` must treat each trace by itself, and return tensors that have the traces as their second axis.
+        """
+        kept, sites = _same_reads(traces)[1], list(dict.fromkeys(sites))
+        self._require_possible(traces, last_layer)
+
+        def attempt() -> Hidden:
+            order, parts = list[int](), defaultdict(list)
+
+            def take(rows: list[int], hidden: Tensor) -> None:
+                order.extend(rows)
+                for name, values in reduce(dict(zip(sites, hidden.unflatten(2, (-1, kept)), strict=True))).items():
+                    parts[name].append(values)
+
+            self._read(traces, sites, [[] for _ in traces], last_layer, take)
+            places = torch.tensor(order, device="cpu").argsort()
+            return {
+                name: torch.cat(own, 1).index_select(1, places.to(own[0].device)).cpu() for name, own in parts.items()
+            }
+
+        return self.within_memory(attempt)
 
     def read_and_rate(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]]
@@ -78,7 +107,16 @@ class Engine(Runner):
         distribution at that position: the token's log-probability, the entropy, and the gap between the two highest
         log-probabilities.
         """
-        return self._checked_read(traces, sites, guesses, -1)
+        shape = _same_reads(traces)
+        hidden, ratings = self.read_unequal(traces, sites, guesses)
+        return {site: values.unflatten(1, shape) for site, values in hidden.items()}, ratings
+
+    def read_unequal(
+        self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int = -1
+    ) -> tuple[Hidden, list[Tensor]]:
+        """The same for traces that may read different numbers of positions, as [layers, all read positions, width]."""
+        self._require_possible(traces, last_layer)
+        return self.within_memory(lambda: self._read_to_host(traces, sites, guesses, last_layer))
 
     def generate(
         self, prompts: Sequence[Prompt], max_new_tokens: int, finished: Callable[[list[int]], bool]
@@ -129,47 +167,60 @@ class Engine(Runner):
 
         return self.within_memory(attempt)
 
-    def _require_possible(self, traces: Sequence[Trace]) -> None:
+    def _require_possible(self, traces: Sequence[Trace], last_layer: int = -1) -> None:
+        if not -self.layers <= last_layer < self.layers:
+            raise ValueError(f"The model's layers are 0..{self.layers - 1}, and last_layer is {last_layer}.")
         for trace in traces:
             trace.require_within(self.layers, self.heads, self.width)
             self.architecture.require_default_cut(trace.removes_tokens or not len(trace.cut))
         self.architecture.require_sites(edit.site for trace in traces for edit in trace.edits)
 
-    def _checked_read(
+    def _read_to_host(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
-    ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        if len({len(trace.read) for trace in traces}) != 1:
-            raise ValueError("Give at least one trace, and the same number of read positions in each.")
-        self._require_possible(traces)
-        wanted = [
-            replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
-            for trace, own in zip(traces, guesses, strict=True)
-        ]
-        return self.within_memory(lambda: self._read(wanted, len(traces[0].read), sites, guesses, last_layer))
+    ) -> tuple[Hidden, list[Tensor]]:
+        sizes, sites = [len(trace.read) for trace in traces], list(dict.fromkeys(sites))
+        starts, results = [0, *accumulate(sizes)], list[Tensor]()
+
+        def take(rows: list[int], hidden: Tensor) -> None:
+            hidden = hidden.cpu()
+            if not results:
+                results.append(hidden.new_empty(*hidden.shape[:2], starts[-1], hidden.shape[3]))
+            for row, own in zip(rows, hidden.split([sizes[row] for row in rows], dim=2), strict=True):
+                results[0][:, :, starts[row] : starts[row + 1]] = own
+
+        ratings = self._read(traces, sites, guesses, last_layer, take)
+        return dict(zip(sites, results[0], strict=True)) if results else {}, ratings
 
     def _read(
-        self, traces: list[Trace], kept: int, sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
-    ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        """Of each trace's read positions, the first `kept` are for activations, and the others for its guesses."""
+        self,
+        given: Sequence[Trace],
+        sites: Sequence[str],
+        guesses: Sequence[Sequence[Guess]],
+        last_layer: int,
+        take: Take,
+    ) -> list[Tensor]:
+        """Hand each batch's activations to `take`, while they are on the device. Return the ratings."""
+        traces = [
+            replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
+            for trace, own in zip(given, guesses, strict=True)
+        ]
         tree, memory = TokenTree(), KeyValues()
         # Traces that begin alike end up side by side. Within a sequence, those that can share layers come first.
-        order = sorted(range(len(traces)), key=lambda row: _place(traces[row]))
-        waiting, results = order[::-1], dict[str, Tensor]()
+        waiting = sorted(range(len(traces)), key=lambda row: _place(traces[row]))[::-1]
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
         for batch, start, sharing in (self._padded if self.is_plain else self._packed)(tree, memory, traces, waiting):
             length = max(len(traces[row].ids) for row in batch)
-            read = [node for nodes in batch.values() for node in nodes[:kept]]
-            rated = [node for nodes in batch.values() for node in nodes[kept:]]
+            read = [node for row, nodes in batch.items() for node in nodes[: len(given[row].read)]]
+            rated = [node for row, nodes in batch.items() for node in nodes[len(given[row].read) :]]
             tokens = [token for row in batch for _, token in guesses[row]]
             hidden, rating = self._compute(tree, memory, start, sharing, sites, read, rated, tokens, last_layer, length)
             for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
                 ratings[row] = part
-            for site, values in hidden.items():
-                if site not in results:
-                    results[site] = values.new_empty(len(values), len(traces), kept, values.shape[2])
-                results[site][:, list(batch)] = values.unflatten(1, (len(batch), kept))
+            if hidden is not None:
+                take(list(batch), hidden)
+            del hidden  # before the next pass needs the room
             advance(1 - len(waiting) / len(traces))
-        return results, ratings
+        return ratings
 
     def _packed(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
         while waiting:
@@ -197,11 +248,11 @@ class Engine(Runner):
             ids = [[*prompts[row], *answers[row][: steps - 1]] for row in rows]
             read = [range(len(own) - steps, len(own)) for own in ids]
             guesses = [list(zip(at, [*answers[row], 0], strict=False)) for row, at in zip(rows, read, strict=True)]
-            traces = [Trace(own, [*at, *at]) for own, at in zip(ids, read, strict=True)]
             with aside():
-                hidden, ratings = self._read(traces, steps, recorded.sites, guesses, -1)
-            kept = [[(row, step)] for row in rows for step in range(steps)]
-            recorded.add(kept, {site: values.flatten(1, 2) for site, values in hidden.items()}, torch.cat(ratings))
+                hidden, ratings = self._read_to_host(
+                    list(map(Trace, ids, map(list, read))), recorded.sites, guesses, -1
+                )
+            recorded.add([[(row, step)] for row in rows for step in range(steps)], hidden, torch.cat(ratings))
 
     def _fill(
         self, tree: TokenTree, sharing: LayerSharing, start: int, traces: list[Trace], waiting: list[int]
@@ -229,14 +280,14 @@ class Engine(Runner):
         tokens: list[int],
         last_layer: int,
         length: int,
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        """Compute the nodes from `start` on. Return the activations of `read`, and the ratings of `rated`.
+    ) -> tuple[Tensor | None, Tensor]:
+        """Compute the nodes from `start` on. Return the `stacked` activations of `read`, and the ratings of `rated`.
 
         That is one pass, unless the nodes are those of one long trace. Such a trace has no sharing.
         """
         size = self.batch_tokens * (1 if len(tree) - start > 2 * self.batch_tokens else 2)
         size = len(tree) if self.is_plain else size
-        hidden, ratings = dict[str, Tensor](), torch.empty(len(rated), 3, device="cpu")
+        hidden, ratings = None, torch.empty(len(rated), 3, device="cpu")
         for first in range(start, len(tree), size):
             stop, places = min(first + size, len(tree)), sharing.places()
             kept, guessed = ([i for i, node in enumerate(nodes) if first <= node < stop] for nodes in (read, rated))
@@ -250,13 +301,13 @@ class Engine(Runner):
             if logits is not None:
                 ratings[guessed] = rate(logits, [tokens[i] for i in guessed]).cpu()
                 require_finite(ratings[guessed], "logits", self.model.dtype)
-            for site, values in to_host(recorded).items() if kept else ():
-                if len(kept) == len(read):
-                    hidden[site] = values
-                    continue
-                if site not in hidden:
-                    hidden[site] = values.new_empty(len(values), len(read), values.shape[2])
-                hidden[site][:, kept] = values
+            if not kept or (values := stacked(recorded)) is None:
+                continue
+            if len(kept) == len(read):
+                hidden = values
+            else:
+                hidden = values.new_empty(*values.shape[:2], len(read), values.shape[3]) if hidden is None else hidden
+                hidden[:, :, kept] = values
         return hidden, ratings
 
     def _generate_without_cache(
@@ -277,6 +328,13 @@ class Engine(Runner):
                     traces[row] = replace(traces[row], ids=[*traces[row].ids, token], read=[len(traces[row].ids)])
             going = [row for row in going if len(answers[row]) < max_new_tokens and not finished(answers[row])]
         return answers
+
+
+def _same_reads(traces: Sequence[Trace]) -> tuple[int, int]:
+    """The number of traces, and of the positions that each reads."""
+    if len({len(trace.read) for trace in traces}) != 1:
+        raise ValueError("Give at least one trace, and the same number of read positions in each.")
+    return len(traces), len(traces[0].read)
 
 
 def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.activations.traces import trace_of, trace_rows
+from anchorprobe.engine.core import Hidden
 from anchorprobe.engine.trace import Trace
 from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.runtime.storage import digest
@@ -31,11 +32,14 @@ def sweep(
     session, weight, bias = run.session(), run.readout[:-1], run.readout[-1]
     planned = [(sample.id, cuts(sample), run.trace(sample)) for sample in samples.itertuples()]
 
+    def reduce(hidden: Hidden) -> Hidden:
+        return {site: values[-1:, :, 0].float() @ weight.to(values.device) for site, values in hidden.items()}
+
     def compute(block: list[list[dict[str, Any]]]) -> list[list[float]]:
         engine, traces = session.engine, [trace_of(row) for rows in block for row in rows]
         with arithmetic():
-            hidden = engine.read(traces, [run.site], last_layer=run.layer)[run.site][-1, :, 0]
-        return [part.tolist() for part in (hidden.float() @ weight + bias).split([len(rows) for rows in block])]
+            (logits,) = engine.read_reduced(traces, [run.site], reduce, run.layer)[run.site]
+        return [part.tolist() for part in (logits + bias).split([len(rows) for rows in block])]
 
     rows = [trace_rows([untouched, *(trace for _, trace in own)]) for _, own, untouched in planned]
     logits = run.shards.inside("cuts").map(rows, compute, probe_identity(run), SWEEP_ROWS)
@@ -52,11 +56,14 @@ def logits_by_layer(run: ExperimentRun, traces: Sequence[Sequence[Trace]]) -> np
     """[traces, layers]: what each layer's probe says. The traces come in lists that share their beginning."""
     session, probes = run.session(), run.probes
 
+    def reduce(hidden: Hidden) -> Hidden:
+        return {site: probes.logits_there(values[:, :, 0]) for site, values in hidden.items()}
+
     def compute(block: list[list[dict[str, Any]]]) -> list[list[list[float]]]:
         engine, these = session.engine, [trace_of(row) for rows in block for row in rows]
         with arithmetic():
-            hidden = engine.read(these, [run.site])[run.site][:, :, 0]
-        return [part.tolist() for part in probes.logits(hidden).T.split([len(rows) for rows in block])]
+            logits = engine.read_reduced(these, [run.site], reduce)[run.site]
+        return [part.tolist() for part in logits.T.split([len(rows) for rows in block])]
 
     given = [session.identity, run.site, digest(probes.weight.numpy().tobytes().hex(), probes.bias.tolist())]
     found = run.shards.inside("logits").map(list(map(trace_rows, traces)), compute, given, 4 * SWEEP_ROWS)

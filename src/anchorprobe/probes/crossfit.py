@@ -5,6 +5,7 @@ training rows takes that output from a probe that has not seen the row.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import pandas as pd
 import torch
@@ -26,8 +27,12 @@ def folds(samples: pd.DataFrame, seed: int) -> Tensor:
     names = samples.subject.where(samples.subject != "", samples.question).str.casefold()
     names = samples.context.where(samples.context != "", names) if "context" in samples else names
     groups = names.groupby(with_groups(samples).group).transform("first")
-    drawn = torch.tensor([int(digest("fold", seed, group)[:8], 16) % FOLDS for group in groups])
-    return drawn.where(mask(samples.split == "train"), -1)
+    return torch.tensor(_drawn(seed, tuple(groups))).where(mask(samples.split == "train"), -1)
+
+
+@lru_cache(maxsize=16)  # every view and method asks for the same
+def _drawn(seed: int, groups: tuple[str, ...]) -> list[int]:
+    return [int(digest("fold", seed, group)[:8], 16) % FOLDS for group in groups]
 
 
 def fit_readouts(features: Tensor, labels: Tensor, fitting: Fitting, row_weights: Tensor | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from anchorprobe.probes.line_search import line_search
+from anchorprobe.runtime.fitting import gram_of
 
 # scikit-learn's settings, and scipy's memory.
 STEPS, MEMORY, GRADIENT_TOLERANCE, LOSS_TOLERANCE = 100, 10, 1e-4, 64 * 2.0**-52
@@ -25,7 +26,7 @@ class _Space:
         mean = features.mean(1, keepdim=True)
         self.rows = torch.cat([features, mean], dim=1)
         self.rows[:, :-1] -= mean
-        self.gram = self.rows @ self.rows.mT if self.rows.shape[1] < self.rows.shape[2] else None
+        self.gram = gram_of(self.rows) if self.rows.shape[1] < self.rows.shape[2] else None
 
     def combine(self, errors: Tensor) -> Tensor:
         """The vector that is the sum of the raw rows, each with a bias of 1, times `errors` [layers, fits, rows]."""

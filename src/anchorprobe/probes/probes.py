@@ -24,7 +24,11 @@ class Probes:
 
     def logits(self, activations: Tensor) -> Tensor:
         """The log-odds of a wrong answer, [layers, rows], from activations [layers, rows, width]."""
-        return on_device(_logits, activations.cpu(), self.weight[:, None], self.bias[:, None])[0]
+        return on_device(self.logits_there, activations.cpu())
+
+    def logits_there(self, activations: Tensor) -> Tensor:
+        """The same, computed and left on the device of the activations."""
+        return _logits(activations, *(one[:, None].to(activations.device) for one in (self.weight, self.bias)))[0]
 
     def p_wrong(self, stored: Activations, condition: str, rows: Tensor | None = None) -> Tensor:
         """P(wrong) as [layers, rows]. It is in float64, where confident probes do not all round to 1."""

@@ -26,6 +26,17 @@ def layer_chunks(layers: int, numbers_each: int) -> list[slice]:
     return [slice(first, min(first + step, layers)) for first in range(0, layers, step)]
 
 
+def gram_of(rows: "Tensor") -> "Tensor":
+    """`rows @ rows.mT`. Only the strips on and below the diagonal are multiplied, which is about half of the work."""
+    count = rows.shape[-2]
+    gram = rows.new_empty(*rows.shape[:-1], count)
+    for start in range(0, count, step := max(128, -(-count // 8))):
+        stop = start + step
+        strip = rows[..., start:stop, :] @ rows[..., :stop, :].mT
+        gram[..., start:stop, :stop], gram[..., :start, start:stop] = strip, strip[..., :start].mT
+    return gram
+
+
 def on_device(work: Callable[..., T], *tensors: "Tensor") -> T:
     """Return `work(*tensors)`, which is a tensor or a tuple of them, on the CPU.
 

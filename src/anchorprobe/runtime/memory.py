@@ -2,13 +2,18 @@
 
 import ctypes
 import gc
+import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Have glibc keep freed memory. Otherwise each layer's buffers are fetched from the system anew."""
+    """Have glibc keep freed memory. Otherwise each layer's buffers are fetched from the system anew.
+
+    What is too large for that gets huge pages, since the first touch of small ones takes longer than copying into them.
+    """
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads it when it first allocates, and only on Linux
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

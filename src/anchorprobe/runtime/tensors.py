@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -18,7 +18,9 @@ from xxhash import xxh3_64_intdigest
 from anchorprobe.errors import DamagedError
 from anchorprobe.runtime.storage import FORMAT, StrPath, replacing
 
+TRUSTED_BYTES = 2**22  # a process does not read a larger file back to check it, if it has written that file itself
 _ACTIVATIONS = re.compile(r"\b(attn|mlp|resid)\b")
+_intact: dict[tuple[int, ...], dict[str, bool]] = {}  # what `_checked` returns, by the `_state` of a file
 
 
 def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> None:
@@ -32,6 +34,8 @@ def save_tensors(path: StrPath, tensors: dict[str, Tensor], **notes: str) -> Non
                 raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
             raise
         scratch.chmod(mode)  # safetensors would keep it from the user's group
+    if sum(tensor.nbytes for tensor in tensors.values()) > TRUSTED_BYTES:
+        _intact[_state(Path(path))] = dict.fromkeys(tensors, True)
 
 
 def read_tensor(path: Path, name: str) -> Tensor:
@@ -42,29 +46,50 @@ def read_tensor(path: Path, name: str) -> Tensor:
 
 
 def tensor_names(path: Path) -> list[str]:
-    require_intact(path, "")
-    with safe_open(path, "pt") as file:
-        return list(file.keys())
+    with _as_damage(path):
+        return list(_checked(path))
 
 
 def require_intact(path: Path, name: str | None = None) -> None:
-    """Raise a `DamagedError` unless that tensor, or else every one, is as it was saved. "" checks only the header."""
+    """Raise a `DamagedError` unless that tensor, or else every one, is as it was saved."""
+    with _as_damage(path):
+        checked = _checked(path)
+        for one in checked if name is None else [name]:
+            if not checked.get(one):
+                _check(path, one)
+                checked[one] = True
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
     try:
-        for one in tensor_names(path) if name is None else [name]:
-            _check(path, one, path.stat().st_ctime_ns)
+        yield
     except (OSError, ValueError, SafetensorError) as error:
         raise DamagedError(path, str(error)) from error
 
 
-@lru_cache(maxsize=4096)
-def _check(path: Path, name: str, changed: int) -> None:
+def _state(path: Path) -> tuple[int, ...]:
+    found = path.stat()
+    return found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def _checked(path: Path) -> dict[str, bool]:
+    """The file's tensors, and whether each is known to be intact."""
+    if (state := _state(path)) not in _intact:
+        with safe_open(path, "pt") as file:
+            if (saved := _checksums(file)) is not None and sorted(saved) != sorted(file.keys()):
+                raise ValueError("it has other tensors than were saved")
+            _intact[state] = dict.fromkeys(file.keys(), False)
+    return _intact[state]
+
+
+def _checksums(file: Any) -> dict[str, int] | None:
+    return json.loads((file.metadata() or {}).get("checksums", "null"))
+
+
+def _check(path: Path, name: str) -> None:
     with safe_open(path, "pt") as file:
-        saved = json.loads((file.metadata() or {}).get("checksums", "null"))
-        if saved is not None and sorted(saved) != sorted(file.keys()):
-            raise ValueError("it has other tensors than were saved")
-        if not name:
-            return
-        tensor = file.get_tensor(name)
+        saved, tensor = _checksums(file), file.get_tensor(name)
         if saved is not None and saved[name] != _checksum(tensor):
             raise ValueError(f"the tensor {name} has changed since it was saved")
         # A file without checksums can still show the commonest damage.

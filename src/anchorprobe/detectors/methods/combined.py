@@ -31,7 +31,7 @@ def fit(training: Training, name: str) -> Fitted:
     crossed = None if with_knockout else training.run.crossed  # the pairs are not knocked out
     names = training.inputs.views + ["knockout"] * with_knockout
     fits = [(view, one) for view in names for one in training.once(fit_view, view)]
-    confidence = torch.cat([training.inputs.confidence, *([crossed.confidence()] if crossed else [])])
+    confidence = torch.cat([training.inputs.confidence, *([crossed.confidence] if crossed else [])])
     features = torch.column_stack([*(one.scores[training.number, : len(confidence)] for _, one in fits), confidence])
     stack = training.fit_probe(features[:count], STACK_CS, also_wrong=features[count:])
     weights = {f"{name}.confidence": stack[len(fits) :]}

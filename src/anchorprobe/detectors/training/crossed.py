@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from functools import cached_property
 from typing import Self
 
 import pandas as pd
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.activations.traces import Pass
+from anchorprobe.activations.untouched import UntouchedPass, answered
 from anchorprobe.config.options import Kind
 from anchorprobe.detectors.inputs import confidence
 from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS, TRAINING_SWAPS, crossed_ids, shuffled, swaps
@@ -17,7 +19,7 @@ from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_json
-from anchorprobe.spans.positions import POSITIONS
+from anchorprobe.runtime.tensors import saving
 
 
 def store_crossed_pairs(
@@ -30,23 +32,17 @@ def store_crossed_pairs(
     kind: Kind | None,
 ) -> None:
     """Store each pair's untouched pass under the id of its question."""
-    from anchorprobe.activations.traces import store_traces
-    from anchorprobe.activations.untouched import untouched
-
     train = shuffled(samples[samples.split == "train"], seed)[:MOST_TRAINING_QUESTIONS]
-    ids, passes = [], []
+    ids, rows = [], []
     for sample, donors in swaps(train, TRAINING_SWAPS, loose, kind):
         for donor in donors:
             tokens, shift = crossed_ids(sample, donor)
             if len(tokens) <= (session.checkpoint.max_positions or len(tokens)):
-                answer = [at + shift for at in donor.answer_tokens]
                 ids.append(sample.id)
-                passes.append(
-                    untouched(
-                        SimpleNamespace(input_ids=tokens, prompt_length=sample.prompt_length, answer_tokens=answer)
-                    )
-                )
-    store_traces(session, [trace for trace, _ in passes], ids, sites, POSITIONS, shards, [own for _, own in passes])
+                rows.append(answered(tokens, sample.prompt_length, [at + shift for at in donor.answer_tokens]))
+    with saving(session.device) as save:
+        listed = UntouchedPass(session, sites, shards, save).store(rows, [True] * len(rows))
+    Pass(session, sites, [], shards).write_index([], conditions=[CLEAN], ids=ids, untouched=listed)
 
 
 @dataclass(frozen=True)
@@ -67,12 +63,9 @@ class CrossedPairs:
             before += len(run.samples)
         return cls(listed, torch.tensor(rows)) if rows else None
 
-    def view(self, name: str, layers: slice) -> Tensor:
-        """[layers, pairs, width] in the stored precision."""
-        return torch.cat([stored.read(CLEAN, layers) for stored in self._stored(*name.split("."))], dim=1)
-
-    def confidence(self) -> Tensor:
-        return confidence([rating for stored in self._stored("", "") for rating in stored.ratings()])
-
-    def _stored(self, site: str, position: str) -> list[Activations]:
+    def stored(self, site: str, position: str) -> list[Activations]:
         return [Activations(run.paths.index("crossed_pairs"), site, position, ids) for run, ids in self.runs]
+
+    @cached_property
+    def confidence(self) -> Tensor:
+        return confidence([rating for stored in self.stored("", "") for rating in stored.ratings()])

@@ -9,10 +9,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from anchorprobe.activations.store import CLEAN
 from anchorprobe.detectors.inputs import KNOCKOUT
 from anchorprobe.detectors.training.data import Training
+from anchorprobe.detectors.training.pool import PooledActivations
 from anchorprobe.probes.crossfit import FOLDS, folds
-from anchorprobe.runtime.fitting import layer_chunks, on_device
+from anchorprobe.runtime.fitting import gram_of, layer_chunks, on_device
 
 RIDGE = 3.0  # in units of a row's mean squared length; chosen on the small study's validation rows
 MOST_ROWS = 8000  # of the training rows; the Gram matrix grows with their square
@@ -40,14 +42,19 @@ def fit_view(training: Training, name: str) -> list[FittedView]:
     fold = torch.stack([folds(training.run.samples, seed)[torch.cat([own, questions])] for seed in seeds])
     wrong = torch.cat([training.wrong[own].float(), torch.ones(len(questions))])
 
-    def read(layers: slice) -> Tensor:
+    is_fitted = torch.zeros(count + len(questions), dtype=torch.bool).index_fill(0, fitted, True)
+    pooled = crossed and PooledActivations([training.run.features(name), *crossed.stored(*name.split("."))])
+
+    def read(layers: slice, rows: Tensor | None = None) -> Tensor:
+        if pooled:
+            return pooled.read(CLEAN, layers, rows)
         stored = inputs.stored_view(name, layers)
-        return torch.cat([stored, crossed.view(name, layers)], dim=1) if crossed else stored
+        return stored if rows is None else stored.index_select(1, fitted)
 
     chunks = layer_chunks(inputs.layers, (count + len(questions)) * inputs.main.shape[1])
     gram, centres, factors = torch.zeros(len(fitted), len(fitted)), [], []
     for layers in chunks:
-        part, centre, factor = on_device(partial(_gram, own=len(own)), read(layers), fitted)
+        part, centre, factor = on_device(partial(_gram, own=len(own)), read(layers, is_fitted))
         gram += part
         centres.append(centre)
         factors.append(factor)
@@ -82,15 +89,14 @@ def _ridge(gram: Tensor, wrong: Tensor, fold: Tensor) -> tuple[Tensor, Tensor]:
     return dual, scores
 
 
-def _gram(features: Tensor, fitted: Tensor, own: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Of a few layers' fitted rows: the Gram matrix, and the centre and factor that standardise the first `own`."""
-    rows = features.index_select(1, fitted)
+def _gram(rows: Tensor, own: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Of a few layers' rows, which it changes: the Gram matrix, and what standardises the first `own`."""
     centre = rows[:, :own].mean(1)
     rows -= centre[:, None]
     spread = (rows.new_ones(len(rows), 1, own) @ rows[:, :own].square() / own).sqrt()[:, 0]
     factor = torch.where(spread > 1e-5 * centre.abs() + 1e-12, 1 / spread, 0)  # rounding is no signal
     rows *= factor[:, None]
-    return torch.addbmm(rows.new_zeros(()), rows, rows.mT, beta=0), centre, factor
+    return gram_of(rows).sum(0), centre, factor
 
 
 def _solution(features: Tensor, duals: Tensor, centre: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
