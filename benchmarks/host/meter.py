@@ -72,13 +72,18 @@ def _drawing(module: ModuleType) -> None:
         _wrap(module, name, _timed("drawing"))
 
 
+def _fitting(module: Any) -> None:
+    _wrap(module, "on_device", _fit)
+    module.CPU_CHUNK_BYTES = module.GPU_CHUNK_BYTES  # so the shards are opened as often as beside a GPU
+
+
 def _timing(module: ModuleType) -> None:
     module.time = SimpleNamespace(perf_counter=time.process_time)  # type: ignore[attr-defined]
 
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch": lambda module: _wrap(module.Tensor, "cpu", _copy),
-    "anchorprobe.runtime.fitting": lambda module: _wrap(module, "on_device", _fit),
+    "anchorprobe.runtime.fitting": _fitting,
     # Beside a GPU, probes are fitted in the model's worker.
     "anchorprobe.runner.machine": lambda module: setattr(module.Machine, "fits_on_gpu", lambda *_: True),
     "anchorprobe.runtime.timing": _timing,

@@ -13,6 +13,7 @@ import pandas as pd
 from anchorprobe.config.files import read_config
 from anchorprobe.config.options import Size
 from anchorprobe.runner.admission import DISK, Admission, QueuedJob
+from anchorprobe.spans.positions import POSITIONS
 from anchorprobe.study import needs
 from anchorprobe.study.reading import parse_study
 from benchmarks.studies import ROOT, Release
@@ -75,7 +76,10 @@ def scaled(measured: Measured, job: PaperJob) -> pd.Series:
     found["layout"] = own.layout.mean()
     if job.kind == "transfer":  # each detector on each dataset
         found *= len(STUDY.datasets) ** (1 if found.fitting else 2)
-    return found * (FREE_FORM_WORK if job.is_free_form and job.kind == "generate" else 1)
+    if job.is_free_form and job.kind == "generate":
+        more_vectors = len(POSITIONS) / needs.SHORT_ANSWER_POSITIONS
+        found *= np.where(found.index.isin(["token_layers", "layer_calls", "layout"]), FREE_FORM_WORK, more_vectors)
+    return found
 
 
 def _at(values: pd.DataFrame, sizes: list[int], wanted: int) -> pd.Series:

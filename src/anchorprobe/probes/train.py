@@ -40,9 +40,9 @@ def train_many(stored: Activations, samples: pd.DataFrame, fitting: Fitting, lab
 
     parts, reported = [], time.monotonic()
     for layers in layer_chunks(stored.layers, len(samples) * stored.width):
-        parts.append(
-            on_device(fit, stored.read(CLEAN, layers, train), labels[:, train], stored.read(CLEAN, layers, held_out))
-        )
+        features = stored.read(CLEAN, layers, train)
+        unseen = stored.read(CLEAN, layers, held_out) if held_out.any() else features[:, :0]
+        parts.append(on_device(fit, features, labels[:, train], unseen))
         if time.monotonic() - reported > 10:
             reported = time.monotonic()
             progress.info("%d of %d layers fitted", layers.stop, stored.layers)
@@ -60,11 +60,12 @@ def train_many(stored: Activations, samples: pd.DataFrame, fitting: Fitting, lab
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
     """A row per layer, with AUROC from 0 to 100. `best` marks the best on validation, or else the middle one."""
     scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
+    is_held_out = samples.split.isin(["validation", "test"])
+    held_out, p_wrong = samples[is_held_out], probes.p_wrong(stored, CLEAN, mask(is_held_out)).numpy()
     for split in ("validation", "test"):
-        rows = (samples.split == split).to_numpy()
-        wrong = ~samples.correct[rows]
-        p_wrong = probes.p_wrong(stored, CLEAN, torch.tensor(rows)).numpy()
-        scores[f"{split}_auroc"] = [auroc(wrong.to_numpy(), layer) for layer in p_wrong]
+        rows = (held_out.split == split).to_numpy()
+        wrong = ~held_out.correct[rows]
+        scores[f"{split}_auroc"] = [auroc(wrong.to_numpy(), layer) for layer in p_wrong[:, rows]]
         scores[f"{split}_right"], scores[f"{split}_wrong"] = (~wrong).sum(), wrong.sum()
     best = scores.validation_auroc.idxmax() if scores.validation_auroc.notna().any() else stored.layers // 2
     return scores.assign(best=scores.layer == best)

@@ -91,7 +91,7 @@ def activations_gb(study: Study, model: str, size: Size, on_gpu: bool, rows: Map
             each += keep * test * sum(one.stored_passes for one in experiments)
         if study.detectors and study.detectors.crossed and not free_form:
             asked = min(MOST_TRAINING_QUESTIONS, rows[dataset] * (1 - test - study.splits.validation))
-            vectors += asked * TRAINING_SWAPS * len(POSITIONS) * len(study.probe.sites)
+            vectors += asked * TRAINING_SWAPS * positions * len(study.probe.sites)
         vectors += each * rows[dataset.removesuffix(FREE_FORM)]
     # What one job stores, and deletes when it is done.
     passing = 0 if keep else test * max((one.stored_passes for one in experiments), default=0)

@@ -81,15 +81,15 @@ def _occurs(alias: list[Term], said: list[Term]) -> bool:
     # "The Who" and "vitamin A" need their articles.
     if not FUNCTION_WORDS.issuperset(wanted) and wanted[-1] not in ARTICLES:
         wanted, heard = ([word for word in text if word not in ARTICLES] for text in (wanted, heard))
-    if any(heard[start : start + len(wanted)] == wanted for start in range(len(heard))):
+    if any(heard[at : at + len(wanted)] == wanted for at, word in enumerate(heard) if word == wanted[0]):
         return True
     # The same letters, parted in another way: Sana'a, Spider-Man, or a name in a script without spaces.
     joined, reach = "".join(word.plain for word in alias if word.plain != "the"), len(alias) + 2
     if any(word.is_number for word in alias) and joined.isascii():
         return False
-    parts = (said[start : start + size] for start in range(len(said)) for size in range(1, reach + 1))
+    starts = (at for at, word in enumerate(said) if word.plain[:1] == joined[0] or not joined.isascii())
+    parts = (said[start : start + size] for start in starts for size in range(1, reach + 1))
     return len(joined.encode()) > 4 and any(
         is_form_of("".join(word.plain for word in part), joined) and not any(word.opens for word in part[1:])
         for part in parts
-        if part[0].plain[:1] == joined[0] or not joined.isascii()
     )

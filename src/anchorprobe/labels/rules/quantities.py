@@ -28,6 +28,7 @@ class Quantity(NamedTuple):
     unit: Any = None  # of pint
 
 
+@lru_cache(maxsize=2048)  # each alias is tried on several answers
 def gold_quantity(alias: str) -> Quantity | None:
     """The alias as a number, or None if it is anything else. Digits with a leading zero, such as 007, are a name."""
     found = _GOLD.fullmatch(plain_numbers(alias))
