@@ -42,7 +42,7 @@ def main() -> None:
 def _print_shape(name: str, old: pd.DataFrame, new: pd.DataFrame, planned: float) -> None:
     columns = {
         f"core-seconds, {EARLIER}": old.host,
-        "now, without a GPU": new.host,
+        "now, with the fitting": new.host,
         "now, beside a GPU": _beside_gpu(new),
         **{
             f"{what}, {title}": jobs[column] / unit
@@ -81,7 +81,7 @@ def _print_paper(
 
     totals = {
         EARLIER: hours(old, False),
-        "now, without a GPU": hours(new, False),
+        "now, with the fitting": hours(new, False),
         "now, beside a GPU": hours(new, True),
     }
     print_table("The host's core-hours, scaled to the paper's study", [totals])
