@@ -149,10 +149,8 @@ def test_a_given_response_scores_as_the_same_generated_one(detector, tested):
 
 
 def test_only_the_knockout_variant_cuts_anything(detector, tested, monkeypatch):
-    read, cuts = detector._engine._checked_read, []
-    monkeypatch.setattr(
-        detector._engine, "_checked_read", lambda t, *rest: cuts.extend(x.cut for x in t) or read(t, *rest)
-    )
+    read, cuts = detector._engine._read, []
+    monkeypatch.setattr(detector._engine, "_read", lambda t, *rest: cuts.extend(x.cut for x in t) or read(t, *rest))
     for method in detector.methods:
         cuts.clear()
         detector.score(tested.question[:2], method=method)
@@ -364,3 +362,9 @@ def test_a_detectors_options_rerun_no_pass_of_the_study(study):
     assert planned == {"detector", "transfer", "detection", "detectors", "total"} and not rules_of(
         study.run("detectors")
     )
+
+
+def test_the_transfer_table_does_not_wait_for_transformers_to_be_imported():
+    code = "import sys, anchorprobe.detectors.training.transfer as t; t.built_in_methods(); print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "torch" in imported and "transformers" not in imported

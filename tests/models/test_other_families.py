@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from anchorprobe import AnchorprobeError, Detector, cli
 from anchorprobe.answers.prompts import load_tokenizer
-from anchorprobe.detectors.saved import signature
+from anchorprobe.detectors.signature import signature
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read

@@ -215,8 +215,8 @@ class TransferDetectors(Step):
         return None if without_gaps(inputs.samples, required=False) else f"No run of {model} can be probed."
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
-        from anchorprobe.detectors.training.build import transfer
         from anchorprobe.detectors.training.pool import Pool
+        from anchorprobe.detectors.training.transfer import transfer
         from anchorprobe.knockout.run import ExperimentRun
 
         runs = [ExperimentRun(run, self.main, job.shards) for run in without_gaps(inputs.samples)]

@@ -25,7 +25,6 @@ from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import (
     Description,
     load_detector,
-    require_same_model,
     save_addition,
     save_detector,
 )
@@ -38,6 +37,7 @@ from anchorprobe.detectors.scoring.scorer import Answers, Scorer, notes_of
 from anchorprobe.detectors.scoring.token_scorer import TokenScorer
 from anchorprobe.detectors.scoring.watch import Watched
 from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, with_prompt
+from anchorprobe.detectors.signature import require_same_model
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.isolation import uncompiled
 from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype

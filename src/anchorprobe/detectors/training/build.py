@@ -1,8 +1,7 @@
-"""The workflow's detector jobs: training and saving a detector or a plugin's method, and trying them elsewhere."""
+"""The workflow's detector jobs: training and saving a detector or a plugin's method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -13,16 +12,15 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
-from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights, built_in_methods
+from anchorprobe.detectors.method import DEFAULT_METHOD, Method
 from anchorprobe.detectors.saved import (
     Description,
-    load_addition,
     load_detector,
     save_addition,
     save_detector,
-    signature,
 )
 from anchorprobe.detectors.scores import calibrated, scores_of
+from anchorprobe.detectors.signature import signature
 from anchorprobe.detectors.training.data import Training
 from anchorprobe.detectors.training.gates import pathway_gate
 from anchorprobe.detectors.training.pool import Pool
@@ -89,29 +87,6 @@ def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: D
             raise wrong_result(method.score, "the same scores each time, and the same as any that `fit` gives")
     save_addition(paths, method.name, weights, description, source)
     return scores
-
-
-def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], added: Sequence[Method]) -> pd.DataFrame:
-    """Each saved detector's scores of each pool's test rows. `added` are the methods of plugins."""
-    loaded = {name: load_detector(paths) for name, paths in detectors.items()}
-    built_in = [one for one in built_in_methods().values() if one.transfers]
-    fitted: dict[tuple[str, str], Weights] = {}  # by detector and method
-    for name, (description, weights) in loaded.items():
-        fitted |= {(name, one.name): weights for one in built_in if one.name in description.methods}
-        fitted |= {(name, one.name): load_addition(detectors[name], one.name, description)[1] for one in added}
-    tables = {}
-    for number, pool in enumerate(pools):
-        test = pool.rows("test")
-        inputs, rows = cache(partial(pool.inputs, rows=test)), pool.labelled[test.numpy()]
-        for method in [*built_in, *added]:
-            own = {name: weights for (name, of), weights in fitted.items() if of == method.name}
-            each = [inputs(loaded[name][0].layer) for name in own]
-            together = method.score_many and own and method.score_many(list(own.values()), each[0]).unbind()
-            for name, scores in zip(own, together or map(partial(scores_of, method), own.values(), each), strict=True):
-                p = calibrated(scores, own[name][f"{method.name}.calibration"])
-                keys = {"trained_on": name, "dataset": rows.dataset, "method": method.name}
-                tables[name, number, method.name] = rows[["id", "correct"]].assign(**keys, p_hallucination=p.numpy())
-    return pd.concat([table for name in loaded for key, table in tables.items() if key[0] == name], ignore_index=True)
 
 
 def describe_answers(train: pd.DataFrame, supplied: int) -> dict[str, Any]:

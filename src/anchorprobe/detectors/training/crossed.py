@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
-from anchorprobe.activations.traces import Pass
-from anchorprobe.activations.untouched import UntouchedPass, answered
 from anchorprobe.config.options import Kind
 from anchorprobe.detectors.inputs import confidence
 from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS, TRAINING_SWAPS, crossed_ids, shuffled, swaps
 from anchorprobe.knockout.run import ExperimentRun
-from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_json
 from anchorprobe.runtime.tensors import saving
 
+if TYPE_CHECKING:
+    from anchorprobe.models.session import Session
+
 
 def store_crossed_pairs(
     samples: pd.DataFrame,
-    session: Session,
+    session: "Session",
     sites: Sequence[str],
     shards: Shards,
     seed: int,
@@ -32,6 +32,9 @@ def store_crossed_pairs(
     kind: Kind | None,
 ) -> None:
     """Store each pair's untouched pass under the id of its question."""
+    from anchorprobe.activations.traces import Pass  # imports transformers, which takes seconds
+    from anchorprobe.activations.untouched import UntouchedPass, answered
+
     train = shuffled(samples[samples.split == "train"], seed)[:MOST_TRAINING_QUESTIONS]
     ids, rows = [], []
     for sample, donors in swaps(train, TRAINING_SWAPS, loose, kind):

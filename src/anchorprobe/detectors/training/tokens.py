@@ -11,8 +11,9 @@ from anchorprobe.config.options import Dtype, PromptOptions, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.held_out import calibration_of
-from anchorprobe.detectors.saved import Description, save_detector, signature
+from anchorprobe.detectors.saved import Description, save_detector
 from anchorprobe.detectors.scores import calibrated
+from anchorprobe.detectors.signature import signature
 from anchorprobe.detectors.training.build import describe_answers, located
 from anchorprobe.long_answers.features import StoredReadings, answers_of, layers_read
 from anchorprobe.long_answers.fitting import features_of, fit_token_probes
