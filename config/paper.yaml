@@ -3,9 +3,9 @@
 results_dir: results/paper
 samples: 2000
 
-# All activations together would take 780 GB. So models take turns within this much disk, and free it when done.
+# All activations together would take 895 GB. So models take turns within this much disk, and free it when done.
 keep_activations: false
-compute: {disk_gb: 140}
+compute: {disk_gb: 170}
 
 models:
   llama-3.2-1b:
