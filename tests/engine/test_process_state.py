@@ -60,10 +60,12 @@ def main():
     print(json.dumps(changed))
 
 
-def test_nothing_changes_but_what_is_asked_for():
+def test_nothing_changes_but_what_is_asked_for(monkeypatch):
+    monkeypatch.delenv("THP_MEM_ALLOC_ENABLE", raising=False)  # which the request sets
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == (["on request: malloc"] if platform.libc_ver()[0] == "glibc" else [])
+    malloc = ["on request: malloc"] if platform.libc_ver()[0] == "glibc" else []
+    assert json.loads(done.stdout) == ["on request: environment", *malloc]
 
 
 if __name__ == "__main__":
