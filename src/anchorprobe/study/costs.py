@@ -35,10 +35,10 @@ _LONG_PASSES = {"read_tokens": 1.1, "token_detector": 0.08, "token_rivals": 0}
 _ENTAILMENT = 0.2  # GFLOP for each token of a held-out row
 _TRAINING_PASSES, _REWEIGHTING_PASSES, _VARIANT_PASSES = 0.5, 2.5, 0.6
 # In GFLOP for each million numbers that are read: rows times layers times width.
-_FITTING = {"probes": 1.6, "shuffled": 3.2, "self_awareness": 1.7, "detector": 5.5, "transfer": 0.15, "knockout": 0.03}
+_FITTING = {"probes": 1.6, "shuffled": 4.5, "self_awareness": 2, "detector": 12, "transfer": 0.4, "knockout": 0.08}
 # In core-seconds: for moving a million such numbers, for a thousand rows, and for drawing one model.
 _MOVING = {"generate": 0.007, "features": 0.008, "probes": 0.003, "knockout": 0.0015, "detector": 0.012}
-_MOVING |= {"transfer": 0.003}
+_MOVING |= {"transfer": 0.003, "crossed_pairs": 0.006}
 _ROW_SECONDS = {"prompts": 2, "exact_tokens": 1.5, "label": 1.5, "detector": 10, "detection": 1, "bimodality": 1}
 _DRAWING = {"figure": 1.5, "companion": 1.5, "evidence": 0.6, "breakdown_figure": 4, "detection": 2.5, "report": 2}
 
