@@ -15,6 +15,7 @@ from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+READ_WIDTH = 128
 counts: Counter[str] = Counter()
 _timers: list[float] = []
 
@@ -67,6 +68,22 @@ def _timed(key: str) -> Callable[..., Any]:
     return around
 
 
+def _norm(_: Callable[..., Any], norm: Any, hidden: Any) -> Any:
+    """A thin layer writes the whole width but reads only its start, which makes the uncounted arithmetic far shorter."""
+    scale = (hidden.shape[-1] / READ_WIDTH) ** 0.5  # or else attention is even, and all answers are the same
+    return scale * sys.modules["torch"].rms_norm(hidden[..., :READ_WIDTH], [READ_WIDTH])
+
+
+def _linear(linear: Callable[..., Any], hidden: Any, weight: Any, bias: Any = None) -> Any:
+    """In float32, since a CPU without instructions for bfloat16 multiplies that many times slower."""
+    return linear(hidden.float(), weight[:, : hidden.shape[-1]].float(), bias).to(hidden.dtype)
+
+
+def _torch(module: Any) -> None:
+    _wrap(module.Tensor, "cpu", _copy)
+    _wrap(module.nn.functional, "linear", _linear)
+
+
 def _drawing(module: ModuleType) -> None:
     for name in [name for name in vars(module) if name.startswith("write_") and name != "write_csv"]:
         _wrap(module, name, _timed("drawing"))
@@ -82,14 +99,15 @@ def _timing(module: ModuleType) -> None:
 
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
-    "torch": lambda module: _wrap(module.Tensor, "cpu", _copy),
+    "torch": _torch,
+    "transformers.models.llama.modeling_llama": lambda module: _wrap(module.LlamaRMSNorm, "forward", _norm),
     "anchorprobe.runtime.fitting": _fitting,
     # Beside a GPU, probes are fitted in the model's worker.
     "anchorprobe.runner.machine": lambda module: setattr(module.Machine, "fits_on_gpu", lambda *_: True),
     "anchorprobe.runtime.timing": _timing,
     "anchorprobe.engine.runner": lambda module: _wrap(module.Runner, "forward", _pass),
     "anchorprobe.engine.tree": lambda module: _wrap(module.TokenTree, "tiles", _timed("layout")),
-    **{f"anchorprobe.figures.{name}": _drawing for name in ("delta_p", "evidence", "detectors")},
+    **{f"anchorprobe.figures.{name}": _drawing for name in ("delta_p", "companion", "evidence", "detectors")},
     "anchorprobe.runtime.tensors": lambda module: _wrap(module, "save_tensors", _timed("storing")),
     # A real model of this shape has the room to record its untouched pass, which a thin one is not given.
     "anchorprobe.activations.on_the_way": lambda module: setattr(module, "TRAIL_BYTES", 2e10),
