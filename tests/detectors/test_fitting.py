@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from anchorprobe import Engine
 from anchorprobe.activations.store import Activations
+from anchorprobe.activations.vectors import Part, Vectors
 from anchorprobe.config.options import MainProbe, PromptOptions
 from anchorprobe.detectors.inputs import POSITIONS, Inputs
 from anchorprobe.detectors.method import built_in_methods
@@ -46,7 +47,8 @@ def run():
 def in_memory(view):
     """Stands for the stored activations [layers, rows, width]."""
     shape = dict(zip(["layers", "rows", "width"], view.shape, strict=True))
-    return SimpleNamespace(**shape, parts=lambda _, layers: [(view[layers], torch.arange(shape["rows"]))])
+    places = torch.arange(shape["rows"])
+    return SimpleNamespace(**shape, parts=lambda _, layers: [Part((str(id(view)), ""), view[layers], places)])
 
 
 def training(run, main, views=None, confidence=None, needs=()):
@@ -54,6 +56,7 @@ def training(run, main, views=None, confidence=None, needs=()):
         return views[name][layers]
 
     run.features = lambda name: in_memory(views[name])
+    run.stored_knockouts = lambda layers: Vectors(in_memory(views["knockout"]).parts("clean", layers))
     return Training(run, Inputs(run.samples, "mlp", "final", 0, 3, ["mlp"], main, confidence, read_view, None, needs))
 
 
@@ -90,7 +93,7 @@ def test_a_view_is_scikit_learns_ridge_and_its_folds_are_refits(run):
     hidden = 50 + 4 * torch.randn(3, 1000, 20) + run.wrong[:, None]
     hidden[0, :, 0] = 7
     fold = folds(run.samples, 0)[:400]
-    (view,) = ridge.fit_view(training(run, hidden[0], {"mlp.final": hidden}), "mlp.final")
+    (view,) = ridge.fit_views(training(run, hidden[0], {"mlp.final": hidden}), ("mlp.final",))["mlp.final"]
     flat = hidden.transpose(0, 1).flatten(1)[:, 1:]
     flat = ((flat - flat[:400].mean(0)) / flat[:400].std(0, correction=0)).numpy()
     targets = run.wrong[:400].numpy() - run.wrong[:400].numpy().mean()
@@ -111,7 +114,7 @@ def with_crossed(run, views, confidence):
 def test_a_view_with_crossed_pairs_is_the_ridge_of_both_and_folds_them_with_their_questions(run):
     hidden = torch.randn(3, 1200, 20)
     with_crossed(run, {"mlp.final": hidden[:, 1000:]}, None)
-    fits = ridge.fit_view(training(run, hidden[0, :1000], {"mlp.final": hidden[:, :1000]}), "mlp.final")
+    (fits,) = ridge.fit_views(training(run, hidden[0, :1000], {"mlp.final": hidden[:, :1000]}), ("mlp.final",)).values()
     flat = hidden.transpose(0, 1).flatten(1)
     flat = ((flat - flat[:400].mean(0)) / flat[:400].std(0, correction=0)).numpy()
     fold, wrong = np.r_[folds(run.samples, 0), folds(run.samples, 0)[run.crossed.rows]], np.r_[run.wrong, np.ones(200)]

@@ -154,6 +154,8 @@ sys.path.append({str(ROOT / "tests/engine")!r})
 from pretend_gpus import PretendGpus
 from anchorprobe.runner import worker
 from anchorprobe.runtime import fitting, tensors
+import torch, types
+torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(total_memory=80 * 2**30)
 saving = tensors.saving
 for module in (tensors, sys.modules["anchorprobe.activations.traces"]):
     module.saving = lambda _: saving("cuda")

@@ -7,12 +7,14 @@ Where a knockout was reduced to a probe's logits, its shards have those instead,
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
 import torch
 from torch import Tensor
 
+from anchorprobe.activations.vectors import Part, Sent, Vectors
 from anchorprobe.errors import AnchorprobeError, DamagedError
 from anchorprobe.runtime.storage import StrPath, read_json, refuse_gap
 from anchorprobe.runtime.tensors import read_tensor, tensor_names
@@ -27,7 +29,6 @@ REPEAT = "repeat"
 RATINGS = "ratings"
 LOGITS = "logits"
 SHARD_BYTES = 2**29  # of one condition's activations; large models get fewer rows per shard
-Part = tuple[Tensor, Tensor]  # a stored tensor [layers, vectors, width], and which of its vectors are the rows
 
 
 class UntouchedShard(TypedDict):
@@ -74,32 +75,33 @@ class Activations:
         if condition == CLEAN and self._clean:
             yield from self._clean.parts(CLEAN, layers)
         elif condition == CLEAN and self._untouched:
-            for shard in self._untouched:
+            for shard, places in zip(self._untouched, self._places, strict=True):
                 for block in listed_tensors(self.index, [shard["file"]], self._site):
-                    yield block[layers], torch.tensor(shard["vectors"][self._token])
+                    yield Part((f"{self.index.parent}/{shard['file']}", self._site), block[layers], places)
         elif self.reduced:
             raise AnchorprobeError(f"The knockouts of {self._name} were not kept. Set keep_activations to true.")
         else:  # a shard may have no test row
             name = f"{condition}.{self._name}"
-            for block in listed_tensors(self.index, self._shards, name, optional=condition != CLEAN):
-                yield block[layers], torch.arange(block.shape[1])
+            for file in self._shards:
+                for block in listed_tensors(self.index, [file], name, optional=condition != CLEAN):
+                    yield Part((f"{self.index.parent}/{file}", name), block[layers], torch.arange(block.shape[1]))
+
+    @cached_property
+    def _places(self) -> list[Tensor]:
+        return [torch.tensor(shard["vectors"][self._token]) for shard in self._untouched]
+
+    def vectors(self, condition: str, layers: slice, sent: Sent) -> Vectors:
+        """The condition's rows, for `on_device`. Only calls with the same `layers` may share `sent`."""
+        return Vectors(list(self.parts(condition, layers)), sent=sent)
 
     def read(self, condition: str, layers: slice = slice(None), rows: Tensor | None = None) -> Tensor:
         """[layers, rows, width] in the stored precision: of all the condition's rows, or those that `rows` marks."""
-        parts = list(self.parts(condition, layers))
-        if rows is not None:
-            marks = rows.split([len(places) for _, places in parts])
-            parts = [(block, places[own]) for (block, places), own in zip(parts, marks, strict=True)]
-        sizes = [len(places) for _, places in parts]
-        found = parts[0][0].new_empty(len(parts[0][0]), sum(sizes), self.width)
-        for (block, places), target in zip(parts, found.split(sizes, dim=1), strict=True):
-            for source, own in zip(block, target, strict=True):  # a layer at a time, so that whole rows are copied
-                torch.index_select(source, 0, places, out=own)
-        return found
+        found = self.vectors(condition, layers, {})
+        return (found if rows is None else found.among(rows)).to("cpu")
 
     def blocks(self, condition: str, layers: slice = slice(None)) -> Iterator[Tensor]:
         """The same for all rows, in float32 and a shard at a time."""
-        return (block.index_select(1, places).float() for block, places in self.parts(condition, layers))
+        return (part.block.index_select(1, part.places).float() for part in self.parts(condition, layers))
 
     def logits(self, condition: str) -> Tensor:
         """[layers, rows]: what the run's probes say under a knockout that is `reduced`."""

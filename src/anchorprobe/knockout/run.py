@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.activations.vectors import Vectors
 from anchorprobe.config.options import Kind, MainProbe, PromptOptions
 from anchorprobe.config.paths import INDEX, RunPaths
 from anchorprobe.engine.trace import Trace
@@ -123,14 +124,16 @@ class ExperimentRun:
 
     def knocked_out(self, layers: slice) -> Tensor:
         """[layers, rows, width]: the activations of all rows with E_Q cut. It needs the training knockouts."""
-        return self.stored_knockouts(layers).float()
+        return self.stored_knockouts(layers).to("cpu").float()
 
-    def stored_knockouts(self, layers: slice) -> Tensor:
-        """The same, in the precision in which they are stored."""
-        test = self.rows("test")
-        others = self.training_knockouts(list(self.samples.id[~test.numpy()]))
-        parts = [others.read(CLEAN, layers), self.stored.read("question", layers)]
-        return torch.cat(parts, dim=1).index_select(1, test.argsort(stable=True).argsort())
+    def stored_knockouts(self, layers: slice) -> Vectors:
+        """The same, as they are stored."""
+        parts = [*self._other_knockouts.parts(CLEAN, layers), *self.stored.parts("question", layers)]
+        return Vectors(parts, self.rows("test").argsort(stable=True).argsort())
+
+    @cached_property
+    def _other_knockouts(self) -> Activations:
+        return self.training_knockouts(list(self.samples.id[self.samples.split != "test"]))
 
     def training_knockouts(self, ids: list[str]) -> Activations:
         return Activations(self.paths.index("training_knockouts"), self.site, self.token, ids)

@@ -6,8 +6,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from anchorprobe.activations.collect import collect_training_knockouts
-from anchorprobe.activations.store import CLEAN, KNOCKOUTS, Activations, Part
+from anchorprobe.activations.store import CLEAN, KNOCKOUTS, Activations
 from anchorprobe.activations.traces import store_traces
+from anchorprobe.activations.vectors import Part
 from anchorprobe.config.options import MainProbe
 from anchorprobe.config.paths import INDEX
 from anchorprobe.knockout.flips import knockout_table

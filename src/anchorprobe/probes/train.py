@@ -1,12 +1,15 @@
 """Fits a run's probes on the training rows, picks their penalty on the validation rows, and scores them."""
 
 import time
+from collections.abc import Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.activations.vectors import Sent
 from anchorprobe.config.options import Fitting
 from anchorprobe.probes.logistic import class_weights, fit_by_recipe
 from anchorprobe.probes.probes import Probes
@@ -31,41 +34,65 @@ def train_probes(stored: Activations, samples: pd.DataFrame, fitting: Fitting, l
 
 def train_many(stored: Activations, samples: pd.DataFrame, fitting: Fitting, labels: Tensor) -> list[Probes]:
     """What `train_probes` gives for each set of `labels` [sets, rows]. The activations are read once for all."""
-    train, validation, cs = mask(samples.split == "train"), mask(samples.split == "validation"), fitting.c
-    held_out = validation if len(cs) > 1 else torch.zeros_like(validation)
+    held_out = mask(samples.split == "validation") & (len(fitting.c) > 1)
+    return [probes for probes, _ in _train([stored], samples, fitting, labels, held_out)[0]]
+
+
+def train_and_score(
+    views: Sequence[Activations], samples: pd.DataFrame, fitting: Fitting
+) -> list[tuple[Probes, pd.DataFrame]]:
+    """What `train_probes` and `score_probes` give for each of one site's views. Its shards are read once for all."""
+    found = _train(views, samples, fitting, mask(~samples.correct)[None], mask(_is_held_out(samples)))
+    return [(probes, _scores(probes, logits.double().sigmoid(), samples)) for ((probes, logits),) in found]
+
+
+def _train(
+    views: Sequence[Activations], samples: pd.DataFrame, fitting: Fitting, labels: Tensor, held_out: Tensor
+) -> list[list[tuple[Probes, Tensor]]]:
+    """For each view and set of labels: the probes, and their logits [layers, rows] of the rows `held_out`."""
+    train, validation = mask(samples.split == "train"), mask(samples.split == "validation")[held_out]
 
     def fit(features: Tensor, targets: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
         readouts = fit_by_recipe(features, targets, fitting)
-        return readouts, readouts[..., :-1] @ unseen[:, None].mT + readouts[..., -1:]
+        logits = readouts[..., :-1].flatten(1, 2) @ unseen.mT
+        return readouts, logits.unflatten(1, readouts.shape[1:3]) + readouts[..., -1:]
 
-    parts, reported = [], time.monotonic()
-    for layers in layer_chunks(stored.layers, len(samples) * stored.width):
-        features = stored.read(CLEAN, layers, train)
-        unseen = stored.read(CLEAN, layers, held_out) if held_out.any() else features[:, :0]
-        parts.append(on_device(fit, features, labels[:, train], unseen))
+    def choose(readouts: Tensor, logits: Tensor, truth: Tensor) -> tuple[Probes, Tensor]:
+        scores = logits[..., validation]
+        losses = softplus(torch.where(truth, -scores, scores)) * class_weights(truth, fitting.balanced)
+        best = int(losses.sum((1, 2)).argmin()) if len(truth.unique()) == 2 else len(fitting.c) // 2
+        weight, bias = readouts[best, :, :-1].contiguous(), readouts[best, :, -1].contiguous()
+        return Probes(weight, bias, fitting.c[best]), logits[best]
+
+    parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in views]
+    reported, depth = time.monotonic(), views[0].layers
+    for layers in layer_chunks(depth, len(samples) * views[0].width, on_host=False):
+        sent: Sent = {}
+        for view, own in zip(views, parts, strict=True):
+            vectors = view.vectors(CLEAN, layers, sent)
+            own.append(on_device(fit, vectors.among(train), labels[:, train], vectors.among(held_out)))
         if time.monotonic() - reported > 10:
             reported = time.monotonic()
-            progress.info("%d of %d layers fitted", layers.stop, stored.layers)
-    readouts, logits = (torch.cat(part).movedim(0, 2) for part in zip(*parts, strict=True))  # [sets, cs, layers, …]
-    found = []
-    for own, scores, truth in zip(readouts, logits, labels[:, held_out], strict=True):
-        losses = torch.nn.functional.softplus(torch.where(truth, -scores, scores)) * class_weights(
-            truth, fitting.balanced
-        )
-        best = int(losses.sum((1, 2)).argmin()) if len(truth.unique()) == 2 else len(cs) // 2
-        found.append(Probes(own[best, :, :-1].contiguous(), own[best, :, -1].contiguous(), cs[best]))
-    return found
+            progress.info("%d of %d layers fitted", layers.stop, depth)
+    joined = ((torch.cat(part).movedim(0, 2) for part in zip(*own, strict=True)) for own in parts)
+    return [list(map(choose, *both, labels[:, held_out][:, validation])) for both in joined]  # of [sets, cs, layers, …]
 
 
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:
     """A row per layer, with AUROC from 0 to 100. `best` marks the best on validation, or else the middle one."""
-    scores = pd.DataFrame({"layer": range(stored.layers), "c": probes.c})
-    is_held_out = samples.split.isin(["validation", "test"])
-    held_out, p_wrong = samples[is_held_out], probes.p_wrong(stored, CLEAN, mask(is_held_out)).numpy()
+    return _scores(probes, probes.p_wrong(stored, CLEAN, mask(_is_held_out(samples))), samples)
+
+
+def _is_held_out(samples: pd.DataFrame) -> pd.Series:
+    return samples.split.isin(["validation", "test"])
+
+
+def _scores(probes: Probes, p_wrong: Tensor, samples: pd.DataFrame) -> pd.DataFrame:
+    scores, held_out = pd.DataFrame({"layer": range(len(p_wrong)), "c": probes.c}), samples[_is_held_out(samples)]
     for split in ("validation", "test"):
         rows = (held_out.split == split).to_numpy()
         wrong = ~held_out.correct[rows]
-        scores[f"{split}_auroc"] = [auroc(wrong.to_numpy(), layer) for layer in p_wrong[:, rows]]
+        scores[f"{split}_auroc"] = [auroc(wrong.to_numpy(), layer) for layer in p_wrong.numpy()[:, rows]]
         scores[f"{split}_right"], scores[f"{split}_wrong"] = (~wrong).sum(), wrong.sum()
-    best = scores.validation_auroc.idxmax() if scores.validation_auroc.notna().any() else stored.layers // 2
+    best = scores.validation_auroc.idxmax() if scores.validation_auroc.notna().any() else len(p_wrong) // 2
     return scores.assign(best=scores.layer == best)

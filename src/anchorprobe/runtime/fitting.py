@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from anchorprobe.runtime.timing import arithmetic
 
@@ -12,6 +12,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 DEVICE_VARIABLE = "ANCHORPROBE_FITTING_DEVICE"  # a worker sets it while it holds a GPU
 CPU_CHUNK_BYTES, GPU_CHUNK_BYTES = 2**25, 2**28
+CHUNKS_IN_CARD = 80  # a fit takes about three times its chunk, and the language model is there too
+
+
+class Movable(Protocol):
+    """A tensor, or what becomes one on a device."""
+
+    def to(self, device: str, /) -> "Tensor": ...
 
 
 def fitting_device() -> str:
@@ -20,9 +27,18 @@ def fitting_device() -> str:
     return os.environ.get(DEVICE_VARIABLE, "cpu") if torch.cuda.is_available() else "cpu"
 
 
-def layer_chunks(layers: int, numbers_each: int) -> list[slice]:
-    """The layers in parts of a bounded size, so that memory hardly grows with the samples."""
-    step = max(1, (CPU_CHUNK_BYTES if fitting_device() == "cpu" else GPU_CHUNK_BYTES) // max(1, 4 * numbers_each))
+def layer_chunks(layers: int, numbers_each: int, on_host: bool = True) -> list[slice]:
+    """The layers in parts of a bounded size, so that memory hardly grows with the samples.
+
+    Parts that are never `on_host` are larger on a large card, since each step of a solver costs the host the same for
+    any number of layers. They follow the card's whole memory and not what is free, so that the rounding is repeatable.
+    """
+    import torch
+
+    room = CPU_CHUNK_BYTES if (device := fitting_device()) == "cpu" else GPU_CHUNK_BYTES
+    if device != "cpu" and not on_host:
+        room = max(room, torch.cuda.get_device_properties(device).total_memory // CHUNKS_IN_CARD)
+    step = max(1, room // max(1, 4 * numbers_each))
     return [slice(first, min(first + step, layers)) for first in range(0, layers, step)]
 
 
@@ -37,7 +53,7 @@ def gram_of(rows: "Tensor") -> "Tensor":
     return gram
 
 
-def on_device(work: Callable[..., T], *tensors: "Tensor") -> T:
+def on_device(work: Callable[..., T], *tensors: Movable) -> T:
     """Return `work(*tensors)`, which is a tensor or a tuple of them, on the CPU.
 
     Half-precision tensors travel as they are, and `work` gets them in float32. If the GPU has no room beside the

@@ -24,15 +24,16 @@ class FitProbes(EveryProbe):
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.activations.store import Activations
-        from anchorprobe.probes.train import score_probes, train_probes
+        from anchorprobe.probes.train import train_and_score
 
         samples = usable(read_table(inputs.samples))
-        for weights, scores in zip(outputs.probes, outputs.scores, strict=True):
-            keys = _keys(weights)
-            stored = Activations(inputs.features, keys["site"], keys["token"], list(samples.id))
-            probes = train_probes(stored, samples, self.fitting)
-            probes.save(weights)
-            write_csv(scores, labelled(score_probes(probes, stored, samples), **keys))
+        tables = dict(zip(outputs.probes, outputs.scores, strict=True))
+        for site in self.sites:
+            files = [file for file in outputs.probes if _keys(file)["site"] == site]
+            views = [Activations(inputs.features, site, _keys(file)["token"], list(samples.id)) for file in files]
+            for file, (probes, scores) in zip(files, train_and_score(views, samples, self.fitting), strict=True):
+                probes.save(file)
+                write_csv(tables[file], labelled(scores, **_keys(file)))
 
 
 class ApplyProbes(EveryProbe):

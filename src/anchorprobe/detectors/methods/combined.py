@@ -25,12 +25,12 @@ STACK_CS = [0.01, 0.03, 0.1, 0.3]
 def fit(training: Training, name: str) -> Fitted:
     import torch
 
-    from anchorprobe.detectors.training.ridge import fit_view
+    from anchorprobe.detectors.training.ridge import fit_views
 
     with_knockout, count = "knockout" in training.inputs.needs, len(training.wrong)
     crossed = None if with_knockout else training.run.crossed  # the pairs are not knocked out
-    names = training.inputs.views + ["knockout"] * with_knockout
-    fits = [(view, one) for view in names for one in training.once(fit_view, view)]
+    groups = [tuple(training.inputs.views), *[("knockout",)] * with_knockout]
+    fits = [(view, one) for names in groups for view, own in training.once(fit_views, names).items() for one in own]
     confidence = torch.cat([training.inputs.confidence, *([crossed.confidence] if crossed else [])])
     features = torch.column_stack([*(one.scores[training.number, : len(confidence)] for _, one in fits), confidence])
     stack = training.fit_probe(features[:count], STACK_CS, also_wrong=features[count:])

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
-import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, Activations, Part
+from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.activations.vectors import Part, Vectors
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, Inputs, confidence
 from anchorprobe.detectors.training.crossed import CrossedPairs
 from anchorprobe.knockout.run import ExperimentRun
@@ -73,8 +73,8 @@ class Pool(ExperimentRun):
         """The layer whose probe does best on the validation rows."""
         return int(score_probes(probes, stored, self.samples).query("best").layer.iloc[0])
 
-    def stored_knockouts(self, layers: slice) -> Tensor:
-        return torch.cat([run.stored_knockouts(layers) for run in self.runs], dim=1)
+    def stored_knockouts(self, layers: slice) -> Vectors:
+        return Vectors.joined([run.stored_knockouts(layers) for run in self.runs])
 
     def features(self, view: str) -> Activations:
         """The stored activations of a view, such as mlp.final."""
@@ -90,7 +90,8 @@ class Pool(ExperimentRun):
 
         def read_view(name: str, layers: slice) -> Tensor:
             if name == KNOCKOUT:
-                return self.stored_knockouts(layers)[:, among]
+                knocked_out = self.stored_knockouts(layers)
+                return (knocked_out if rows is None else knocked_out.among(rows)).to("cpu")
             return self.features(name).read(CLEAN, layers, rows)
 
         return Inputs(
