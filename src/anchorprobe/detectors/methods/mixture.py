@@ -34,11 +34,14 @@ def fit_experts(training: Training, groups: Tensor, pi: Tensor) -> Tensor:
     import torch
 
     from anchorprobe.knockout.pathways import learnable
-    from anchorprobe.probes.crossfit import fit_readouts
+    from anchorprobe.probes.crossfit import fit_drawn, fit_readouts
     from anchorprobe.probes.logistic import class_weights
 
     main, wrong, options = training.inputs.main, training.wrong, training.run.main.probe
     train, validation = training.rows("train"), training.rows("validation")
+    both = [train & groups, train & ~groups]
+    if options.recipe == "plain" and all(learnable(wrong[rows]) for rows in both):  # nothing to choose, so one solve
+        return fit_drawn(main, wrong, [rows.nonzero()[:, 0] for rows in both], options.c[0], options)
     weights = torch.zeros(len(main))
     weights[train] = class_weights(wrong[train], options.balanced)
 
@@ -50,7 +53,7 @@ def fit_experts(training: Training, groups: Tensor, pi: Tensor) -> Tensor:
     def loss(pair: Tensor) -> float:
         return training.validation_loss(mixture(pi[validation], pair, main[validation]), wrong, options.balanced)
 
-    first, second = candidates(train & groups), candidates(train & ~groups)
+    first, second = map(candidates, both)
     return min((torch.stack([one, other]) for one in first for other in second), key=loss)
 
 

@@ -35,10 +35,14 @@ def fit_gate(training: Training, groups: Tensor) -> Gate:
         readout[-1] = ((groups[train].sum() + 0.5) / (train.sum() + 1)).logit()
         return Gate(groups, readout, apply(readout, features).sigmoid())
     options = training.run.main.probe.but(balanced=False)  # since π must be a probability
-    candidates = fit_readouts(features[train], groups[train], options)
-    held_out = features[training.rows("validation")]
-    losses = [training.validation_loss(apply(one, held_out), groups, False) for one in candidates]
-    best = losses.index(min(losses))
-    readouts = unseen_readouts(features, groups, folds(training.run.samples, training.seed), options.c[best], options)
-    readouts[~train] = candidates[best]
-    return Gate(groups, candidates[best], apply(readouts, features).sigmoid())
+    fold = folds(training.run.samples, training.seed)
+    if len(options.c) == 1:  # the rows of no fold get the gate of all training rows, from the same solve
+        readouts = unseen_readouts(features, groups, fold, options.c[0], options)
+    else:
+        candidates = fit_readouts(features[train], groups[train], options)
+        held_out = features[training.rows("validation")]
+        losses = [training.validation_loss(apply(one, held_out), groups, False) for one in candidates]
+        best = losses.index(min(losses))
+        readouts = unseen_readouts(features, groups, fold, options.c[best], options)
+        readouts[~train] = candidates[best]
+    return Gate(groups, readouts[~train][0].clone(), apply(readouts, features).sigmoid())
