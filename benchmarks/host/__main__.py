@@ -2,6 +2,8 @@
 
 import argparse
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
@@ -27,23 +29,27 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.folder or Path(scratch)).absolute()
         folder.mkdir(exist_ok=True)
-        releases, old, new = {"old": Release.earlier(folder / "earlier"), "new": Release()}, {}, {}
-        for name in options.shapes:
-            width, layers = shape = tuple(map(int, name.split("x")))
-            (folder / name).mkdir(exist_ok=True)
-            study = thin_study(folder / name, width, layers, options.rows)
-            old[shape], new[shape] = (measured_jobs(one, study, folder / name / key) for key, one in releases.items())
-            _print_shape(
-                name, old[shape], new[shape], _planned(study | {"results_dir": str(folder / name / "new/results")})
-            )
+        releases = {"old": Release.earlier(folder / "earlier"), "new": Release()}
+        shapes = {name: tuple(map(int, name.split("x"))) for name in options.shapes}
+        studies = {name: thin_study(folder / name, *shape, options.rows) for name, shape in shapes.items()}
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:  # side by side, since a machine's speed drifts
+            runs = {
+                (name, key): pool.submit(measured_jobs, release, study, folder / name / key)
+                for name, study in studies.items()
+                for key, release in releases.items()
+            }
+        old, new = ({shape: runs[name, key].result() for name, shape in shapes.items()} for key in releases)
+        for name, shape in shapes.items():
+            planned = _planned(studies[name] | {"results_dir": str(folder / name / "new/results")})
+            _print_shape(name, old[shape], new[shape], planned)
         _print_paper(old, new, simulate.paper_jobs(folder), options.tflops)
 
 
 def _print_shape(name: str, old: pd.DataFrame, new: pd.DataFrame, planned: float) -> None:
     columns = {
-        f"core-seconds, {EARLIER}": old.host,
-        "now, with the fitting": new.host,
-        "now, beside a GPU": _beside_gpu(new),
+        f"core-seconds, {EARLIER}": simulate.host_seconds(old, False),
+        "now, with the fitting": simulate.host_seconds(new, False),
+        "now, beside a GPU": simulate.host_seconds(new, new.launches > 0),
         **{
             f"{what}, {title}": jobs[column] / unit
             for what, column, unit in [("MB copied", "copied_bytes", 1e6), ("copies", "copies", 1)]
@@ -56,11 +62,6 @@ def _print_shape(name: str, old: pd.DataFrame, new: pd.DataFrame, planned: float
     print_table(name, table.round().astype(int).rename_axis("rule").reset_index().to_dict("records"))
     print(f"\nPeak MB: {old.peak_mb.max():.0f} in {EARLIER}, and {new.peak_mb.max():.0f} now.")
     print(f"`plan` expects {planned:.0f} core-seconds without a GPU.")
-
-
-def _beside_gpu(jobs: pd.DataFrame) -> pd.Series:
-    """The jobs that have a GPU leave their fitting to it."""
-    return (jobs.host - jobs.fitting.where(~jobs.index.isin(["knockout", "transfer"]), 0)).clip(lower=0)
 
 
 def _planned(config: dict[str, object]) -> float:
@@ -76,7 +77,7 @@ def _print_paper(
     def hours(measured: simulate.Measured, has_gpu: bool) -> str:
         starting, importing = simulate.overhead_seconds(measured)
         works = [(job, simulate.scaled(measured, job)) for job in jobs]
-        seconds = sum(starting + work.host - work.fitting * (has_gpu and job.in_worker) for job, work in works)
+        seconds = sum(starting + simulate.host_seconds(work, has_gpu and job.in_worker) for job, work in works)
         return f"{(seconds + importing * len(simulate.STUDY.models)) / 3600:.2f}"
 
     totals = {

@@ -13,7 +13,7 @@ import pandas as pd
 
 from benchmarks.studies import Release
 
-COUNTS = ["copies", "copied_bytes", "sent_bytes", "layer_calls", "token_layers"]
+COUNTS = ["copies", "copied_bytes", "sent_bytes", "launches", "layer_calls", "token_layers"]
 COUNTS += ["layout", "imports", "drawing", "storing"]  # in seconds
 
 

@@ -11,13 +11,15 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-READ_WIDTH = 128
+READ_WIDTH, CARD_BYTES = 128, 80 * 2**30
 counts: Counter[str] = Counter()
 _timers: list[float] = []
+_beside_gpu = False  # whether this process is a model's worker
 
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -26,6 +28,10 @@ def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
 
 
 def _job(work: Callable[..., int], worker: Any, request: dict[str, Any]) -> int:
+    global _beside_gpu
+    _beside_gpu = request["keeps_model"]
+    if _beside_gpu and (fitting := sys.modules.get("anchorprobe.runtime.fitting")):
+        fitting.CPU_CHUNK_BYTES = fitting.GPU_CHUNK_BYTES  # so the shards are opened as often as they would be there
     counts.clear()
     started, status = time.process_time(), work(worker, request)
     with open(os.environ["HOST_METER"], "a", encoding="utf-8") as file:  # noqa: PTH123
@@ -41,8 +47,24 @@ def _copy(cpu: Callable[..., Any], tensor: Any) -> Any:
 
 
 def _fit(on_device: Callable[..., Any], work: Any, *tensors: Any) -> Any:
-    counts.update(sent_bytes=sum(tensor.nbytes for tensor in tensors))
-    return on_device(work, *tensors)
+    """Counts what a GPU would be sent, and the operations that the host would start there."""
+    torch, share = sys.modules["torch"], 1.0
+
+    class Counting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+            result = function(*given, **(named or {}))
+            counts["launches"] += share * isinstance(result, torch.Tensor)
+            return result
+
+    for one in tensors:
+        counts["sent_bytes"] += getattr(one, "nbytes", 0)
+        for part in getattr(one, "parts", ()):  # of stored vectors, each whole block that it does not have yet
+            counts["sent_bytes"] += part.block.nbytes * (part.source not in one.sent)
+            one.sent[part.source] = None
+            module = sys.modules["anchorprobe.runtime.fitting"]
+            share = module.CPU_CHUNK_BYTES / (CARD_BYTES / module.CHUNKS_IN_CARD)  # a card takes more layers at once
+    with Counting() if _beside_gpu else nullcontext():
+        return on_device(work, *tensors)
 
 
 def _pass(
@@ -69,7 +91,7 @@ def _timed(key: str) -> Callable[..., Any]:
 
 
 def _norm(_: Callable[..., Any], norm: Any, hidden: Any) -> Any:
-    """A thin layer writes the whole width but reads only its start, which makes the uncounted arithmetic far shorter."""
+    """A thin layer writes the whole width but reads only its start, which shortens the uncounted arithmetic."""
     scale = (hidden.shape[-1] / READ_WIDTH) ** 0.5  # or else attention is even, and all answers are the same
     return scale * sys.modules["torch"].rms_norm(hidden[..., :READ_WIDTH], [READ_WIDTH])
 
@@ -89,11 +111,6 @@ def _drawing(module: ModuleType) -> None:
         _wrap(module, name, _timed("drawing"))
 
 
-def _fitting(module: Any) -> None:
-    _wrap(module, "on_device", _fit)
-    module.CPU_CHUNK_BYTES = module.GPU_CHUNK_BYTES  # so the shards are opened as often as beside a GPU
-
-
 def _timing(module: ModuleType) -> None:
     module.time = SimpleNamespace(perf_counter=time.process_time)  # type: ignore[attr-defined]
 
@@ -101,7 +118,7 @@ def _timing(module: ModuleType) -> None:
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch": _torch,
     "transformers.models.llama.modeling_llama": lambda module: _wrap(module.LlamaRMSNorm, "forward", _norm),
-    "anchorprobe.runtime.fitting": _fitting,
+    "anchorprobe.runtime.fitting": lambda module: _wrap(module, "on_device", _fit),
     # Beside a GPU, probes are fitted in the model's worker.
     "anchorprobe.runner.machine": lambda module: setattr(module.Machine, "fits_on_gpu", lambda *_: True),
     "anchorprobe.runtime.timing": _timing,

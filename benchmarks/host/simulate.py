@@ -25,6 +25,7 @@ GPUS, CORES, WORKER_THREADS = 4, 32, 4
 # a model at 2 GB/s, and fits probes 50 times as fast as one core here.
 BYTES_PER_SECOND, LAYER_SECONDS, LOAD_BYTES_PER_SECOND, FITTING_SPEEDUP = 2.5e12, 6e-4, 2e9, 50
 COPY_BYTES_PER_SECOND = 1e10  # between the host and a card, which does not count as busy meanwhile
+LAUNCH_SECONDS = 1e-5  # that the host takes to start one operation of a fit there
 FREE_FORM_WORK = 4  # the tokens of answering freely, over those of a short answer
 
 Measured = dict[tuple[int, int], pd.DataFrame]  # the jobs of each thin study, by its width and layers
@@ -87,6 +88,13 @@ def _at(values: pd.DataFrame, sizes: list[int], wanted: int) -> pd.Series:
     return pd.Series(np.maximum(0, start + np.maximum(0, slope) * wanted), values.columns)
 
 
+def host_seconds(work: pd.DataFrame | pd.Series, fits_on_gpu: bool | pd.Series) -> pd.Series:
+    """Of jobs whose model is on a GPU. The host lays out the batches, copies, and starts each operation of a fit."""
+    fitting_there = work.launches * LAUNCH_SECONDS + work.sent_bytes / COPY_BYTES_PER_SECOND
+    passes = work.layout + work.copied_bytes / COPY_BYTES_PER_SECOND
+    return work.host + passes + (fitting_there - work.fitting) * fits_on_gpu
+
+
 def overhead_seconds(measured: Measured) -> tuple[float, float]:
     """What Snakemake spends on each job, and what a model's worker spends on imports."""
     jobs = next(iter(measured.values()))
@@ -106,12 +114,11 @@ def simulate(measured: Measured, jobs: list[PaperJob], tflops: float) -> tuple[f
         for queued in admission.select(ready, [one[2] for one in running], list(waiting), free):
             job = waiting.pop(queued)
             work = scaled(measured, job)
-            seconds = starting + work.host + work.layout
+            seconds = starting + host_seconds(work, job.in_worker)
             if job.in_worker:
                 size = _size(job.model)
                 device = _device_seconds(work, size, tflops)
-                seconds += device - work.fitting - min(work.storing, device)
-                seconds += (work.copied_bytes + work.sent_bytes) / COPY_BYTES_PER_SECOND
+                seconds += device - min(work.storing, device)
                 computing += device  # on one card at a time, also where the model lies on two
                 if loaded[job.model] <= sum(one[3].in_worker and one[3].model == job.model for one in running):
                     loaded[job.model] += 1

@@ -22,6 +22,7 @@ def thin_study(folder: Path, width: int, layers: int, rows: int | None) -> dict[
     paper = read_config(ROOT / "config" / "paper.yaml")
     rows = rows or paper["samples"]
     if not (folder / "questions.jsonl").exists():
+        folder.mkdir(exist_ok=True)
         _save_models(folder, width, layers)
         draw = random.Random(0)
         with (folder / "questions.jsonl").open("w", encoding="utf-8") as file:
