@@ -28,11 +28,13 @@ def says_enough(alias: list[Term], said: list[Term], asked: list[Term]) -> bool:
         for term in alias
         if _decisive(term) or _is_initial(term) or not (term.plain in FUNCTION_WORDS or term.plain in _FILLER)
     ]
-    telling = [term for term in content if not any(_same(other, term) for other in asked)]
     initials = "".join(term.plain[0] for term in content if _is_name(term))
-    shouted = {term.plain for term in said if term.text.isupper()} - {term.plain for term in asked}
-    if len(initials) == len(content) > 1 and initials in shouted:  # U.S. for United States
+    is_shouted = any(term.plain == initials and term.text.isupper() for term in said)  # U.S. for United States
+    if len(initials) == len(content) > 1 and is_shouted and all(term.plain != initials for term in asked):
         return True
+    if not any(_same(term, wanted) for term in said for wanted in content):
+        return False
+    telling = [term for term in content if not any(_same(other, term) for other in asked)]
     reach, given = len(alias) + 3, {term.plain for term in asked}
     starts = [at for at, term in enumerate(said) if any(_same(term, wanted) for wanted in telling)]
     return any(_fits(alias, content, telling, said[max(0, at - reach) : at + reach], given) for at in starts)

@@ -21,13 +21,15 @@ def text_rule(response: str, alias: str, question: str, loose: bool) -> str:
     said, asked, whole = terms(response), terms(question), terms(alias)
 
     def match(said: list[Term]) -> str | None:
-        if _occurs(whole, _without_copies(said, asked, whole)):
+        uncopied = _without_copies(said, asked, whole)
+        if _occurs(whole, uncopied):
             return "exact" if len(said) <= len(whole) else "alias"
         for wanted in map(terms, _readings(alias, question) if loose else ()):
-            if wanted == whole or not _occurs(wanted, asked):
-                own = _without_copies(said, asked, wanted)
+            is_other = wanted != whole
+            if not (is_other and _occurs(wanted, asked)):
+                own = said if is_other else uncopied  # a reading that is not in the question cannot be a copy
                 everyday = FUNCTION_WORDS.issuperset(term.plain for term in wanted)
-                if _occurs(wanted, own) or (not everyday and says_enough(wanted, own, asked)):
+                if (is_other and _occurs(wanted, own)) or (not everyday and says_enough(wanted, own, asked)):
                     return "part_of_alias"
         return None
 

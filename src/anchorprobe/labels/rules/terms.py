@@ -27,6 +27,7 @@ _SHORT_MONTHS = {name[:3]: name for name in MONTHS} | {"sept": "september"}
 _GLUED = regex.compile(
     r"(?<=\b\p{Ll}{2,}|\bThe)(?=\p{Lu}\p{Ll})|(?<=\p{Ll}{2})(?=\d)|(?<=\d)(?=\p{Ll})(?!(?:st|nd|rd|th|s|e[-+]?\d+)\b)"
 )
+_ORDINAL_ENDING = regex.compile(r"^(\d+)(st|nd|rd)$")
 _ISO_DATE = regex.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)\b")
 _YEARS = regex.compile(r"(?<![\d./-])([12]\d{3}) ?[-‐‑–—/] ?(\d\d)(?![\w%]|[-/.,:]\d)")
 
@@ -93,7 +94,7 @@ def _numbers(found: list[Term]) -> list[Term]:
             at += 1
         term = found[first]
         if at == first or [t.plain for t in found[first : first + 2]] == ["one", "of"]:
-            result.append(term._replace(plain=regex.sub(r"^(\d+)(st|nd|rd)$", r"\1th", term.plain)))
+            result.append(term._replace(plain=_ORDINAL_ENDING.sub(r"\1th", term.plain)))
         else:
             result.append(term._replace(plain=f"{total + group}{suffix}"))
         at = max(at, first + 1)
