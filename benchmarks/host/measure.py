@@ -42,10 +42,9 @@ def measured_jobs(release: Release, study: dict[str, Any], folder: Path) -> pd.D
 
 def _row(folder: Path, counted: dict[str, Any]) -> dict[str, Any]:
     log = Path(counted["log"])
-    usage = {
-        key: float(value)
-        for key, value in re.findall(r"(\w+)=([\d.]+)", (folder / log).read_text().split("Finished:")[1])
-    }
+    if "plain backend" in (text := (folder / log).read_text()):
+        raise SystemExit(f"The thin model ran on the plain backend, which the paper's do not. See {folder / log}.")
+    usage = {key: float(value) for key, value in re.findall(r"(\w+)=([\d.]+)", text.split("Finished:")[1])}
     rule = log.with_suffix("").parts[2]
     return counted | {
         "job": f"{rule}/{log.stem}" if rule in ("intervene", "refit", "evidence") else rule,

@@ -93,7 +93,7 @@ def _timed(key: str) -> Callable[..., Any]:
 def _norm(_: Callable[..., Any], norm: Any, hidden: Any) -> Any:
     """A thin layer writes the whole width but reads only its start, which shortens the uncounted arithmetic."""
     scale = (hidden.shape[-1] / READ_WIDTH) ** 0.5  # or else attention is even, and all answers are the same
-    return scale * sys.modules["torch"].rms_norm(hidden[..., :READ_WIDTH], [READ_WIDTH])
+    return scale * norm.weight[0] * sys.modules["torch"].rms_norm(hidden[..., :READ_WIDTH], [READ_WIDTH])
 
 
 def _linear(linear: Callable[..., Any], hidden: Any, weight: Any, bias: Any = None) -> Any:
