@@ -46,6 +46,8 @@ def _row(folder: Path, counted: dict[str, Any]) -> dict[str, Any]:
         raise SystemExit(f"The thin model ran on the plain backend, which the paper's do not. See {folder / log}.")
     usage = {key: float(value) for key, value in re.findall(r"(\w+)=([\d.]+)", text.split("Finished:")[1])}
     rule = log.with_suffix("").parts[2]
+    if rule == "crossed_pairs" and not counted.get("copies"):
+        raise SystemExit("The thin model gave every question the same answer, so the work on crossed pairs is missing.")
     return counted | {
         "job": f"{rule}/{log.stem}" if rule in ("intervene", "refit", "evidence") else rule,
         "jobs": 1,

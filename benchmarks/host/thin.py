@@ -55,9 +55,11 @@ def _save_models(folder: Path, width: int, layers: int) -> None:
     # This changes no answer. On such large activations, scikit-learn takes most of its 100 steps, as on real ones.
     for name, weight in model.named_parameters():
         weight.data *= 64 if name.split(".")[-2] in ("embed_tokens", "o_proj", "down_proj") else 1
-    # Larger random models amplify rounding until they fail the engine's self-check, unless their layers read less.
-    for name, weight in model.named_parameters():
-        weight.data *= min(1, 4096 * 32 / (width * layers)) ** 0.5 if name.endswith("layernorm.weight") else 1
+    # Many random layers amplify rounding until the engine's self-check fails, so all but the first few read less.
+    # If all did, attention would be even, and every question would get the same answer.
+    for layer in model.model.layers[4:] if width * layers > 4096 * 32 else []:
+        layer.input_layernorm.weight.data *= 0.125
+        layer.post_attention_layernorm.weight.data *= 0.125
     model.lm_head.weight.data[: len(_GRAMMAR)] = 0
     tiny = {"vocab_size": len(vocabulary), "dim": 16, "hidden_dim": 16, "n_layers": 1, "n_heads": 2}
     reader = AutoModelForQuestionAnswering.from_config(AutoConfig.for_model("distilbert", **tiny))
