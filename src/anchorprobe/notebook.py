@@ -130,7 +130,7 @@ class Run:
 
         checkpoint = fetch(Checkpoint.load(_study(self._paths).checkpoint(self._paths.model)))
         dtype = self.samples.attrs["dtype"]
-        model = checked_model(checkpoint, dtype, choose_device(device), decoding=False, gradients=True)
+        model = checked_model(checkpoint, dtype, choose_device(device), None, decoding=False, gradients=True)
         return Engine.of_checked(model)
 
     @property

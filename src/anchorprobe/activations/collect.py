@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
@@ -43,7 +44,7 @@ def collect_activations(
         }
         for sample in kept.itertuples()
     ]
-    paths = stored.make(rows, partial(_knock_out, stored=stored, reducers=reducers))
+    paths = stored.make(rows, partial(_knock_out, stored=stored, reducers=reducers), is_run=itemgetter("cuts"))
     stored.write_index(
         paths,
         conditions=[CLEAN, *knockouts, *([REPEAT] if stored.session.dtype != "float32" else [])],
@@ -72,9 +73,7 @@ def collect_training_knockouts(
     store_traces(session, traces, list(rows.id), sites, tokens, shards)
 
 
-def _knock_out(engine: Engine, rows: list[Row], stored: Pass, reducers: Reducers) -> dict[str, Tensor]:
-    if not (tested := [row for row in rows if row["cuts"]]):
-        return {}
+def _knock_out(engine: Engine, tested: list[Row], stored: Pass, reducers: Reducers) -> dict[str, Tensor]:
     traces = {
         name: [Trace(row["ids"], row["read"], row["cuts"][name], row.get("renormalise", True)) for row in tested]
         for name in tested[0]["cuts"]
@@ -95,7 +94,7 @@ def _knock_out(engine: Engine, rows: list[Row], stored: Pass, reducers: Reducers
     else:
         found, logits = stored.by_token(engine.read(together, stored.sites)), {}
     return {
-        f"{kind}{condition}.{name}": own.contiguous()
+        f"{kind}{condition}.{name}": own
         for kind, named in [("", found), (f"{LOGITS}.", logits)]
         for name, values in named.items()
         for condition, own in zip(traces, values.split(len(tested), dim=1), strict=True)

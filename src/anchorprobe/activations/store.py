@@ -17,6 +17,7 @@ from torch import Tensor
 from anchorprobe.activations.vectors import Part, Sent, Vectors
 from anchorprobe.errors import AnchorprobeError, DamagedError
 from anchorprobe.runtime.storage import StrPath, read_json, refuse_gap
+from anchorprobe.runtime.tensor_rows import RATINGS
 from anchorprobe.runtime.tensors import read_tensor, tensor_names
 
 CLEAN = "clean"
@@ -25,8 +26,6 @@ KNOCKOUTS = {"question": "question_tokens", "random": "control_tokens"}
 WITH_PASSAGES = KNOCKOUTS | {"context": "context_tokens"}  # those of a run whose samples have any
 # In half precision, the untouched test rows again in other batches: what changes is rounding alone.
 REPEAT = "repeat"
-# A tensor [rows, guesses, 3] of `Engine.read_and_rate`, padded with NaN, in shards whose traces have guesses.
-RATINGS = "ratings"
 LOGITS = "logits"
 SHARD_BYTES = 2**29  # of one condition's activations; large models get fewer rows per shard
 

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import CLEAN, RATINGS, SHARD_BYTES
+from anchorprobe.activations.store import CLEAN, SHARD_BYTES
 from anchorprobe.config.paths import INDEX
 from anchorprobe.engine.core import Engine, Guess
 from anchorprobe.engine.edit import Edit
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import SHARD_ROWS, Shards
+from anchorprobe.runtime.shards import SHARD_ROWS, RowStore, Shards, in_blocks
 from anchorprobe.runtime.storage import write_json
-from anchorprobe.runtime.tensors import saving
+from anchorprobe.runtime.tensor_rows import RATINGS, TensorRows
 from anchorprobe.runtime.timing import arithmetic
 
 Row = dict[str, Any]
@@ -34,17 +34,28 @@ class Pass:
     shards: Shards
     also: Sequence[object] = ()
 
-    def make(self, rows: list[Row], run: Callable[[Engine, list[Row]], dict[str, Tensor]]) -> list[Path]:
-        """Store the tensors that `run` computes for each block of rows that has no shard yet."""
+    def make(
+        self,
+        rows: list[Row],
+        run: Callable[[Engine, list[Row]], dict[str, Tensor]],
+        axis: int = 1,
+        is_run: Callable[[Row], object] = bool,
+    ) -> list[Path]:
+        """Store the tensors that `run` computes for the rows that no shard has yet.
 
-        def write(block: list[Row], path: Path) -> None:
-            engine = self.session.engine
-            with arithmetic():
-                tensors = run(engine, block)
-            save(path, tensors)
+        Along `axis`, those have an entry for each row that `is_run`.
+        """
+        layout = TensorRows(self.session.device, axis)
 
-        with saving(self.session.device) as save:
-            return self.shards.make(rows, write, self._given, ".safetensors", self._size)
+        def compute(block: list[Row]) -> list[dict[str, Tensor]]:
+            tensors, wanted = {}, list(filter(is_run, block))
+            if wanted:
+                engine = self.session.engine
+                with arithmetic():
+                    tensors = run(engine, wanted)
+            return layout.split(tensors, [int(bool(is_run(row))) for row in block])
+
+        return RowStore(self.shards, in_blocks(rows, self._size), self._given, layout).fill(compute)
 
     def by_token(self, found: dict[str, Tensor]) -> dict[str, Tensor]:
         """Each site's [layers, rows, tokens, width] as a view per token, named SITE.TOKEN."""
@@ -131,7 +142,7 @@ def store_traces(
     def run(engine: Engine, block: list[Row]) -> dict[str, Tensor]:
         found, ratings = engine.read_and_rate(list(map(trace_of, block)), sites, [row["guesses"] for row in block])
         padded = torch.nn.utils.rnn.pad_sequence(ratings, batch_first=True, padding_value=torch.nan)
-        tensors = {f"{CLEAN}.{name}": values.contiguous() for name, values in stored.by_token(found).items()}
+        tensors = {f"{CLEAN}.{name}": values for name, values in stored.by_token(found).items()}
         return tensors | ({RATINGS: padded} if guesses else {})
 
     stored.write_index(stored.make(trace_rows(traces, guesses), run), conditions=[CLEAN], ids=list(ids))

@@ -2,11 +2,12 @@
 
 A shard has a tensor [layers, vectors, width] for each site, with a vector for each distinct one of a sample's four
 POSITIONS, and the model's ratings of the answer's tokens. Its rows are the questions that were asked, in the blocks in
-which they were answered. So generation can record the shards, and only the others are computed here.
+which they were answered. So generation can record the shards, and only the rows that they lack are computed here.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,15 +16,14 @@ from typing import TypedDict
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from anchorprobe.activations.store import RATINGS, SHARD_BYTES, UntouchedShard
+from anchorprobe.activations.store import SHARD_BYTES, UntouchedShard
 from anchorprobe.answers.prompts import NOT_ASKED
 from anchorprobe.engine.core import Guess
 from anchorprobe.engine.trace import Trace
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import SHARD_ROWS, Shards, in_blocks
-from anchorprobe.runtime.tensors import Save, save_tensors
+from anchorprobe.runtime.shards import SHARD_ROWS, RowStore, Shards, in_blocks
+from anchorprobe.runtime.tensor_rows import RATINGS, Named, TensorRows
 from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import POSITIONS, RATED_TOKENS, Sample, probed_position
 
@@ -67,7 +67,6 @@ class UntouchedPass:
     session: Session
     sites: Sequence[str]
     shards: Shards
-    write: Save = save_tensors
 
     @property
     def vector_bytes(self) -> int:
@@ -81,20 +80,31 @@ class UntouchedPass:
         fitting = max(1, SHARD_BYTES // (len(POSITIONS) * self.vector_bytes))
         return min(SHARD_ROWS, 2 ** (fitting.bit_length() - 1))
 
-    def save(self, rows: Rows, hidden: dict[str, Tensor], ratings: list[Tensor]) -> None:
-        """Store one shard. `hidden` has the `distinct` positions of each answered row, and `ratings` its `guesses`."""
-        padded = {RATINGS: pad_sequence(ratings, batch_first=True, padding_value=torch.nan)} if ratings else {}
-        self.write(self.shards.path(rows, self._given, ".safetensors"), hidden | padded)
+    @cached_property
+    def layout(self) -> TensorRows:
+        return TensorRows(self.session.device)
+
+    def by_row(self, rows: Rows, hidden: Named, ratings: list[Tensor]) -> list[Named]:
+        """`hidden` has the `distinct` positions of each answered row, and `ratings` its `guesses`."""
+        parts, rated = self.layout.split(hidden, [len(distinct(row)) if row else 0 for row in rows]), iter(ratings)
+        return [part | {RATINGS: next(rated)[None]} if row else {} for row, part in zip(rows, parts, strict=True)]
+
+    def save(self, rows: Rows, tensors: list[Named]) -> None:
+        """Store one shard, from what `by_row` returns."""
+        path = self.shards.path(rows, self._given, self.layout.suffix)
+        self.layout.write(path, tensors, self.shards.keys(rows, self._given))
 
     def complete(self, samples: pd.DataFrame, recorded: Sequence[Path]) -> list[UntouchedShard]:
-        """Compute the shards that are not among those `recorded`, and return where each usable sample is stored."""
+        """Compute the rows that the `recorded` shards lack, and return where each usable sample is stored."""
         asked = samples[~samples.excluded.isin(NOT_ASKED)]
         rows = list(map(answered, asked.input_ids, asked.prompt_length, asked.answer_tokens))
         return self.store(rows, list(asked.excluded.isna()), recorded)
 
     def store(self, rows: Rows, usable: Sequence[bool], recorded: Sequence[Path] = ()) -> list[UntouchedShard]:
         """The same for any rows."""
-        paths = self.shards.make(rows, self._compute, self._given, ".safetensors", self.size, recorded)
+        paths = RowStore(self.shards, in_blocks(rows, self.size), self._given, self.layout, recorded).fill(
+            self._compute
+        )
         for unused in set(recorded) - set(paths):  # they are as large as the pass itself
             unused.unlink(missing_ok=True)
         blocks = in_blocks(list(zip(rows, usable, strict=True)), self.size)
@@ -105,15 +115,15 @@ class UntouchedPass:
     def _given(self) -> list[object]:
         return [self.session.identity, sorted(self.sites)]
 
-    def _compute(self, rows: Rows, path: Path) -> None:
+    def _compute(self, rows: Rows) -> list[Named]:
         if not (kept := [row for row in rows if row]):
-            return self.save(rows, {}, [])
+            return self.by_row(rows, {}, [])
         engine, traces = self.session.engine, [Trace(row["ids"], distinct(row)) for row in kept]
         with arithmetic():
             hidden, ratings = engine.read_unequal(
                 traces, self.sites, [guesses(row["ids"], row["prompt_length"]) for row in kept]
             )
-        return self.save(rows, hidden, ratings)
+        return self.by_row(rows, hidden, ratings)
 
 
 def _listing(path: Path, block: list[tuple[Answered | None, bool]]) -> UntouchedShard:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Protocol
 
 import pandas as pd
 from transformers import PreTrainedTokenizerBase
@@ -12,32 +13,46 @@ from transformers import PreTrainedTokenizerBase
 from anchorprobe.answers.prompts import load_tokenizer, special_ids
 from anchorprobe.answers.responses import Response, ResponseFormat
 from anchorprobe.answers.supplied import THINK_END, THINK_START
+from anchorprobe.engine.decoding import Deliver
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.progress import working_on
+from anchorprobe.runtime.shards import JsonRows, Layout, RowStore, Shards, in_blocks
 from anchorprobe.runtime.timing import arithmetic
 
-# Answers one shard: (the format, its prompts) -> the new tokens of each
-Answering = Callable[[ResponseFormat, list[list[int]]], list[list[int]]]
+
+class Recorder(Layout, Protocol):
+    """Generates in its own way, and stores more of a new answer than its tokens."""
+
+    def answer(self, form: ResponseFormat, prompts: list[list[int]], deliver: Deliver) -> None: ...
 
 
 def generate_answers(
-    prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Shards, answering: Answering | None = None
+    prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Shards, recorder: Recorder | None = None
 ) -> pd.DataFrame:
     """Return `prompts` with the columns of `with_answers`. The model's identity and dtype go into its attrs."""
     form = response_format(session.checkpoint, prompts)
+    given = [session.identity, max_new_tokens, form.chat, form.starts_in_thought]
 
-    def generate(block: list[list[int]]) -> list[list[int]]:
-        if answering:
-            return answering(form, block)
+    def answer(asked: list[list[int]], deliver: Deliver) -> None:
+        if recorder:
+            return recorder.answer(form, asked, deliver)
         engine = session.engine
         with arithmetic():
-            return engine.generate(block, max_new_tokens, form.finished)
+            return engine.stream(asked, max_new_tokens, form.finished, deliver, session.rows_at_once)
 
-    given = [session.identity, max_new_tokens, form.chat, form.starts_in_thought]
-    answers = with_answers(prompts, form, lambda rows: shards.map(rows, generate, given))
+    def generate(rows: list[list[int]]) -> list[list[int]]:
+        store = RowStore(shards, in_blocks(rows), given, recorder or JsonRows())
+        if missing := store.missing:
+            with working_on(store.meter, len(missing)):
+                answer([rows[row] for row in missing], lambda new: store.add({missing[at]: new[at] for at in new}))
+        store.finish()
+        return store.results()
+
+    answers = with_answers(prompts, form, generate)
     answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
     answers.attrs |= {"backend": session.backend, "quantisation": session.checkpoint.quantisation}
+    answers.attrs |= {"offloaded": True} if session.room else {}
     return answers
 
 

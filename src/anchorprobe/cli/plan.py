@@ -110,7 +110,7 @@ def _size(study: Study, name: str) -> Size:
 
 
 def _row(study: Study, name: str, size: Size, on_gpu: bool, rows: dict[str, int]) -> dict[str, object]:
-    job = needs.estimate(study, name, size, on_gpu)
+    job = needs.estimate(study, name, size, needs.hardware(study, on_gpu))
     return {
         "model": name,
         "billions": size.billions,

@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_serializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, StrictBool, model_serializer, model_validator
 
 from anchorprobe.config.validation import (
     Count,
@@ -74,6 +74,7 @@ class Size(Options):
     layers: Count
     width: Count
     bits: Count | None = added_later()  # of a weight, if the model stays quantised in memory
+    quantised: bool = added_later(False)  # on disk, so that it cannot be offloaded
 
 
 class ModelOptions(Options):
@@ -84,6 +85,7 @@ class ModelOptions(Options):
     title: str | None = None
     dtype: Dtype = "auto"
     gpus: Count | None = None
+    offload: Annotated[Literal["auto"] | StrictBool, BeforeValidator(as_switch)] = added_later("auto")
     size: Size | None = None
     prompt: PromptOptions = PromptOptions()
 

@@ -48,10 +48,10 @@ class Replays:
     def _blocks(self) -> Iterator[tuple[slice, Replay]]:
         inputs = self._inputs
         engine = inputs.engine
-        room = KEPT_BATCHES * engine.batch_tokens if engine.model.device.type == "cpu" else 0
+        room = KEPT_BATCHES * engine.batch_tokens if engine.model.device.type == "cpu" and not engine.room else 0
         meter = Meter(len(self._flows), 0)
         with arithmetic():
-            for rows in in_replays(self._flows, BLOCK_ROWS):
+            for rows in in_replays(engine, self._flows, BLOCK_ROWS):
                 start = rows.start
                 replay = self._kept.get(start) or Replay(engine, self._flows[rows], inputs.site, inputs.layer)
                 if replay.held + sum(kept.held for kept in self._kept.values()) <= room:

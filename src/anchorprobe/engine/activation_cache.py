@@ -1,8 +1,10 @@
 """What generation computes on its way, kept so that the answers need not be read a second time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -25,33 +27,46 @@ class ActivationCache:
     sites: Sequence[str]
     wants_last: Callable[[list[int]], bool]
     on_host: bool = False
-    _passes: list[Recorded] = field(default_factory=list)
-    _ratings: list[Tensor] = field(default_factory=list)
-    _kept: dict[DecodeStep, int] = field(default_factory=dict)  # its place among the tokens of all passes
-    _tokens: int = 0
-
-    def clear(self) -> None:
-        self._passes, self._ratings, self._kept, self._tokens = [], [], {}, 0
+    _passes: dict[int, tuple[Recorded, Tensor]] = field(default_factory=dict)  # with their ratings, by number
+    _kept: dict[DecodeStep, tuple[int, int]] = field(default_factory=dict)  # its pass, and its place in that
 
     def add(self, steps: Sequence[Sequence[DecodeStep]], hidden: Recorded, ratings: Tensor) -> None:
         """Keep one pass: `hidden` [layers, tokens, width] and `ratings` [tokens, 3]. Equal prompts share a token."""
-        self._kept |= {step: place for place, same in enumerate(steps, self._tokens) for step in same}
-        self._tokens += len(steps)
-        self._passes.append(to_host(hidden) if self.on_host else hidden)
-        self._ratings.append(ratings)
+        number = next(reversed(self._passes), 0) + 1
+        self._kept |= {step: (number, place) for place, same in enumerate(steps) for step in same}
+        self._passes[number] = to_host(hidden) if self.on_host else hidden, ratings
+
+    def forget(self, rows: Container[int]) -> None:
+        """Drop these rows, and free each pass that has no others."""
+        self._kept = {step: place for step, place in self._kept.items() if step[0] not in rows}
+        needed = {number for number, _ in self._kept.values()}
+        self._passes = {number: one for number, one in self._passes.items() if number in needed}
+
+    def move_to_host(self) -> None:
+        """Set `on_host`, also for what is kept already."""
+        self.on_host = True
+        self._passes = {number: (to_host(hidden), ratings) for number, (hidden, ratings) in self._passes.items()}
 
     def has(self, step: DecodeStep) -> bool:
         return step in self._kept
 
     def hidden(self, steps: Sequence[DecodeStep]) -> dict[str, Tensor]:
         """For each site, the activations [layers, steps, width] on the CPU."""
-        if not (first := self._passes[0]):
+        if not (first := next(iter(self._passes.values()))[0]):
             return {}
-        places = cache(torch.tensor([self._kept[step] for step in steps], dtype=torch.long, device="cpu").to)
+        places, rows = {next(iter(self._passes)): list[int]()}, defaultdict(list)
+        for row, step in enumerate(steps):
+            number, place = self._kept[step]
+            places.setdefault(number, []).append(place)
+            rows[number].append(row)
+        order = torch.tensor([row for number in places for row in rows[number]], device="cpu").argsort()
+        joined = torch.cat([torch.tensor([*chain(*places.values())], dtype=torch.long, device="cpu"), order])
+        sent = cache(lambda device: joined.to(device).split([*map(len, places.values()), len(order)]))
 
         def gather(site: str, layer: int) -> Tensor:
-            tokens = torch.cat([one[site][layer] for one in self._passes])
-            return tokens.index_select(0, places(tokens.device))
+            passes = [self._passes[number][0][site][layer] for number in places]
+            *own, back = sent(passes[0].device)
+            return torch.cat(list(map(torch.index_select, passes, repeat(0), own))).index_select(0, back)
 
         return to_host(
             {site: map(partial(gather, site), range(len(first[site]))) for site in first},
@@ -60,9 +75,12 @@ class ActivationCache:
 
     def ratings(self, steps: Sequence[DecodeStep]) -> Tensor:
         """[steps, 3] on the CPU, as from `Engine.read_and_rate`."""
-        if len(self._ratings) > 1 or self._ratings[0].device.type != "cpu":
-            self._ratings = [torch.cat([part.to(self._ratings[0].device) for part in self._ratings]).cpu()]
-        return self._ratings[0][[self._kept[step] for step in steps]]
+        if away := {number: one for number, one in self._passes.items() if one[1].device.type != "cpu"}:
+            parts = [ratings for _, ratings in away.values()]  # they leave the device in a single copy
+            here = torch.cat([part.to(parts[0].device) for part in parts]).cpu().split(list(map(len, parts)))
+            self._passes |= {number: (away[number][0], part) for number, part in zip(away, here, strict=True)}
+        found = [self._passes[number][1][place] for number, place in map(self._kept.__getitem__, steps)]
+        return torch.stack(found) if found else torch.empty(0, 3, device="cpu")
 
 
 def to_host(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ and lets each node see only itself and its ancestors. `tree.Tiles` explains tile
 number of query heads that share one key head.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,10 +31,12 @@ Reweight = Callable[[int, Tensor, Tensor], Tensor]
 class KeyValues:
     """The KV cache of a token tree. For each layer it holds keys and values as [nodes, kv_heads, head_dim].
 
-    Each layer's buffers are on that layer's device, and carry no gradient.
+    Each layer's buffers are on that layer's device, and carry no gradient. They grow ahead of need, but not beyond
+    `most` nodes, unless more are written.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = sys.maxsize) -> None:
+        self._most = most
         self._buffers: dict[tuple[int, str], Tensor] = {}
 
     def write(self, layer: int, name: str, nodes: NDArray[np.int64], rows: Tensor) -> Tensor:
@@ -44,7 +47,7 @@ class KeyValues:
         start, stop = int(nodes[0]), int(nodes[-1]) + 1
         buffer = self._buffers.get((layer, name))
         if buffer is None or len(buffer) < stop:
-            grown = rows.new_empty(stop + stop // 2, *rows.shape[1:])
+            grown = rows.new_empty(min(stop + stop // 2, max(self._most, stop + stop // 16)), *rows.shape[1:])
             if buffer is not None:
                 grown[: len(buffer)] = buffer
             buffer = self._buffers[layer, name] = grown

@@ -1,5 +1,6 @@
 """`Engine`: reads a model's activations, with or without attention knockouts and edits, and generates greedily."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from anchorprobe.engine.selfcheck import choose_backend
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.progress import advance, aside
+from anchorprobe.runtime.shards import in_blocks
 
 Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
 Prompt = Sequence[int] | Trace
@@ -142,30 +144,77 @@ class Engine(Runner):
         With `uniforms`, uniform numbers [prompts, max_new_tokens + 1], tokens are sampled, in any batch the same ones.
         Both are for untouched prompts.
         """
-        if not prompts:
-            return []
-        size = self.batch_tokens
-        traces = [
-            replace(one, read=[len(one.ids) - 1]) if isinstance(one, Trace) else Trace(one, [len(one) - 1])
-            for one in prompts
-        ]
-        self._require_possible(traces)
+        answers: decoding.Answers = {}
+        self._generate(prompts, max_new_tokens, finished, answers.update, len(prompts), recorded, uniforms)
+        return [answers[row] for row in range(len(prompts))]
 
-        def attempt() -> list[list[int]]:
-            if recorded and self.batch_tokens < size:  # memory has run out, and the cache may be what took it
-                recorded.on_host = True
-            if not self.is_plain:
-                return decoding.generate(self, traces, max_new_tokens, finished, recorded, uniforms)
-            if any(len(trace.cut) or trace.edits for trace in traces):
-                return self._generate_without_cache(traces, max_new_tokens, finished)
-            ids = [trace.ids for trace in traces]
-            given = ids, max_new_tokens, finished, uniforms, self.batch_tokens
-            answers = plain.generate(running_model.get(), self.architecture, *given)
+    def stream(
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        finished: Callable[[list[int]], bool],
+        deliver: decoding.Deliver,
+        most_rows: int,
+        recorded: ActivationCache | None = None,
+    ) -> None:
+        """Generate for `most_rows` prompts at a time, and `deliver` the finished answers as they come, by their numbers.
+
+        `recorded` has their steps during that call, and drops them afterwards.
+        """
+
+        def hand_over(answers: decoding.Answers) -> None:
+            deliver(answers)
             if recorded:
-                self._record(ids, answers, recorded)
-            return answers
+                recorded.forget(answers)
 
-        return self.within_memory(attempt)
+        self._generate(prompts, max_new_tokens, finished, hand_over, most_rows, recorded, None)
+
+    def _generate(
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        finished: Callable[[list[int]], bool],
+        deliver: decoding.Deliver,
+        most_rows: int,
+        recorded: ActivationCache | None,
+        uniforms: Tensor | None,
+    ) -> None:
+        size = self.batch_tokens
+        left = {
+            row: replace(one, read=[len(one.ids) - 1]) if isinstance(one, Trace) else Trace(one, [len(one) - 1])
+            for row, one in enumerate(prompts)
+        }
+        self._require_possible(list(left.values()))
+
+        def hand_over(answers: decoding.Answers) -> None:
+            deliver(answers)
+            for row in answers:
+                del left[row]
+
+        def attempt() -> None:
+            if recorded:
+                recorded.forget(left)
+                if self.batch_tokens < size:  # memory has run out, and the cache may be what took it
+                    recorded.move_to_host()
+            if not self.is_plain:
+                given = max_new_tokens, finished, hand_over, most_rows, recorded, uniforms
+                return decoding.generate(self, dict(left), *given)
+            for rows in in_blocks(list(left), most_rows):
+                traces, own = [left[row] for row in rows], None if uniforms is None else uniforms[rows]
+                if any(len(trace.cut) or trace.edits for trace in traces):
+                    answers = self._generate_without_cache(traces, max_new_tokens, finished)
+                else:
+                    ids, model = [trace.ids for trace in traces], running_model.get()
+                    answers = plain.generate(
+                        model, self.architecture, ids, max_new_tokens, finished, own, self.batch_tokens
+                    )
+                found = dict(zip(rows, answers, strict=True))
+                if recorded:
+                    self._record(left, found, recorded)
+                hand_over(found)
+
+        if left:
+            self.within_memory(attempt)
 
     def _require_possible(self, traces: Sequence[Trace], last_layer: int = -1) -> None:
         if not -self.layers <= last_layer < self.layers:
@@ -204,7 +253,7 @@ class Engine(Runner):
             replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
             for trace, own in zip(given, guesses, strict=True)
         ]
-        tree, memory = TokenTree(), KeyValues()
+        tree, memory = TokenTree(), KeyValues(self.batch_tokens if self.room else sys.maxsize)
         # Traces that begin alike end up side by side. Within a sequence, those that can share layers come first.
         waiting = sorted(range(len(traces)), key=lambda row: _place(traces[row]))[::-1]
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
@@ -238,14 +287,13 @@ class Engine(Runner):
                 tree.add(replace(traces[row], read=[len(traces[row].ids) - 1]))
             yield {row: tree.add(traces[row]) for row in rows}, 0, LayerSharing(tree, 0, self.layers, self.heads)
 
-    def _record(self, prompts: Sequence[Sequence[int]], answers: list[list[int]], recorded: ActivationCache) -> None:
+    def _record(self, prompts: dict[int, Trace], answers: decoding.Answers, recorded: ActivationCache) -> None:
         """Fill the cache from a second pass over answers that the plain backend has generated."""
-        recorded.clear()
         by_steps = defaultdict(list)
-        for row, answer in enumerate(answers):
+        for row, answer in answers.items():
             by_steps[len(answer) + recorded.wants_last(answer)].append(row)
         for steps, rows in by_steps.items():
-            ids = [[*prompts[row], *answers[row][: steps - 1]] for row in rows]
+            ids = [[*prompts[row].ids, *answers[row][: steps - 1]] for row in rows]
             read = [range(len(own) - steps, len(own)) for own in ids]
             guesses = [list(zip(at, [*answers[row], 0], strict=False)) for row, at in zip(rows, read, strict=True)]
             with aside():

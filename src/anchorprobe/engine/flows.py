@@ -21,14 +21,12 @@ from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.trace import Flow, Trace, shared_prefix
 
 T = TypeVar("T")
-GRADIENT_SHRINK = 4  # a backward pass keeps every layer's activations, so its batches are this much smaller
-HELD_TOKENS = 16_384  # about the most keys and values that one `Replay` should keep
 KEYS_PER_TOKEN = 8  # in a batch, that many keys of its own prompts take as much memory as a token
 
 
-def in_replays(flows: Sequence[Flow], most_rows: int) -> Iterator[slice]:
+def in_replays(runner: Runner, flows: Sequence[Flow], most_rows: int) -> Iterator[slice]:
     """Split flows into parts that are small enough for a `Replay` each, however long their prompts are."""
-    return _parts(_own_keys(flows), HELD_TOKENS, most_rows)
+    return _parts(_own_keys(flows), runner.replayed_tokens, most_rows)
 
 
 def _own_keys(flows: Sequence[Flow]) -> list[int]:
@@ -152,7 +150,7 @@ class Replay:
 
         def everything() -> list[T]:
             with torch.set_grad_enabled(gradients):
-                tokens = self._runner.batch_tokens // (GRADIENT_SHRINK if gradients else 1)
+                tokens = self._runner.gradient_tokens if gradients else self._runner.batch_tokens
                 return [work(rows) for rows in self._batches(tokens)]
 
         return self._runner.within_memory(everything)

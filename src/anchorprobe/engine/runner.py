@@ -24,7 +24,9 @@ from anchorprobe.engine.model.architecture import Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device, is_out_of_memory
 from anchorprobe.engine.model.hooks import user_hook
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
+from anchorprobe.engine.model.offload import room_of
 from anchorprobe.engine.model.sites import decoder_layers, recording, site_modules
+from anchorprobe.engine.sizes import sizes_for
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
@@ -77,13 +79,34 @@ class Runner:
         if model.training:
             raise AnchorprobeError("The model is in training mode, where dropout is random. Call model.eval().")
         self.model = model = uncompiled(model)
-        self.batch_tokens = batch_tokens or (2048 if model.device.type == "cpu" else 8192)
+        self.room = room_of(model)
+        self._sizes = sizes_for(model, self.room)
+        self.batch_tokens = batch_tokens or self._sizes.batch_tokens
         self.architecture = checked.get(model) or inspect_model(model)
         self.layers = len(decoder_layers(model))
         config = model.config.get_text_config()
         self.heads, self.width = config.num_attention_heads, config.hidden_size
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
         self._window = min(filter(None, windows), default=None)
+
+    @property
+    def held_tokens(self) -> int:
+        """Of how many tokens the keys and values may be held while generating. It shrinks with `batch_tokens`."""
+        return self._scaled(self._sizes.held_tokens)
+
+    @property
+    def replayed_tokens(self) -> int:
+        """The same for a `Replay`."""
+        return self._sizes.replayed_tokens
+
+    @property
+    def gradient_tokens(self) -> int:
+        """The tokens in a pass that keeps every layer's activations for its gradients."""
+        return self._scaled(self._sizes.gradient_tokens)
+
+    def _scaled(self, tokens: int) -> int:
+        share = self.batch_tokens / self._sizes.batch_tokens
+        return int(tokens * (min(1, share) if self.room else share))
 
     @property
     def is_plain(self) -> bool:

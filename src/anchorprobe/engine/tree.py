@@ -6,9 +6,10 @@ branch that keeps all its tokens and marks the attention weights that are to cha
 than the untouched one, and so begins a branch too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from anchorprobe.engine.trace import Cut, Flow, Trace
 
 ROOT = -1
 Changes = tuple[Change, ...]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,30 @@ class TokenTree:
         while self._nodes and next(reversed(self._nodes.values())) >= size:
             self._nodes.popitem()
 
+    def keep(self, leaves: Iterable[int]) -> dict[int, int]:
+        """Keep only these nodes and their ancestors, in their order. Return the new number of each."""
+        seen = {ROOT}
+        for node in leaves:
+            while node not in seen:
+                seen.add(node)
+                node = self.parents[node]
+        kept = {node: number for number, node in enumerate(sorted(seen - {ROOT}))}
+        self.tokens, self.positions = ([own[node] for node in kept] for own in (self.tokens, self.positions))
+        self.parents = [kept.get(self.parents[node], ROOT) for node in kept]
+        self._nodes = {
+            (kept.get(key[0], ROOT), *key[1:]): kept[node] for key, node in self._nodes.items() if node in kept
+        }
+        self._marks, self._cuts, self.changes = (
+            _renumbered(self._marks, kept),
+            _renumbered(self._cuts, kept),
+            _renumbered(self.changes, kept),
+        )
+        return kept
+
+    def repeat(self, node: int) -> int:
+        """Add a node that equals this one, which has no marks, so that a later pass computes it again."""
+        return self._append(self.parents[node], self.tokens[node], self.positions[node], self.changes.get(node, ()))
+
     def beginning(self, ids: Sequence[int]) -> list[int]:
         """The nodes of as many of the untouched `ids` as the tree has."""
         path = [ROOT]
@@ -202,3 +228,7 @@ class TokenTree:
         self.tokens.append(token)
         self.positions.append(position)
         return len(self.tokens) - 1
+
+
+def _renumbered(by_node: dict[int, T], kept: dict[int, int]) -> dict[int, T]:
+    return {kept[node]: value for node, value in by_node.items() if node in kept}

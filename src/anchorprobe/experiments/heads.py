@@ -81,7 +81,9 @@ def _attribution(run: "ExperimentRun", samples: pd.DataFrame, condition: str) ->
         engine = session.engine
         flows = [Flow(ids, read, keys, range(min(keys) + 1, read + 1)) for ids, read, keys in block]
         with arithmetic():
-            replays = (Replay(engine, flows[part], run.site, run.layer) for part in in_replays(flows, len(flows)))
+            replays = (
+                Replay(engine, flows[part], run.site, run.layer) for part in in_replays(engine, flows, len(flows))
+            )
             return [
                 one for replay in replays for one in replay.by_head(run.readout[:-1], run.main.renormalise).tolist()
             ]

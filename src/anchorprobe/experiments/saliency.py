@@ -37,7 +37,9 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
         flows = [Flow(r["ids"], r["read"], r["keys"], range(min(r["keys"]) + 1, r["read"] + 1)) for r in block]
         engine = session.engine
         with arithmetic():
-            replays = (Replay(engine, flows[rows], run.site, run.layer) for rows in in_replays(flows, len(flows)))
+            replays = (
+                Replay(engine, flows[rows], run.site, run.layer) for rows in in_replays(engine, flows, len(flows))
+            )
             by_position = [values for replay in replays for values in replay.saliency(readout)]
         return [
             [

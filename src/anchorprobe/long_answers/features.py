@@ -11,9 +11,9 @@ from torch import Tensor
 from anchorprobe.activations.store import listed_tensors
 from anchorprobe.engine.every_token import Answer, Reading, read_every_token
 from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import Shards
+from anchorprobe.runtime.shards import RowStore, Shards
 from anchorprobe.runtime.storage import read_json, write_json
-from anchorprobe.runtime.tensors import saving
+from anchorprobe.runtime.tensor_rows import TensorRows
 from anchorprobe.runtime.timing import arithmetic
 
 DEPTHS = (0.375, 0.5, 0.625, 0.75)  # of the layers that are read
@@ -68,17 +68,13 @@ def store_readings(session: Session, samples: pd.DataFrame, shards: Shards, inde
     answers, layers = answers_of(samples), layers_read(session.checkpoint.layers)
     attention = not session.checkpoint.default_cut_only
 
-    def write(rows: list[list[Answer]], path: Path) -> None:
+    def compute(rows: list[Answer]) -> list[dict[str, Tensor]]:
         engine = session.engine
         with arithmetic():
-            found = read_every_token(engine, rows[0], layers, attention)
-        save(path, {name: torch.cat([getattr(one, name) for one in found]) for name in vars(found[0])})
+            return list(map(vars, read_every_token(engine, rows, layers, attention)))
 
-    with saving(session.device) as save:
-        parts = [answers[rows] for rows in blocks(answers)]
-        paths = shards.make(
-            parts, write, [session.identity, layers], ".safetensors", 1, count=lambda rows: sum(map(len, rows))
-        )
+    parts, layout = [answers[rows] for rows in blocks(answers)], TensorRows(session.device, axis=0)
+    paths = RowStore(shards, parts, [session.identity, layers], layout).fill(compute)
     write_json(
         index, {**session.identity, "layers": layers, "shards": [path.name for path in paths], "ids": list(samples.id)}
     )

@@ -6,13 +6,15 @@ from anchorprobe.config.options import ComputeOptions
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.loading import choose_device, resolve_dtype
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.placement import ROWS, ROWS_ON_GPU
 from anchorprobe.models.resident import checked_model, resident_model
+from anchorprobe.runtime.room import Room
 
 
 class Session:
     """`decoding` and `gradients` say what the model will be used for, which decides its fastest layout on a CPU.
 
-    With a `job`, the model stays in the process for the next one.
+    With a `job`, the model stays in the process for the next one. With a `room`, its weights are offloaded.
     """
 
     def __init__(
@@ -23,12 +25,13 @@ class Session:
         decoding: bool = False,
         gradients: bool = False,
         job: object = None,
+        room: Room | None = None,
     ) -> None:
         self.checkpoint = checkpoint
         self.device = choose_device(compute.device)
         self.dtype = resolve_dtype(dtype, self.device)
         self._batch_tokens, self._decoding, self._gradients = compute.batch_tokens, decoding, gradients
-        self._job = job
+        self._job, self.room = job, room
 
     @property
     def identity(self) -> dict[str, str]:
@@ -42,12 +45,17 @@ class Session:
         return identity | ({"adapter": f"{adapter.id}@{adapter.revision}"} if adapter else {})
 
     @property
+    def rows_at_once(self) -> int:
+        """How many answers are generated side by side."""
+        return ROWS_ON_GPU if self.room and self.device.startswith("cuda") else ROWS
+
+    @property
     def backend(self) -> str:
         """The one that has run, or that would."""
         return self.engine.backend if "engine" in vars(self) else self.checkpoint.backend
 
     @cached_property
     def engine(self) -> Engine:
-        wanted = self.checkpoint, self.dtype, self.device, self._decoding, self._gradients
+        wanted = self.checkpoint, self.dtype, self.device, self.room, self._decoding, self._gradients
         model = resident_model(*wanted, self._job) if self._job else checked_model(*wanted)
         return Engine.of_checked(model, self._batch_tokens)

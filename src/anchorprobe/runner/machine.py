@@ -7,7 +7,9 @@ from functools import cached_property
 import psutil
 
 from anchorprobe.config.options import Size
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.placement import ROWS, ROWS_ON_GPU, Hardware
 from anchorprobe.runner import internals
 from anchorprobe.runner.admission import DISK, MOST_WORKERS
 from anchorprobe.runtime.cuda import gpu_problem
@@ -18,6 +20,8 @@ from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workloads
 
 CLUSTER_THREADS = 4
+# On a CPU, a shard takes a few minutes up to this product of billions of parameters and tokens of a question.
+FULL_PACE, LEAST_PACE, USUAL_TOKENS = 40, 1 / 16, 15
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,29 @@ class Machine:
         limit = internals.limit(self.workflow, "gpu")
         return present if limit is None else min(present, limit)
 
+    @property
+    def hardware(self) -> Hardware:
+        on_gpu = needs.uses_gpus(self.study, self.is_cluster)
+        if self.is_cluster:
+            return needs.hardware(self.study, on_gpu)
+        cards = min(self.gpu_slots, len(visible_gpus()))
+        return needs.hardware(self.study, on_gpu, self.memory_mb / 1000, cards or math.inf)
+
     def size(self, model: str) -> Size:
         return needs.known_size(self.study, model) or needs.UNKNOWN_SIZE
 
     def job_needs(self, model: str) -> needs.Needs:
-        return needs.estimate(self.study, model, self.size(model), needs.uses_gpus(self.study, self.is_cluster))
+        return needs.estimate(self.study, model, self.size(model), self.hardware)
+
+    def pace(self, job: Wildcards) -> float:
+        """That of the job's `Shards`: a go takes a few minutes on a CPU, and fills the passes of an offloaded model."""
+        if self.hardware.gpus:
+            return ROWS_ON_GPU / ROWS if self.job_needs(job.model).room else 1
+        tokens = self.workloads(job.dataset).question_tokens if job.dataset in self.study.datasets else USUAL_TOKENS
+        return max(LEAST_PACE, min(1, FULL_PACE / (self.size(job.model).billions * tokens)))
 
     def gpus(self, model: str) -> int:
-        return self.job_needs(model).gpus if self.study.compute.device in ("auto", "cuda") else 0
+        return max(1, self.job_needs(model).gpus) if self.study.compute.device in ("auto", "cuda") else 0
 
     def fits_on_gpu(self, model: str) -> bool:
         """Whether the model's probes are fitted in its worker, on its first GPU."""

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,7 @@ from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.fitting import DEVICE_VARIABLE
 from anchorprobe.runtime.gpus import lease, require_gpus, someone_waits, visible_gpus
 from anchorprobe.runtime.memory import keep_freed_memory, release_freed_memory
+from anchorprobe.runtime.room import Room
 from anchorprobe.runtime.timing import take_seconds
 
 log = logging.getLogger("anchorprobe")
@@ -79,7 +81,8 @@ class JobWorker:
         inputs, outputs = (Files.of(request[side]) for side in ("inputs", "outputs"))
         spec = JobSpec(request["name"], step, inputs, outputs, list(map(Path, request["ancient"])))
         paths, compute = StudyPaths(Path(config["results_dir"])), ComputeOptions(**config["compute"])
-        job = Job(wildcards, paths, compute, step.shards(outputs), config["plugins"])
+        shards = replace(step.shards(outputs), pace=request["pace"])
+        job = Job(wildcards, paths, compute, shards, config["plugins"], request["room"] and Room(**request["room"]))
         devices = self._leased_gpus(wildcards.model, request["gpus"], request["granted_gpus"], compute.jobs_per_gpu)
         execute(spec, job, devices)
 

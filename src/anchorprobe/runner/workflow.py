@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,8 @@ class WorkflowRunner:
                 spec = self._spec(next(rule for rule, known in self._params.items() if known is param), own)
             except AnchorprobeError:  # Snakemake would bury it in a traceback, and `_mark_stale` meets it again
                 return {}
+            loads = bool(resources.get("model_worker"))
+            room = self.machine.job_needs(own.model).room if loads else None
             return {
                 "name": spec.name,
                 "wildcards": own._asdict(),
@@ -82,6 +85,8 @@ class WorkflowRunner:
                 "online": kind.online,
                 # Snakemake lowers a job's `gpu` to the limit without a word, so the job is told the true need.
                 "gpus": self.machine.gpus(own.model) if resources.get("gpu") else 0,
+                "room": room and asdict(room),
+                "pace": self.machine.pace(own) if loads else 1,
             }
 
         self._steps[param] = kind, fixed

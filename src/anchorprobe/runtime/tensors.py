@@ -3,8 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -101,24 +100,3 @@ def _checksum(tensor: Tensor) -> int:
     layout = xxh3_64_intdigest(f"{tensor.dtype}{list(tensor.shape)}".encode())
     data = tensor.detach().cpu().flatten().view(torch.uint8).numpy().data if tensor.numel() else b""
     return xxh3_64_intdigest(data, layout)
-
-
-Save = Callable[[Path, dict[str, Tensor]], None]
-
-
-@contextmanager
-def saving(device: str) -> Iterator[Save]:
-    """Yield a `save_tensors` that, beside a GPU, writes while the next shard is computed. The block waits for all."""
-    if device == "cpu":
-        yield save_tensors
-        return
-    with ThreadPoolExecutor(1) as writer:
-        pending = writer.submit(lambda: None)
-
-        def save(path: Path, tensors: dict[str, Tensor]) -> None:
-            nonlocal pending
-            pending.result()
-            pending = writer.submit(save_tensors, path, tensors)
-
-        yield save
-        pending.result()

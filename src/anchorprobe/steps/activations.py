@@ -58,11 +58,11 @@ class RunKnockouts(EveryProbe):
         collect_activations(read_table(inputs.samples), stored, inputs.features, self.renormalise, reducers)
 
 
-def untouched_pass(session: "Session", sites: list[Site], folder: Path) -> "UntouchedPass":
+def untouched_pass(session: "Session", sites: list[Site], folder: Path, pace: float = 1) -> "UntouchedPass":
     """A run's untouched pass. Its shards have the same names, whether generation records them or not."""
     from anchorprobe.activations.untouched import UntouchedPass
 
-    return UntouchedPass(session, sites, Shards(folder, RunKnockouts.version))
+    return UntouchedPass(session, sites, Shards(folder, RunKnockouts.version, pace=pace))
 
 
 class CompleteFeatures(RunStep):
@@ -82,7 +82,7 @@ class CompleteFeatures(RunStep):
 
         samples, session = read_table(inputs.samples), job.session(inputs.model, inputs.samples)
         recorded = [inputs.untouched.parent / name for name in read_json(inputs.untouched)["shards"]]
-        listed = untouched_pass(session, self.sites, job.shards.folder).complete(samples, recorded)
+        listed = untouched_pass(session, self.sites, job.shards.folder, job.shards.pace).complete(samples, recorded)
         ids = list(usable(samples).id)
         Pass(session, self.sites, [], job.shards).write_index([], conditions=[CLEAN], ids=ids, untouched=listed)
 

@@ -89,13 +89,11 @@ class RunVariants(RunStep):
         finished = RunPaths(inputs.samples.parent)
         scratch = job.shards.inside("scratch").folder
 
-        def write(names: list[str], path: Path) -> None:
-            write_table(
-                path, self._estimates(job, finished, names[0], lambda decoding=False, gradients=False: session())
-            )
+        def write(name: str, path: Path) -> None:
+            write_table(path, self._estimates(job, finished, name, lambda decoding=False, gradients=False: session()))
 
         given = [file_digest(path) for path in [inputs.samples, inputs.features, inputs.activations, *inputs.scores]]
-        parts = job.shards.make([name for name in self.setups if name != OWN], write, given, ".parquet", size=1)
+        parts = job.shards.each([name for name in self.setups if name != OWN], write, given, ".parquet")
         write_table(outputs.estimates, pd.concat(map(read_table, parts), ignore_index=True))
         shutil.rmtree(scratch, ignore_errors=True)
 

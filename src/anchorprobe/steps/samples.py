@@ -1,7 +1,6 @@
 """The steps from a dataset's questions to one model's labelled samples."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -87,15 +86,13 @@ class Generate(Step):
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.activations.recording import GenerationRecorder
         from anchorprobe.answers.generate import generate_answers
-        from anchorprobe.runtime.tensors import saving
 
         prompts, reader = read_table(inputs.prompts), _reader(inputs)
         session, folder = job.session(inputs.model, self.dtype, decoding=True), outputs.untouched.with_suffix("")
-        with saving(session.device) as save:
-            untouched = replace(untouched_pass(session, self.recorded_sites or [], folder), write=save)
-            recorder = GenerationRecorder(untouched, prompts, self.max_new_tokens, reader)
-            answering = recorder.answer if self.recorded_sites and recorder.possible else None
-            answers = generate_answers(prompts, session, self.max_new_tokens, job.shards, answering)
+        untouched = untouched_pass(session, self.recorded_sites or [], folder)
+        recorder = GenerationRecorder(untouched, prompts, self.max_new_tokens, reader)
+        recording = recorder if self.recorded_sites and recorder.rows_at_once else None
+        answers = generate_answers(prompts, session, self.max_new_tokens, job.shards, recording)
         write_table(outputs.answers, answers)
         if reader and reader.device != "cpu":  # the next job has no GPU
             recorder.find(list(zip(answers.question, answers.response, strict=True)))

@@ -17,6 +17,7 @@ from anchorprobe.config.options import ComputeOptions
 from anchorprobe.config.paths import INDEX, StudyPaths, Wildcards
 from anchorprobe.config.validation import Options
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.room import Room
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_notes
 from anchorprobe.study.registry import Registry, load_registry
@@ -46,6 +47,7 @@ class Job:
     compute: ComputeOptions
     shards: Shards
     plugins: Sequence[str]
+    room: Room | None = None  # if its model is offloaded
 
     @cached_property
     def registry(self) -> Registry:
@@ -59,7 +61,7 @@ class Job:
         from anchorprobe.models.session import Session
 
         name = read_notes(dtype)["dtype"] if isinstance(dtype, Path) else dtype
-        return Session(Checkpoint.load(model), name, self.compute, decoding, gradients, job=self)
+        return Session(Checkpoint.load(model), name, self.compute, decoding, gradients, job=self, room=self.room)
 
 
 class Step(Options):

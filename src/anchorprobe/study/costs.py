@@ -18,7 +18,7 @@ from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM, Wildcards
 from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS
-from anchorprobe.study.needs import estimate
+from anchorprobe.study.needs import estimate, hardware
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload
 
@@ -93,7 +93,7 @@ class Costs:
         return host + fitting / GPU_FITTING_GFLOPS + passes / GPU_GFLOPS
 
     def gpus_of(self, model: str) -> int:
-        return min(self.gpus, estimate(self.study, model, self.sizes[model], on_gpu=True).gpus)
+        return min(self.gpus, estimate(self.study, model, self.sizes[model], hardware(self.study, True)).gpus)
 
     def work(self, rule: str, job: Wildcards) -> Work:
         study, key = self.study, (rule, job)

@@ -3,15 +3,16 @@
 import math
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS, TRAINING_SWAPS
-from anchorprobe.models.checkpoints import Checkpoint, resolve, stored_parts
+from anchorprobe.models.checkpoints import resolve, stored_parts
+from anchorprobe.models.placement import Hardware, Placement, place, size_of, weights_gb
 from anchorprobe.runtime.gpus import visible_gpus
-from anchorprobe.runtime.shards import SHARD_ROWS
 from anchorprobe.runtime.storage import read_notes
 from anchorprobe.spans.positions import POSITIONS
 from anchorprobe.study.study import LONG_ANSWER_TOKENS, Study
@@ -22,21 +23,9 @@ SHORT_ANSWER_POSITIONS = 2.5  # of the four POSITIONS, this many differ in an an
 
 
 @dataclass(frozen=True)
-class Needs:
-    gpus: int
-    gpu_gb: float
-    memory_gb: float
-    load_minutes: float
-    download_gb: float
-
-
-def size_of(checkpoint: Checkpoint) -> Size:
-    return Size(
-        billions=checkpoint.parameters / 1e9,
-        layers=checkpoint.layers,
-        width=checkpoint.width,
-        bits=checkpoint.weight_bits,
-    )
+class Needs(Placement):
+    load_minutes: float = 0
+    download_gb: float = 0
 
 
 def known_size(study: Study, model: str) -> Size | None:
@@ -53,26 +42,28 @@ def uses_gpus(study: Study, cluster: bool) -> bool:
     return study.compute.device == "cuda" or (study.compute.device == "auto" and (cluster or bool(visible_gpus())))
 
 
-def estimate(study: Study, model: str, size: Size, on_gpu: bool) -> Needs:
-    """What one job of the model needs on GPUs or on the CPU, and the disk that all its runs take."""
-    options = study.models[model]
+def hardware(study: Study, on_gpu: bool, memory_gb: float = math.inf, gpus: float = math.inf) -> Hardware:
+    """What a job is offered. The default is a cluster, where it may ask for any memory and any number of GPUs."""
+    stated = [gpu.memory_gb for gpu in visible_gpus() if gpu.memory_gb]
+    each = study.compute.gpu_memory_gb or min(stated, default=ASSUMED_GPU_GB)
+    return Hardware(memory_gb, gpus, each) if on_gpu else Hardware(memory_gb)
+
+
+def estimate(study: Study, model: str, size: Size, offered: Hardware) -> Needs:
+    """What one job of the model needs of the `offered` hardware."""
+    options, on_gpu = study.models[model], bool(offered.gpus)
+    if on_gpu and options.gpus:
+        offered = replace(offered, gpus=options.gpus)
     bytes_each = _bytes_each(study, model, on_gpu)
-    weights_gb = size.billions * (1.2 * size.bits / 8 if size.bits else bytes_each)  # with scales and embeddings
-    gpu_gb = 1.1 * weights_gb + 2
-    per_gpu = study.compute.gpu_memory_gb or min(
-        (gpu.memory_gb for gpu in visible_gpus() if gpu.memory_gb), default=ASSUMED_GPU_GB
-    )
-    samples = [study.samples_for(dataset) for dataset in study.datasets]
-    budget = study.prompt_for(model).answer_budget
-    steps = min(SHARD_ROWS, max(samples)) * (budget + 1) * len(study.probe.sites)  # that generation may hold
-    cache_gb = min(steps * size.layers * size.width * bytes_each / 1e9, 2 + size.billions / 4)
+    steps = (study.prompt_for(model).answer_budget + 1) * len(study.probe.sites)
+    try:
+        placed = place(size, bytes_each, offered, options.offload, steps)
+    except AnchorprobeError as error:
+        raise AnchorprobeError(f"models.{model}.offload: {error}") from error
     return Needs(
-        gpus=options.gpus or math.ceil(gpu_gb / per_gpu),
-        gpu_gb=gpu_gb,
-        # On the CPU, the file's own half-precision copy is in memory while the model loads.
-        memory_gb=8 + weights_gb / 4 if on_gpu else 2.5 + weights_gb + max(2 * size.billions, cache_gb),
+        **vars(placed) | ({"gpus": options.gpus} if on_gpu and options.gpus else {}),
         load_minutes=5 + 2 * size.billions / 6,  # at 100 MB/s
-        download_gb=weights_gb if size.bits else 2 * size.billions,
+        download_gb=weights_gb(size, bytes_each) if size.bits else 2 * size.billions,
     )
 
 

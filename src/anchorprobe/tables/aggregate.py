@@ -22,7 +22,8 @@ from anchorprobe.tables.rows import Row
 
 _AT_BEST_LAYER = ["c", "best_layer", "test_rows", "test_auroc", "echo_share", "q_share", "control_share"]
 _AT_BEST_LAYER += ["rounding_share", "question_tokens", "control_tokens", "matched_share"]
-_LATER = {"adapter": None, "backend": "tree", "quantisation": None}  # provenance that a stored run may lack
+# Provenance that a stored run may lack.
+_LATER = {"adapter": None, "backend": "tree", "quantisation": None, "offloaded": False}
 
 
 def study_tables(runs: Sequence[RunPaths], probed: Sequence[tuple[str, str]]) -> dict[str, pd.DataFrame]:

@@ -89,7 +89,7 @@ def store_attention(inputs: PassInputs) -> None:
         {"ids": list(map(int, one.input_ids)), "prompt_length": int(one.prompt_length)} for one in samples.itertuples()
     ]
     stored = Pass(inputs.session(), [], [], inputs.shards)
-    stored.write_index(stored.make(rows, features), ids=list(samples.id))
+    stored.write_index(stored.make(rows, features, axis=0), ids=list(samples.id))
 
 
 def stored_attention(run: ExperimentRun, name: str) -> Tensor:

@@ -16,7 +16,6 @@ from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS, TRAINING_SWAP
 from anchorprobe.knockout.run import ExperimentRun
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_json
-from anchorprobe.runtime.tensors import saving
 
 if TYPE_CHECKING:
     from anchorprobe.models.session import Session
@@ -43,8 +42,7 @@ def store_crossed_pairs(
             if len(tokens) <= (session.checkpoint.max_positions or len(tokens)):
                 ids.append(sample.id)
                 rows.append(answered(tokens, sample.prompt_length, [at + shift for at in donor.answer_tokens]))
-    with saving(session.device) as save:
-        listed = UntouchedPass(session, sites, shards, save).store(rows, [True] * len(rows))
+    listed = UntouchedPass(session, sites, shards).store(rows, [True] * len(rows))
     Pass(session, sites, [], shards).write_index([], conditions=[CLEAN], ids=ids, untouched=listed)
 
 

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.model.devices import is_out_of_memory
+from anchorprobe.engine.model.offload import bring_in, room_of
 from anchorprobe.errors import AnchorprobeError
 
 Shapes = dict[str, list[int]]  # of the adapter's tensors, by their names in the base model
@@ -38,6 +39,7 @@ def merge_adapter(model: PreTrainedModel, folder: Path) -> PreTrainedModel:
             names = file.keys()
             shapes = {name.removeprefix("base_model.model."): file.get_slice(name).get_shape() for name in names}
         with _keeping_random_state(model), full_float32():
+            _bring_in_replaced(model, shapes)
             _fit_vocabulary(model, config, shapes, folder)
             return _merge(model, config, folder)
     except (ValueError, TypeError, KeyError, IndexError, RuntimeError, SafetensorError) as error:
@@ -47,6 +49,13 @@ def merge_adapter(model: PreTrainedModel, folder: Path) -> PreTrainedModel:
             f"The adapter in {folder} does not fit {type(model).__name__} ({str(error)[:300]}). Give the base model "
             "that it was trained on."
         ) from error
+
+
+def _bring_in_replaced(model: PreTrainedModel, shapes: Shapes) -> None:
+    """An offloaded matrix of which the adapter has its own version becomes resident, so that PEFT can overwrite it."""
+    for name, module in model.named_modules():
+        if any(f"{name}.{end}" in shapes for end in _WHOLE):
+            bring_in(module.weight)
 
 
 def _fit_vocabulary(model: PreTrainedModel, config: PeftConfig, shapes: Shapes, folder: Path) -> None:
@@ -90,6 +99,8 @@ def _merge(model: PreTrainedModel, config: PeftConfig, folder: Path) -> PreTrain
         if report.missing_keys or unused:
             raise ValueError(f"it lacks {report.missing_keys[0]}" if report.missing_keys else f"it has {unused[0]}")
         adapted = model.get_input_embeddings() is not embedding or model.get_output_embeddings() is not head
+        if room_of(model):  # whose weights cannot be changed, so the adapter's layers stay around them
+            return tuned.get_base_model()
         if adapted and tied:  # or what is merged into one of them would change both
             head.weight = nn.Parameter(head.weight.detach().clone())
         return tuned.merge_and_unload(safe_merge=True)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from anchorprobe.engine.model.offload import room_of
+
 # Private to torch, which has no public way to pack a weight once. Without them, the layers stay as they are.
 _OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
@@ -64,5 +66,6 @@ def unpack_linear_layers(model: nn.Module) -> None:
 def lay_out(model: nn.Module, decoding: bool, gradients: bool) -> None:
     """Give a float32 model on the CPU the linear layers that are fastest for that use. Any other stays as it is."""
     weight = next(model.parameters())
-    if weight.device.type == "cpu" and weight.dtype == torch.float32 and not getattr(model, "is_quantized", False):
+    is_plain = not (getattr(model, "is_quantized", False) or room_of(model))
+    if weight.device.type == "cpu" and weight.dtype == torch.float32 and is_plain:
         (pack_linear_layers if packing_pays(decoding) and not gradients else unpack_linear_layers)(model)

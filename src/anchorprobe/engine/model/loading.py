@@ -20,8 +20,10 @@ from transformers import (
 from anchorprobe.engine.model.cpu import lay_out
 from anchorprobe.engine.model.devices import is_out_of_memory
 from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats, unpacking
+from anchorprobe.engine.model.offload import distribute, from_mapped_files
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.cuda import gpu_problem, torch_failure
+from anchorprobe.runtime.room import Room
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ def load_model(
     decoding: bool = False,
     gradients: bool = False,
     adapter: Path | None = None,
+    room: Room | None = None,
 ) -> PreTrainedModel:
     """Return the model in `folder`, in eval mode and frozen. It uses no pickle, remote code or hub kernel.
 
@@ -71,11 +74,12 @@ def load_model(
         decoding: whether it will mostly generate. This only chooses the faster linear layers on a CPU.
         gradients: whether gradients will pass through it, which those faster layers do not allow.
         adapter: the folder of a PEFT adapter to merge in.
+        room: the memory to offload the weights within, if they are not all to be loaded.
     """
     if not any(folder.glob("*.safetensors")):
         raise AnchorprobeError(f"The weights are no longer in {folder}. Run again with `--forcerun download_weights`.")
     try:
-        model = _load_weights(folder, dtype, device, kind)
+        model = _load_weights(folder, dtype, device, kind, room)
         if adapter:
             from anchorprobe.engine.model.adapters import merge_adapter  # peft is slow to import
 
@@ -93,7 +97,7 @@ def load_model(
         maybe = " The GPU may be full: raise models.NAME.gpus." if device != "cpu" and "CONVERS" in str(error) else ""
         raise AnchorprobeError(f"Cannot load the model in {folder}: {error}{maybe}") from error
     lay_out(model, decoding, gradients)
-    log.info("Loaded %s in %s on %s.", type(model).__name__, dtype, device)
+    log.info("Loaded %s in %s on %s%s.", type(model).__name__, dtype, device, ", offloaded" if room else "")
     return model.eval().requires_grad_(False)
 
 
@@ -118,26 +122,24 @@ def language_model_class(config: Any) -> Any:
     raise AnchorprobeError(f"A model of the type {config.model_type} generates no text. Use a causal language model.")
 
 
-def _load_weights(folder: Path, dtype: str, device: str, kind: Any) -> PreTrainedModel:
+def _load_weights(folder: Path, dtype: str, device: str, kind: Any, room: Room | None) -> PreTrainedModel:
     if device != "cpu":
         refuse_kernel_formats(folder)
     kind = kind or language_model_class(read_model_config(folder))
     spread = device == "cuda" and torch.cuda.device_count() > 1
-    model, report = kind.from_pretrained(
-        folder,
-        dtype=getattr(torch, dtype),
-        device_map="auto" if spread else device,
-        use_safetensors=True,
-        trust_remote_code=False,
-        output_loading_info=True,
-        **NO_KERNELS,
-        **unpacking(folder),
-    )
+    options = {"dtype": getattr(torch, dtype), "trust_remote_code": False, "output_loading_info": True, **NO_KERNELS}
+    if room:
+        model, report = from_mapped_files(kind, folder, read_model_config(folder), **options)
+    else:
+        placed = {"device_map": "auto" if spread else device, **unpacking(folder)}
+        model, report = kind.from_pretrained(folder, use_safetensors=True, **placed, **options)
     if missing := sorted(report["missing_keys"]):
         raise AnchorprobeError(
             f"The checkpoint in {folder} lacks {len(missing)} weights of {type(model).__name__}, such as "
             f"{missing[0]}, which would be random. Use a complete checkpoint of that kind."
         )
+    if room:
+        distribute(model, [f"cuda:{index}" for index in range(torch.cuda.device_count())] if spread else [device], room)
     # What finds no room on the GPUs is put on the CPU or the disk, and that can be the whole model.
     if spread and any(weight.device.type != "cuda" for weight in model.parameters()):
         raise _too_large(folder)
@@ -146,6 +148,6 @@ def _load_weights(folder: Path, dtype: str, device: str, kind: Any) -> PreTraine
 
 def _too_large(folder: Path) -> AnchorprobeError:
     return AnchorprobeError(
-        f"The model in {folder} does not fit the free memory of its GPUs. Raise models.NAME.gpus, or stop other "
-        "programs that use them."
+        f"The model in {folder} does not fit the free memory of its GPUs. Raise models.NAME.gpus, set "
+        "models.NAME.offload to true, or stop other programs that use them."
     )
