@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.printing import print_table
 
 PARTS = ["knockout", "windows", "patching", "generation", "probes", "memory", "passages", "study"]
+PARTS += ["offload.speed", "offload.memory", "offload.reads"]
 
 
 def main() -> None:

@@ -20,6 +20,9 @@ datasets:
 knockout: {softmax: after}
 probe: {recipe: plain}
 
+experiments: false
+detectors: false
+
 figures:
   smollm3: {ylim: [-100, 20], width: 5.5}
   smollm3-control: {condition: random, ylim: [-100, 20], width: 5.5}

@@ -6,7 +6,7 @@ from transformers import PreTrainedModel
 def planned_gb(model: PreTrainedModel) -> str:
     try:
         from anchorprobe.config.options import Size
-        from anchorprobe.study.needs import estimate
+        from anchorprobe.study.needs import estimate, hardware
         from anchorprobe.study.reading import study_of
     except ModuleNotFoundError as error:
         if str(error.name).startswith("anchorprobe"):
@@ -16,4 +16,4 @@ def planned_gb(model: PreTrainedModel) -> str:
     study = study_of({"models": {"random": options}, "datasets": {"cities": {}}})
     config = model.config
     size = Size(billions=model.num_parameters() / 1e9, layers=config.num_hidden_layers, width=config.hidden_size)
-    return f"{estimate(study, 'random', size, on_gpu=True).gpu_gb:.1f}"
+    return f"{estimate(study, 'random', size, hardware(study, True)).gpu_gb:.1f}"

@@ -128,7 +128,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "anchorprobe.runtime.tensors": lambda module: _wrap(module, "save_tensors", _timed("storing")),
     # A real model of this shape has the room to record its untouched pass, which a thin one is not given.
     "anchorprobe.activations.on_the_way": lambda module: setattr(module, "TRAIL_BYTES", 2e10),
-    "anchorprobe.activations.recording": lambda module: setattr(module, "CACHE_BYTES", 2e10),
+    "anchorprobe.models.placement": lambda module: setattr(module, "RECORDED_GB", 20),
     "anchorprobe.steps.worker": lambda module: _wrap(module.JobWorker, "work", _job),
     "anchorprobe.runner.worker": lambda module: _wrap(module.JobWorker, "work", _job),
 }

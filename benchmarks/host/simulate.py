@@ -146,5 +146,6 @@ def _queued(job: PaperJob, disk_limit: int) -> QueuedJob:
         return QueuedJob(job.model, False, job.priority, {"_cores": 1})
     rows, size = dict.fromkeys(STUDY.datasets, STUDY.samples), _size(job.model)
     disk = min(disk_limit, int(1000 * needs.activations_gb(STUDY, job.model, size, True, rows)))
-    wanted = {"_cores": WORKER_THREADS, "gpu": needs.estimate(STUDY, job.model, size, True).gpus, DISK: disk}
+    gpus = needs.estimate(STUDY, job.model, size, needs.hardware(STUDY, True)).gpus
+    wanted = {"_cores": WORKER_THREADS, "gpu": gpus, DISK: disk}
     return QueuedJob(job.model, True, job.priority, wanted)

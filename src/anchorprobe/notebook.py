@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
+from anchorprobe.config.joins import require_unmixed_run
 from anchorprobe.config.paths import RunPaths, StudyPaths
 from anchorprobe.config.validation import suggest
 from anchorprobe.engine.edit import Edit
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
     from anchorprobe.engine.core import Engine
+    from anchorprobe.models.placement import Offload
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Run:
         paths = RunPaths(Path(folder).expanduser().resolve())
         if not paths.samples.is_file():
             raise AnchorprobeError(f"There is no run in {paths.folder}. Give a folder like results/runs/MODEL/DATASET.")
+        require_unmixed_run(_study(paths), paths.model, paths.dataset)
         if cause := gap_cause(read_table(paths.samples)):
             raise AnchorprobeError(f"The run in {paths.folder} cannot be probed. {cause}")
         found = sorted(tuple(path.parent.name.split(".")) for path in paths.folder.glob("*.*/knockout.parquet"))
@@ -121,16 +124,21 @@ class Run:
 
         return load_tokenizer(Checkpoint.load(_study(self._paths).checkpoint(self._paths.model)))
 
-    def engine(self, device: str = "auto") -> "Engine":
-        """Load the run's model at its revision and in its precision, and download it if need be."""
+    def engine(self, device: str = "auto", offload: "Offload" = "auto") -> "Engine":
+        """Load the run's model at its revision and in its precision, and download it if need be.
+
+        Its weights are offloaded if they do not fit the free memory, unless `offload` is True or False.
+        """
         from anchorprobe.engine.core import Engine
         from anchorprobe.engine.model.loading import choose_device
         from anchorprobe.models.checkpoints import Checkpoint, fetch
+        from anchorprobe.models.here import room_here
         from anchorprobe.models.resident import checked_model
 
         checkpoint = fetch(Checkpoint.load(_study(self._paths).checkpoint(self._paths.model)))
-        dtype = self.samples.attrs["dtype"]
-        model = checked_model(checkpoint, dtype, choose_device(device), None, decoding=False, gradients=True)
+        dtype, device = self.samples.attrs["dtype"], choose_device(device)
+        room = room_here(checkpoint, dtype, device, offload)
+        model = checked_model(checkpoint, dtype, device, room, decoding=False, gradients=True)
         return Engine.of_checked(model)
 
     @property

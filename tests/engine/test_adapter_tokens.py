@@ -7,8 +7,12 @@ from safetensors.torch import load_file, save_file
 from tiny import tiny_model
 from torch.testing import assert_close
 
+from anchorprobe.detectors.signature import signature
 from anchorprobe.engine.model.loading import load_model
+from anchorprobe.engine.model.offloaded import Offloaded
+from anchorprobe.engine.model.sites import decoder_layers
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.room import Room
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PEFT's advice to whoever trains these
 NEW = [80, 81, 82, 83]
@@ -29,13 +33,15 @@ def trained(folder, tied, targets=(), architecture="llama", size=84, save=True, 
     return tuned
 
 
-def load(folder):
-    return load_model(folder / "base", "float32", "cpu", adapter=folder / "lora")
+def load(folder, room=None):
+    return load_model(folder / "base", "float32", "cpu", adapter=folder / "lora", room=room)
 
 
 CASES = {
     "saved embeddings": {},
     "other names": {"architecture": "gpt2"},
+    "DoRA": {"use_dora": True, "size": 80, "save": False},
+    "a bias": {"architecture": "qwen2", "lora_bias": True, "size": 80, "save": False},
     "fewer tokens": {"size": 76},
     "targets": {"targets": BOTH},
     "embedding as a target, no new tokens": {"targets": ["embed_tokens"], "size": 80, "save": False},
@@ -55,7 +61,11 @@ def test_the_merged_model_gives_pefts_logits(tmp_path, case, tied):
     size = CASES[case].get("size", 84)
     ids, state = torch.tensor([[1, 5, size - 1, 7, size - 3, 9]]), torch.get_rng_state()
     assert_close(load(tmp_path)(ids).logits, tuned(ids).logits, atol=2e-4, rtol=1e-4)
+    offloaded = load(tmp_path, Room())
+    assert_close(offloaded(ids).logits, tuned(ids).logits, atol=2e-4, rtol=1e-4)
     assert torch.get_rng_state().equal(state)
+    assert_close(signature(offloaded), signature(load(tmp_path)))  # so a detector takes one for the other
+    assert all(isinstance(weight, Offloaded) for weight in decoder_layers(offloaded)[0].parameters() if weight.ndim > 1)
 
 
 @pytest.mark.parametrize("options", [{"targets": ["embed_tokens"]}, {"trainable_token_indices": NEW, "save": False}])

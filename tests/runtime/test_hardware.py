@@ -17,7 +17,7 @@ from anchorprobe.config.options import Size
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.runtime import gpus
 from anchorprobe.runtime.gpus import Gpu, lease, visible_gpus
-from anchorprobe.study.needs import estimate
+from anchorprobe.study.needs import estimate, hardware
 from anchorprobe.study.reading import parse_study, study_of
 
 FOUR = [Gpu(str(index), str(index)) for index in range(4)]
@@ -121,7 +121,7 @@ def test_a_large_model_takes_several_gpus(three_installed, monkeypatch):
     study = parse_study(read_config(ROOT / "config/paper.yaml"))
 
     def gpus_for(model):
-        return estimate(study, model, study.models[model].size, on_gpu=True).gpus
+        return estimate(study, model, study.models[model].size, hardware(study, on_gpu=True)).gpus
 
     assert (gpus_for("llama-3-8b"), gpus_for("llama-3-70b")) == (1, 2)  # assuming 80 GB
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
@@ -149,4 +149,4 @@ def test_a_card_without_bfloat16_is_planned_for_float32(tmp_path, monkeypatch, c
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gpus, "ask_driver", gpus.ask_driver.__wrapped__)
     study = study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}})
-    assert estimate(study, "m", Size(billions=8, layers=32, width=4096), on_gpu=True).gpus == count
+    assert estimate(study, "m", Size(billions=8, layers=32, width=4096), hardware(study, True)).gpus == count

@@ -153,12 +153,11 @@ import sys
 sys.path.append({str(ROOT / "tests/engine")!r})
 from pretend_gpus import PretendGpus
 from anchorprobe.runner import worker
-from anchorprobe.runtime import fitting, tensors
+from anchorprobe.runtime import fitting, tensor_rows
 import torch, types
 torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(total_memory=80 * 2**30)
-saving = tensors.saving
-for module in (tensors, sys.modules["anchorprobe.activations.traces"]):
-    module.saving = lambda _: saving("cuda")
+layout = tensor_rows.TensorRows.__init__
+tensor_rows.TensorRows.__init__ = lambda self, device, axis=1: layout(self, "cuda", axis)
 execute = worker.JobWorker._execute
 def pretending(self, request):
     if not request["name"].startswith(("probes", "refit", "detector", "knockout", "transfer")):

@@ -3,23 +3,24 @@
 import argparse
 import io
 import logging
+import math
 import os
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from anchorprobe import SNAKEFILE
-from anchorprobe.config.files import read_config, refuse_templates
+from anchorprobe.cli.snakemake_command import WORKFLOW, snakemake_command
+from anchorprobe.config.files import read_config, with_settings
 from anchorprobe.errors import GO_ON, AnchorprobeError, explain
 
 if TYPE_CHECKING:
     from anchorprobe.study.reading import LeftOut
-    from anchorprobe.study.study import Study
 
-WORKFLOW = Path(SNAKEFILE).parent
+PAPER = WORKFLOW / "config" / "figures"  # a study for each of the paper's figures
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -53,14 +54,25 @@ def _parser() -> argparse.ArgumentParser:
 
     init = command("init", "write a commented study file")
     init.add_argument("file", type=Path, nargs="?", default=Path("study.yaml"), help="default: study.yaml")
+    figures = sorted(path.stem for path in PAPER.glob("*.yaml"))
+    init.add_argument("--figure", choices=figures, help="write the study of this figure of the paper, and its control")
     check = command("check", "check a study's config, data and models, and show its prompts", "No weights are fetched.")
     plan = command("plan", "estimate a study's GPUs, memory, disk and time")
     run = command("run", "run a study to its report", "Other arguments go to snakemake; the default is --cores all.")
     for taker in (check, plan, run):
         taker.add_argument("--configfile", type=Path, action="append", default=[], help="a study file (default: demo)")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     for taker in (check, plan):
         taker.add_argument("--run-plugins", action="store_true", help="import the study's plugins, which runs them")
+        taker.add_argument("--config", metavar="KEY=VALUE", help="in the place of the file's, as for run", **several)
+    plan.add_argument("targets", nargs="*", metavar="TARGET", help="files or rules (default: the whole study)")
+    plan.add_argument("--resources", metavar="NAME=N", help="the limits gpu and mem_mb, as for run", **several)
     plan.add_argument("--cluster", action="store_true", help="plan for GPU nodes, not for this machine")
+    other = plan.add_argument_group("another machine", "What is left out is taken from this one.")
+    other.add_argument("--gpus", type=_at_least(0, int), help="how many GPUs it has")
+    other.add_argument("--gpu-gb", type=_at_least(1, float), help="the memory of each")
+    other.add_argument("--memory-gb", type=_at_least(1, float), help="its own memory")
+    other.add_argument("--cores", type=_at_least(1, int), help="how many cores it has")
     run.add_argument("--slurm", action="store_true", help="submit the jobs to SLURM")
     run.add_argument("--verbose", action="store_true", help="show Snakemake's own output in the place of the display")
 
@@ -98,21 +110,38 @@ def _encoding(name: str) -> str:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _limit(given: str) -> tuple[str, int]:
+    if not (found := re.fullmatch(r"(gpu|mem_mb)=(\d+)", given)):
+        raise AnchorprobeError(f"plan cannot use --resources {given}. Give gpu=N or mem_mb=N, with a whole number.")
+    return found[1], int(found[2])
+
+
+def _at_least(least: float, kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"give a number of at least {least}")
+        return value
+
+    return number
+
+
 def _init(options: argparse.Namespace) -> None:
+    source = PAPER / f"{options.figure}.yaml" if options.figure else WORKFLOW / "config" / "template.yaml"
     try:
         with options.file.open("xb") as file:
-            file.write((WORKFLOW / "config" / "template.yaml").read_bytes())
+            file.write(source.read_bytes())
     except FileExistsError:
         raise AnchorprobeError(f"{options.file} exists, and is left as it is. Give another name.") from None
     print(f"Wrote {options.file}. Edit it, then run: anchorprobe check --configfile {shlex.quote(str(options.file))}")
 
 
 def _check(options: argparse.Namespace) -> None:
-    study, left_out = _study(options)
+    config, left_out = _config(options)
     from anchorprobe.cli.check import check_study
     from anchorprobe.cli.trust import what_it_trusts
+    from anchorprobe.study.reading import parse_study
 
-    problems = []
+    study, problems = parse_study(config), []
     for found in chain(what_it_trusts(study, left_out), check_study(study)):
         if isinstance(found, str):
             print(re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "�", found))  # a question must not steer the terminal
@@ -124,33 +153,27 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _plan(options: argparse.Namespace) -> None:
-    study, left_out = _study(options)
-    from anchorprobe.cli.plan import describe_plan
+    # An option that takes a list also takes the targets that follow it.
+    targets = options.targets + [given for given in options.config + options.resources if "=" not in given]
+    options.config = [given for given in options.config if "=" in given]
+    config, left_out = _config(options)
+    from anchorprobe.cli.plan import Planned, describe_plan
+    from anchorprobe.cli.targets import jobs_of
+    from anchorprobe.study.reading import parse_study
 
-    print(describe_plan(study, options.cluster))
+    limits = dict(_limit(given) for given in options.resources if "=" in given)
+    if options.cluster and (limits or options.memory_gb or options.cores):
+        raise AnchorprobeError("A cluster's job gets what it asks for. With --cluster, give only --gpus and --gpu-gb.")
+    study = parse_study(config)
+    machine = Planned(options.cluster, options.gpus, options.gpu_gb, options.memory_gb, options.cores, limits)
+    print(describe_plan(study, machine, jobs_of(config, study, targets) if targets else None))
     if left_out.plugins:
         print("Warning: the plugins' work is left out. --run-plugins counts it, and runs their code to do so.")
 
 
 def _run(options: argparse.Namespace) -> None:
-    # Each of Snakemake's list options takes all that follows it, so one that takes a single value comes last.
-    command = [sys.executable, "-m", "snakemake"]
-    command += ["--configfile", *map(str, options.configfile)] if options.configfile else []
-    flags = {argument.split("=")[0] for argument in options.others}
-    if not (options.verbose or flags & {"--logger", "--quiet", "-q"}):
-        command += ["--logger", "anchorprobe"]
-    if options.slurm:
-        command += ["--profile", str(WORKFLOW / "profiles" / "slurm")]
-    elif not {"--profile", "--executor", "-e"} & flags:
-        command += ["--cores", "all"]  # on a cluster, this would cap all jobs together at the submit node's cores
-    # Snakemake would prefer a profile that lies in the working folder, and a profile can run code.
-    command += ["--workflow-profile", str(WORKFLOW / "profiles" / "default")]
-    command += ["--snakefile", SNAKEFILE, *options.others]
-    refuse_templates(command)
-    # PuLP's solver and the cluster's jobs are looked up on the PATH, which may lack this environment.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    # Without PYTHONSAFEPATH, a file such as random.py in the working folder would be imported in the library's place.
-    os.execve(sys.executable, command, os.environ | {"PATH": path, "PYTHONSAFEPATH": "1"})
+    command, environment = snakemake_command(options.configfile, options.others, not options.verbose, options.slurm)
+    os.execve(sys.executable, command, environment)
 
 
 def _score(options: argparse.Namespace) -> None:
@@ -178,12 +201,12 @@ def _score(options: argparse.Namespace) -> None:
     print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
 
 
-def _study(options: argparse.Namespace) -> tuple["Study", "LeftOut"]:
+def _config(options: argparse.Namespace) -> tuple[dict[str, object], "LeftOut"]:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from anchorprobe.study.reading import LeftOut, parse_study, without_plugins
+    from anchorprobe.study.reading import LeftOut, without_plugins
 
     if len(options.configfile) > 1:
         raise AnchorprobeError(f"{options.command} takes one --configfile.")
     config = read_config(options.configfile[0] if options.configfile else WORKFLOW / "config" / "config.yaml")
-    config, left_out = (config, LeftOut()) if options.run_plugins else without_plugins(config)
-    return parse_study(config), left_out
+    config = with_settings(config, options.config)
+    return (config, LeftOut()) if options.run_plugins else without_plugins(config)

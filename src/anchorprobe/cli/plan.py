@@ -1,24 +1,28 @@
 """`anchorprobe plan`: what a study will need, before anything runs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import psutil
 
+from anchorprobe.cli.targets import Jobs, narrowed
 from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM, Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
+from anchorprobe.models.placement import Hardware, size_of
 from anchorprobe.runner.admission import MOST_WORKERS
+from anchorprobe.runner.machine import CLUSTER_THREADS
 from anchorprobe.runner.terminal.display import about
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import visible_gpus
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study import needs
-from anchorprobe.study.costs import GPU_GFLOPS, Costs, costly_jobs, usable_cores
+from anchorprobe.study.costs import BUS_GB_PER_SECOND, DISK_GB_PER_SECOND, GPU_GFLOPS, Costs, costly_jobs, usable_cores
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload, usual_workload
 from anchorprobe.tables.describe import in_words
@@ -26,46 +30,91 @@ from anchorprobe.tables.describe import in_words
 USUALLY_NEEDED = (200, 500)  # test rows, by the six runs in results/reference/crossed
 
 
-def describe_plan(study: Study, cluster: bool) -> str:
-    """The text that `plan` prints. A model of unknown size has its config fetched, but no weights."""
-    on_gpu, notes, sizes = needs.uses_gpus(study, cluster), [], {}
+@dataclass(frozen=True)
+class Planned:
+    """The machine to plan for. What is left open is this machine's."""
+
+    cluster: bool = False
+    gpus: int | None = None
+    gpu_gb: float | None = None
+    memory_gb: float | None = None
+    cores: int | None = None
+    limits: Mapping[str, int] = field(default_factory=dict)  # as from --resources
+
+    @property
+    def is_described(self) -> bool:
+        return any(given is not None for given in (self.gpus, self.gpu_gb, self.memory_gb, self.cores))
+
+    @property
+    def total_gb(self) -> float:
+        return self.memory_gb or psutil.virtual_memory().total / 1e9
+
+    @property
+    def cards(self) -> int:
+        return self.gpus if self.gpus is not None else len(visible_gpus()) or int(self.gpu_gb is not None)
+
+    def hardware(self, study: Study) -> Hardware:
+        if self.cluster:
+            offered = needs.hardware(study, needs.uses_gpus(study, True), gpus=self.gpus or math.inf)
+        else:
+            gpus = min(self.cards, self.limits.get("gpu", self.cards))
+            on_gpu = study.compute.device == "cuda" or (study.compute.device == "auto" and gpus > 0)
+            memory_gb = self.limits.get("mem_mb", 0) / 1000 or needs.USABLE_MEMORY * self.total_gb
+            offered = needs.hardware(study, on_gpu, memory_gb, gpus or math.inf)
+        return replace(offered, gpu_gb=self.gpu_gb) if self.gpu_gb and offered.gpus else offered
+
+
+def describe_plan(study: Study, machine: Planned, jobs: Jobs | None = None) -> str:
+    """The text that `plan` prints, for the whole study or for some `jobs`.
+
+    A model of unknown size has its config fetched, but no weights.
+    """
+    whole, study = study, study if jobs is None else narrowed(study, jobs)
+    offered, notes, sizes = machine.hardware(study), [], {}
     for name in study.models:
         try:
             sizes[name] = _size(study, name)
         except AnchorprobeError as error:
             notes.append(f"{name} is left out. {error} Or state models.{name}.size.")
-    if not sizes:
-        raise AnchorprobeError("\n".join(notes))
+    if not (sizes and study.datasets):
+        raise AnchorprobeError("\n".join(notes) or "These targets run no model on any dataset, so they need little.")
     workloads = {dataset: _workload(study, dataset) for dataset in study.datasets}
     rows = {dataset: workload.rows for dataset, workload in workloads.items()}
-    table = pd.DataFrame(_row(study, name, size, on_gpu, rows) for name, size in sizes.items())
+    table = pd.DataFrame(_row(study, name, size, offered, rows) for name, size in sizes.items())
+    # A model's activations are deleted only in a run of everything.
+    kept = study if jobs is None else study.model_copy(update={"keep_activations": not _frees_disk(jobs)})
     results_gb, free_gb = (
-        results_disk_gb(study, sizes, table["activations GB"].tolist(), rows),
+        results_disk_gb(kept, sizes, table["activations GB"].tolist(), rows),
         needs.free_disk_gb(study),
     )
     lines = [
-        f"Estimates per job on {'GPUs' if on_gpu else 'the CPU (add --cluster for GPU nodes)'}; "
+        f"Estimates per job on {'GPUs' if offered.gpus else 'the CPU (add --cluster for GPU nodes)'}; "
         f"activations for all {len(study.datasets)} dataset(s).",
         table.to_string(index=False, float_format="{:.2f}".format),
         f"Disk: {table['download GB'].sum():.1f} GB in the Hugging Face cache, and "
         f"{results_gb:.1f} GB in {study.results_dir}, where {free_gb:.0f} GB are free.",
     ]
-    if not study.keep_activations:
+    if not kept.keep_activations:
         lines.append("That is the peak. Models take turns, and each one's activations are deleted when it is done.")
-    if results_gb > free_gb:
+    if results_gb > free_gb and not machine.is_described:
         advice = "Set `keep_activations: false`, lower" if study.keep_activations else "Lower"
         notes.append(f"The activations will not fit. {advice} `samples`, probe fewer sites, or move results_dir.")
     lines += _samples_needed(study, rows)
-    if not cluster:
-        gpus, memory_gb = len(visible_gpus()), psutil.virtual_memory().total / 1e9
-        lines.append(f"This machine: {gpus} GPU(s) and {memory_gb:.0f} GB of memory.")
-        notes += filter(None, [gpu_problem(study.compute.device)])
-        seconds = _seconds(study, sizes, workloads, gpus * on_gpu)
-        assumed = f" That assumes {GPU_GFLOPS // 1000} TFLOP/s of each GPU." if on_gpu else ""
-        lines.append(f"Time: {about(seconds)} for the whole study, without downloads.{assumed}")
-        if too_large := list(table.model[(table.GPUs > gpus) | (table["memory GB"] > memory_gb)]):
+    if not machine.cluster:
+        cards = f"{machine.cards} GPU(s)" + f" of {offered.gpu_gb:.0f} GB" * bool(offered.gpus)
+        whose = "The machine described" if machine.is_described else "This machine"
+        lines.append(f"{whose}: {cards} and {machine.total_gb:.0f} GB of memory.")
+        notes += filter(None, [None if machine.is_described else gpu_problem(study.compute.device)])
+        is_too_large = (table.GPUs > machine.cards) | (table["memory GB"] > offered.memory_gb + 0.01)
+        if too_large := list(table.model[is_too_large]):
             notes.append(f"Too large for this machine: {', '.join(too_large)}.")
+    costs = _costs(whole, machine, offered, sizes, workloads)
+    lines.append(_time(costs, machine, list(costly_jobs(study)) if jobs is None else jobs, jobs is None))
     return "\n".join(lines + [f"Warning: {note}" for note in notes])
+
+
+def _frees_disk(jobs: Jobs) -> bool:
+    return any(rule == "free_disk" for rule, _ in jobs)
 
 
 def _samples_needed(study: Study, rows: dict[str, int]) -> Iterator[str]:
@@ -106,20 +155,21 @@ def _size(study: Study, name: str) -> Size:
         return known
     from anchorprobe.models.preflight import preflight  # imports torch
 
-    return needs.size_of(preflight(resolve(model.id, model.revision))[0])
+    return size_of(preflight(resolve(model.id, model.revision))[0])
 
 
-def _row(study: Study, name: str, size: Size, on_gpu: bool, rows: dict[str, int]) -> dict[str, object]:
-    job = needs.estimate(study, name, size, needs.hardware(study, on_gpu))
+def _row(study: Study, name: str, size: Size, offered: Hardware, rows: dict[str, int]) -> dict[str, object]:
+    job = needs.estimate(study, name, size, offered)
     return {
         "model": name,
         "billions": size.billions,
         "layers": size.layers,
-        "GPUs": job.gpus if on_gpu else 0,
-        "GPU memory GB": job.gpu_gb if on_gpu else 0.0,
+        "GPUs": job.gpus,
+        "GPU memory GB": float(job.gpu_gb),
         "memory GB": job.memory_gb,
         "download GB": job.download_gb,
-        "activations GB": needs.activations_gb(study, name, size, on_gpu, rows),
+        "activations GB": needs.activations_gb(study, name, size, bool(offered.gpus), rows),
+        "offloaded": "yes" if job.room else "no",
     }
 
 
@@ -131,10 +181,35 @@ def _workload(study: Study, name: str) -> Workload:
     return usual_workload(study, name)
 
 
-def _seconds(study: Study, sizes: dict[str, Size], workloads: dict[str, Workload], gpus: int) -> float:
+def _costs(
+    study: Study, machine: Planned, offered: Hardware, sizes: dict[str, Size], workloads: dict[str, Workload]
+) -> Costs:
     def workload(dataset: str) -> Workload:
-        return workloads[dataset.removesuffix(FREE_FORM)]
+        name = dataset.removesuffix(FREE_FORM)
+        return workloads.get(name) or usual_workload(study, name)
 
-    usable = min(gpus, len(study.models) * min(MOST_WORKERS, len(study.datasets)))
-    costs = Costs(study, sizes, workload, usable_cores(), usable)
-    return sum(costs.wall_seconds(*job) for job in costly_jobs(study))
+    if machine.cluster:
+        gpus = max(needs.estimate(study, name, size, offered).gpus for name, size in sizes.items())
+        return Costs(study, sizes, workload, CLUSTER_THREADS, gpus, offered)
+    workers = sum(needs.estimate(study, name, size, offered).gpus for name, size in sizes.items())
+    gpus = int(min(offered.gpus, workers * min(MOST_WORKERS, len(workloads))))
+    return Costs(study, sizes, workload, machine.cores or usable_cores(), gpus, offered, machine.total_gb)
+
+
+def _time(costs: Costs, machine: Planned, jobs: Jobs, is_whole: bool) -> str:
+    """The time, or a cluster's hours, and every rate that was assumed for it."""
+    what = "the whole study" if is_whole else "these targets"
+    assumed = [f"{GPU_GFLOPS // 1000} TFLOP/s of each GPU"] if costs.gpus else []
+    assumed += ["cores as fast as this machine's"] * (machine.is_described or machine.cluster)
+    if any(costs.needs(model).room for model in costs.sizes):
+        assumed += [f"a disk that reads {DISK_GB_PER_SECOND} GB/s"]
+        assumed += [f"{BUS_GB_PER_SECOND} GB/s from the host to a GPU"] * bool(costs.gpus)
+    said = f" That assumes {', '.join(assumed)}." if assumed else ""
+    if not machine.cluster:
+        return f"Time: {about(sum(costs.wall_seconds(*job) for job in jobs))} for {what}, without downloads.{said}"
+    if not costs.gpus:
+        hours = sum(costs.wall_seconds(*job) for job in jobs) * costs.cores / 3600
+        return f"Core-hours: about {hours:.2g} for {what}.{said}"
+    held = [(rule, job) for rule, job in jobs if any(costs.work(rule, job)[1:])]
+    hours = sum(costs.job_seconds(rule, job) * costs.gpus_of(job.model) for rule, job in held) / 3600
+    return f"GPU-hours: about {hours:.1f} for {what}, without loading the weights.{said}"

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -22,6 +23,27 @@ def read_config(path: Path) -> dict[str, object]:
             "only values: remove that key, and write out what its expressions stand for."
         )
     return config
+
+
+def with_settings(config: dict[str, object], settings: Sequence[str]) -> dict[str, object]:
+    """The study with each KEY=VALUE merged in, as Snakemake's --config does."""
+    for setting in settings:
+        key, is_pair, text = setting.partition("=")
+        if not is_pair:
+            raise AnchorprobeError(f"--config takes KEY=VALUE, and not {setting!r}.")
+        try:
+            value = yaml.load(text, yaml.BaseLoader)  # which gives only texts, lists and mappings
+        except yaml.YAMLError:
+            value = text
+        config = _merged(config, {key: value})
+    return config
+
+
+def _merged(old: object, new: Any) -> Any:
+    if not isinstance(new, dict):
+        return new
+    old = old if isinstance(old, dict) else {}
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
 def refuse_templates(arguments: Sequence[str]) -> None:

@@ -157,7 +157,7 @@ class Engine(Runner):
         most_rows: int,
         recorded: ActivationCache | None = None,
     ) -> None:
-        """Generate for `most_rows` prompts at a time, and `deliver` the finished answers as they come, by their numbers.
+        """Generate for `most_rows` prompts at a time, and `deliver` finished answers as they come, by their numbers.
 
         `recorded` has their steps during that call, and drops them afterwards.
         """

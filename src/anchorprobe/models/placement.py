@@ -14,7 +14,7 @@ Offload = bool | Literal["auto"]
 
 # Host memory for the libraries, the reader, a shard that is being written, and the study's other processes.
 BASE_GB, BASE_BESIDE_GPU_GB = 2.2, 4.0
-LEAST_WORK_GB = 0.5
+LEAST_WORK_GB, RECORDED_GB = 0.5, 2
 # On a CPU, arithmetic takes the time, and small passes do it as fast. On a GPU, bringing in the weights does, so a pass
 # should have most of a dataset.
 ROWS, ROWS_ON_GPU = SHARD_ROWS, 2048  # that are generated side by side
@@ -87,7 +87,7 @@ def recorded_rows(room: Room | None, wanted: int, total: int, row_gb: float, bil
 
 def _recorded_gb(billions: float) -> float:
     """The most that recording may take beside resident weights."""
-    return 2 + billions / 4
+    return RECORDED_GB + billions / 4
 
 
 def _offloaded(size: Size, bytes_each: int, hardware: Hardware, row_gb: float, keeps: bool) -> Placement:

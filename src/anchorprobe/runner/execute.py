@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
+from anchorprobe.config.joins import replaced
 from anchorprobe.errors import AnchorprobeError, DamagedError
 from anchorprobe.runner.outdated import retire_report, tidy_after_report
 from anchorprobe.runner.stamps import JobSpec, Stamps
@@ -36,7 +37,8 @@ def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object]) ->
             raise
         stamps.drop(writer)
         raise DamagedError(error.path, error.reason, remedy="The next run remakes it.") from error
-    write_json(paths.stamp(spec.name), stamps.of(spec))
+    stamp = stamps.of(spec)
+    write_json(paths.stamp(spec.name), stamp | {"replaces": replaced(stamp, stamps.all().values())})
     if spec.name == "report":
         tidy_after_report(paths)
 

@@ -37,7 +37,9 @@ class Machine:
     def memory_mb(self) -> float:
         if self.is_cluster:
             return math.inf
-        return internals.limit(self.workflow, "mem_mb") or int(0.9 * psutil.virtual_memory().total / 1e6)
+        return internals.limit(self.workflow, "mem_mb") or int(
+            needs.USABLE_MEMORY * psutil.virtual_memory().total / 1e6
+        )
 
     @property
     def gpu_slots(self) -> int:
@@ -97,8 +99,10 @@ class Machine:
     def costs(self, *models: str) -> Costs:
         study, sizes = self.study, {model: self.size(model) for model in models or self.study.models}
         if self.is_cluster:
-            return Costs(study, sizes, self.workloads, CLUSTER_THREADS, len(sizes) * needs.uses_gpus(study, True))
-        return Costs(study, sizes, self.workloads, self.workflow.cores, self.gpu_slots)
+            gpus = len(sizes) * needs.uses_gpus(study, True)
+            return Costs(study, sizes, self.workloads, CLUSTER_THREADS, gpus, self.hardware)
+        memory_gb = psutil.virtual_memory().total / 1e9
+        return Costs(study, sizes, self.workloads, self.workflow.cores, self.gpu_slots, self.hardware, memory_gb)
 
     def set_limits(self, groups: list[str]) -> None:
         """Limit local jobs to the memory and GPUs that exist, and all jobs to the disk."""

@@ -113,6 +113,9 @@ class Stamps:
         )
         return [*(path.stem for path in self.paths.stamps.glob("*.json")), *map(Path.as_posix, names)]
 
+    def all(self) -> dict[str, Stamp]:
+        return {job: stamp for job in self.jobs if (stamp := self.read(job)) and "inputs" in stamp}
+
     @cached_property
     def writers(self) -> dict[str, str]:
         """For each stamped file, the job that wrote it."""

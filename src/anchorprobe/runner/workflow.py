@@ -1,5 +1,6 @@
 """Joins the runner to Snakemake's main process: it reads the study, and tells Snakemake which results are stale."""
 
+import json
 import math
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Any
 
 import anchorprobe
 from anchorprobe.config.files import read_config
+from anchorprobe.config.joins import require_one_origin
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import stored_parts
@@ -25,6 +27,7 @@ from anchorprobe.steps.step import Files, Step
 from anchorprobe.study.reading import parse_study
 
 TIME_MARGIN = 3  # a job's time limit, over its estimate
+JOBS_VARIABLE = "ANCHORPROBE_JOBS"  # a file in which to list the jobs, for `plan`
 
 
 class WorkflowRunner:
@@ -51,7 +54,9 @@ class WorkflowRunner:
             self.study = parse_study({**({} if is_given else read_config(default)), **config})
             if internals.is_main_process(workflow):
                 require_own_results(self.study, *self._owner)
-        self.machine = Machine(workflow, self.study)
+            self.machine = Machine(workflow, self.study)
+            for model in self.study.models:  # Snakemake would bury a refusal in a traceback
+                self.machine.job_needs(model)
         internals.before_choosing_jobs(workflow, lambda: self.machine.set_limits(groups), self._mark_stale)
 
     @property
@@ -134,6 +139,11 @@ class WorkflowRunner:
                     internals.ignore_dates(job)
                     if not self._is_current[spec.name]:
                         internals.force(self._workflow, job)
+            if stamps and (stale := [name for name, is_current in self._is_current.items() if not is_current]):
+                require_one_origin(self.study.paths, stamps.all(), stale)
+            if listing := os.environ.get(JOBS_VARIABLE):
+                named = filter(None, map(self._identify, jobs))
+                Path(listing).write_text(json.dumps([(name.partition("/")[0], own) for name, own in named]))
 
     @cached_property
     def _stamps(self) -> Stamps | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-PASS_TOKENS, PASS_TOKENS_ON_GPU = 2048, 8192  # in a forward pass, where memory allows
+PASS_TOKENS, PASS_TOKENS_ON_GPU = 2048, 16_384  # the most in one forward pass of an offloaded model
 
 
 @dataclass(frozen=True)

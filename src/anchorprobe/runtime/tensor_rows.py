@@ -1,6 +1,6 @@
 """Shards whose rows are tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,7 +63,7 @@ class TensorRows:
     def _axis_of(self, name: str) -> int:
         return 0 if name == RATINGS else self._axis
 
-    def _split(self, tensors: Named, sizes: dict[str, Sequence[int]], count: int) -> list[Named]:
+    def _split(self, tensors: Named, sizes: Mapping[str, Sequence[int]], count: int) -> list[Named]:
         rows: list[Named] = [{} for _ in range(count)]
         for name, values in tensors.items():
             for row, size, part in zip(

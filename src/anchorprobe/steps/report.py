@@ -82,7 +82,9 @@ class WriteReport(Step):
             by=study.by,
             reader=study.spans.answer == "reader" and bool(study.runs),
             # What changes no result must cause no rerun.
-            study=study.model_dump(mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "size"}}}),
+            study=study.model_dump(
+                mode="json", exclude={"compute": True, "models": {"__all__": {"gpus", "offload", "size"}}}
+            ),
         )
         return cls(contents=contents)
 

@@ -1,7 +1,7 @@
 """Estimates how long each job takes on this machine, for `anchorprobe plan` and for the time left in a run.
 
 The factors of passes were fitted to SmolLM2 on a CPU, and the host's to `make host-benchmark`. The benchmarks compare
-the estimate with a run. The rate of a GPU is assumed, and has not been measured.
+the estimate with a run. The rates of a GPU and of a disk are assumed, and have not been measured.
 """
 
 import math
@@ -18,11 +18,15 @@ from anchorprobe.config.options import Size
 from anchorprobe.config.paths import FREE_FORM, Wildcards
 from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS
-from anchorprobe.study.needs import estimate, hardware
+from anchorprobe.models.placement import ROWS, ROWS_ON_GPU, Hardware
+from anchorprobe.runtime.room import PASS_TOKENS, PASS_TOKENS_ON_GPU
+from anchorprobe.study.needs import Needs, estimate
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload
 
 GPU_GFLOPS, GPU_FITTING_GFLOPS = 100_000, 5_000
+DISK_GB_PER_SECOND, BUS_GB_PER_SECOND = 2, 10  # at which offloaded weights come from their files, and from the host
+_PASSES_TO_REFILL = 4  # of generation, until half of the answers in work have ended
 EFFICIENCY = 0.6  # of a pass, against one large matrix product
 START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any job
 # In passes over the questions and answers of the test rows, of the other rows, and of all.
@@ -74,13 +78,16 @@ class Costs:
     workload: Callable[[str], Workload]
     cores: int
     gpus: int  # 0 if models run on the CPU
+    offered: Hardware = field(default_factory=Hardware)  # to each job
+    cache_gb: float = 0  # the machine's memory, in which the system may keep a checkpoint's files
     _known: dict[tuple[str, Wildcards], tuple[object, Work]] = field(default_factory=dict)
+    _needs: dict[str, Needs] = field(default_factory=dict)
 
     def wall_seconds(self, rule: str, job: Wildcards) -> float:
         """What the job adds to the time of a study that keeps this machine busy."""
         host, fitting, passes = self.work(rule, job)
         if not self.gpus:
-            return (host + (fitting + passes / EFFICIENCY) / core_gflops()) / self.cores
+            return (host + (fitting + passes / EFFICIENCY) / core_gflops()) / self.cores + self._waiting(rule, job)
         if passes or fitting:  # it holds its GPUs, also while the host works
             return self.job_seconds(rule, job) * self.gpus_of(job.model) / self.gpus
         return host / self.cores
@@ -88,12 +95,33 @@ class Costs:
     def job_seconds(self, rule: str, job: Wildcards) -> float:
         """How long the job takes if it has all of these cores, or its GPUs, to itself."""
         host, fitting, passes = self.work(rule, job)
+        host += self._waiting(rule, job)
         if not self.gpus:
             return host + (fitting + passes / EFFICIENCY) / core_gflops() / self.cores
         return host + fitting / GPU_FITTING_GFLOPS + passes / GPU_GFLOPS
 
     def gpus_of(self, model: str) -> int:
-        return min(self.gpus, estimate(self.study, model, self.sizes[model], hardware(self.study, True)).gpus)
+        return min(self.gpus, max(1, self.needs(model).gpus))
+
+    def needs(self, model: str) -> Needs:
+        if model not in self._needs:
+            self._needs[model] = estimate(self.study, model, self.sizes[model], self.offered)
+        return self._needs[model]
+
+    def _waiting(self, rule: str, job: Wildcards) -> float:
+        """The seconds in which the job brings in offloaded weights."""
+        passes = self.work(rule, job).passes
+        if not (passes and (room := self.needs(job.model).room)):
+            return 0
+        stored = 2 * self.sizes[job.model].billions
+        reads = 1 + passes / stored / (PASS_TOKENS_ON_GPU if self.gpus else PASS_TOKENS)  # `stored` GFLOP for a token
+        if rule == "generate":
+            waves = 2 * self.workload(job.dataset).rows / (ROWS_ON_GPU / 2 if self.gpus else ROWS)
+            reads += self.study.prompt_for(job.model, job.dataset).answer_budget + _PASSES_TO_REFILL * waves
+        brought = max(0.0, stored - room.device_gb)
+        is_cached = brought - room.host_gb <= self.cache_gb - self.needs(job.model).memory_gb
+        from_disk = 0 if is_cached else max(0.0, brought - room.host_gb) / DISK_GB_PER_SECOND
+        return reads * (from_disk + bool(self.gpus) * brought / BUS_GB_PER_SECOND)
 
     def work(self, rule: str, job: Wildcards) -> Work:
         study, key = self.study, (rule, job)

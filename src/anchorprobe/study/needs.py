@@ -17,6 +17,7 @@ from anchorprobe.runtime.storage import read_notes
 from anchorprobe.spans.positions import POSITIONS
 from anchorprobe.study.study import LONG_ANSWER_TOKENS, Study
 
+USABLE_MEMORY = 0.9  # the share of a machine's that a study takes, unless `--resources mem_mb` says otherwise
 ASSUMED_GPU_GB = 80.0  # where no GPU can be asked, as on a cluster's submit node
 UNKNOWN_SIZE = Size(billions=1, layers=16, width=2048)  # only until the model's config has been fetched
 SHORT_ANSWER_POSITIONS = 2.5  # of the four POSITIONS, this many differ in an answer of a few words
@@ -61,7 +62,7 @@ def estimate(study: Study, model: str, size: Size, offered: Hardware) -> Needs:
     except AnchorprobeError as error:
         raise AnchorprobeError(f"models.{model}.offload: {error}") from error
     return Needs(
-        **vars(placed) | ({"gpus": options.gpus} if on_gpu and options.gpus else {}),
+        **vars(replace(placed, gpus=options.gpus) if on_gpu and options.gpus else placed),
         load_minutes=5 + 2 * size.billions / 6,  # at 100 MB/s
         download_gb=weights_gb(size, bytes_each) if size.bits else 2 * size.billions,
     )

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -40,11 +41,14 @@ from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, w
 from anchorprobe.detectors.signature import require_same_model
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.isolation import uncompiled
+from anchorprobe.engine.model.kernels import quantisation_of
 from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import fetch, resolve
+from anchorprobe.models.here import room_here
 from anchorprobe.models.keys import describe_key
+from anchorprobe.models.placement import Offload
 from anchorprobe.probes.probes import Probes
 from anchorprobe.questions.groups import with_groups
 from anchorprobe.questions.messages import last_turn
@@ -101,6 +105,7 @@ class Detector:
         revision: str | None = None,
         prompt: Mapping[str, Any] | None = None,
         device: str = "auto",
+        offload: Offload = "auto",
         allow_extractor: bool = False,
         plugins: Iterable[StrPath] | StrPath = (),
     ) -> "Detector":
@@ -109,7 +114,8 @@ class Detector:
         `folder` may be a hub id, with a `revision`. `prompt` is for one that was uploaded without its own.
         `model` is that model already loaded, or the folder or hub id where it is now. A detector whose spans come
         from an LLM sends text to that server, and so needs `allow_extractor`. `plugins` are the
-        files or modules whose methods it should offer too; no other is ever imported.
+        files or modules whose methods it should offer too; no other is ever imported. The weights are offloaded if
+        they do not fit the free memory, unless `offload` is True or False.
         """
         paths = DetectorPaths(detector_folder(folder, revision))
         about, weights = load_detector(paths)
@@ -123,9 +129,12 @@ class Detector:
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
             device, adapter = choose_device(device), checkpoint.adapter_folder
-            model = load_model(
-                checkpoint.folder, resolve_dtype(about.dtype, device), device, gradients=True, adapter=adapter
-            )
+            dtype = resolve_dtype(about.dtype, device)
+            sized = replace(about.model, quantisation=quantisation_of(checkpoint.folder).get("quant_method"))
+            room = room_here(sized, dtype, device, offload)
+            model = load_model(checkpoint.folder, dtype, device, gradients=True, adapter=adapter, room=room)
+        elif offload != "auto":
+            raise AnchorprobeError("`offload` cannot change a model that is loaded already. Give its folder instead.")
         elif tokenizer is None:
             checkpoint = about.model if about.model.is_here else resolve(model.name_or_path or about.model.id, None)
         detector = cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)

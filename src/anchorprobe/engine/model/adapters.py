@@ -1,19 +1,24 @@
 """Merges a PEFT adapter, such as a LoRA, into its base model, which then runs like any other."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel
+from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError, safe_open
 from torch import nn
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.model.devices import is_out_of_memory
-from anchorprobe.engine.model.offload import bring_in, room_of
+from anchorprobe.engine.model.offload import bring_in
+from anchorprobe.engine.model.offloaded import Offloaded
 from anchorprobe.errors import AnchorprobeError
 
 Shapes = dict[str, list[int]]  # of the adapter's tensors, by their names in the base model
@@ -75,6 +80,8 @@ def _fit_vocabulary(model: PreTrainedModel, config: PeftConfig, shapes: Shapes, 
             f"{names[complete.index(False)]}, which would be random. Save it with save_embedding_layers=True and with "
             "both the embedding and the LM head among its targets, or neither; or save the merged model."
         )
+    for layer in layers:
+        bring_in(layer.weight)
     model.resize_token_embeddings(size, mean_resizing=False)
 
 
@@ -99,11 +106,35 @@ def _merge(model: PreTrainedModel, config: PeftConfig, folder: Path) -> PreTrain
         if report.missing_keys or unused:
             raise ValueError(f"it lacks {report.missing_keys[0]}" if report.missing_keys else f"it has {unused[0]}")
         adapted = model.get_input_embeddings() is not embedding or model.get_output_embeddings() is not head
-        if room_of(model):  # whose weights cannot be changed, so the adapter's layers stay around them
-            return tuned.get_base_model()
+        for layer in (embedding, head) if adapted else ():
+            bring_in(layer.weight)
+        _merge_when_read(model)
         if adapted and tied:  # or what is merged into one of them would change both
             head.weight = nn.Parameter(head.weight.detach().clone())
         return tuned.merge_and_unload(safe_merge=True)
+
+
+def _merge_when_read(model: nn.Module) -> None:
+    """An offloaded matrix cannot be changed. So PEFT merges its adapter into a copy, each time that it is read."""
+
+    def merged(layer: Any) -> nn.Module:
+        layer = copy.deepcopy(layer)  # which brings its weights in
+        with full_float32():
+            while isinstance(layer, BaseTunerLayer):
+                layer.merge(safe_merge=True)
+                layer = layer.base_layer  # type: ignore[attr-defined]
+        return layer
+
+    for child, layer in list(model.named_children()):
+        if not isinstance(layer, BaseTunerLayer):
+            _merge_when_read(layer)
+        elif any(isinstance(weight, Offloaded) for weight in layer.parameters()):
+            plain = merged(layer)
+            for name, weight in layer.get_base_layer().named_parameters(recurse=False):
+                if isinstance(weight, Offloaded):
+                    read = partial(lambda layer, name: merged(layer).get_parameter(name).detach(), layer, name)
+                    setattr(plain, name, nn.Parameter(Offloaded(read, weight, weight.device), requires_grad=False))
+            setattr(model, child, plain)
 
 
 @contextmanager

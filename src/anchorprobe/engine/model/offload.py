@@ -1,7 +1,7 @@
 """Loads a model whose weights do not all fit: some layers are kept, and the others stay in the checkpoint's files."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,15 +47,17 @@ def distribute(model: PreTrainedModel, devices: Sequence[str], room: Room) -> No
 
     The first layers are kept, since every pass runs them, and then the LM head. Vectors and buffers are all kept.
     """
+    devices = list(map(_numbered, devices))
     layers, head = decoder_layers(model), model.get_output_embeddings()
     homes = [devices[number * len(devices) // len(layers)] for number in range(len(layers))]
     free = dict.fromkeys(devices, room.device_gb * 1e9 / len(devices))
     free_on_host, placed = room.host_gb * 1e9, dict[int, tuple[Tensor, Tensor]]()
     for part, device in [*zip(layers, homes, strict=True), (head, devices[0]), (model, devices[0])]:
         matrices = [one for one in part.parameters() if isinstance(one, Unread) and one.ndim > 1]
-        size, where = sum(one.nbytes for one in matrices), partial(_offloaded, copied=False)
+        size = sum(one.nbytes for one in matrices)
+        where: Callable[[Any, str], Tensor] = partial(_offloaded, copied=False)
         if part is not model and device != "cpu" and size <= free[device]:
-            free[device], where = free[device] - size, partial(_resident)
+            free[device], where = free[device] - size, _resident
         elif part is not model and free_on_host and (size := _stored_bytes(matrices)) <= free_on_host:
             free_on_host, where = free_on_host - size, partial(_offloaded, copied=True)
         else:
@@ -77,6 +79,11 @@ def bring_in(weight: nn.Parameter) -> None:
     """Make a weight resident in every module that has it, so that it can be changed."""
     if isinstance(weight, Offloaded):
         torch.utils.swap_tensors(weight, nn.Parameter(weight.bring(), requires_grad=False))
+
+
+def _numbered(device: str) -> str:
+    """As a tensor on it would name it, which is cuda:0 for cuda."""
+    return str(torch.empty(0, device=device).device)
 
 
 def _resident(tensor: Tensor, device: str) -> Tensor:

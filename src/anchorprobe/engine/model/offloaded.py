@@ -19,22 +19,26 @@ aten = torch.ops.aten
 BLOCK, BLOCK_ON_GPU = 2**21, 2**26
 FEW_TOKENS = 512  # below this, a CPU multiplies faster with the weight on the left
 
-_VIEWS = {aten.detach, aten.alias, aten.t, aten.transpose, aten.permute, aten.select, aten.slice}
 # With these, transformers converts a checkpoint to its model's layout, as when it joins the experts of a layer.
-_CONVERSIONS = {aten.cat, aten.stack, aten.clone, aten.view, aten._unsafe_view, aten.split, aten.split_with_sizes}
-_CONVERSIONS |= {aten.unsqueeze, aten.squeeze}
+_CONVERSIONS = {aten.cat, aten.stack, aten.clone, aten._unsafe_view}
+# Views that are not taken of the stored values, which would be repeated, have other bits, or lie at other offsets.
+_READING_VIEWS = {aten.expand.default, aten.view.dtype, aten.as_strided.default}
+_LOOKUPS = {aten.embedding, aten.index, aten.index_select}  # only what they pick is brought in
+_UNCHANGEABLE = "An offloaded weight cannot be changed. Use an Edit, or set offload to false."
 
 
 class Offloaded(Tensor):
-    """`stored()` gives the values on the host, in the checkpoint's own precision. They cannot be changed."""
+    """`stored()` gives the values, as a rule on the host and in the checkpoint's precision. They cannot be changed."""
 
-    deferred: ClassVar[set[Any]] = _VIEWS  # the operations whose results are offloaded too
+    deferred: ClassVar[set[Any]] = set()  # beside views, the operations whose results are offloaded too
     stored: Callable[[], Tensor]
 
     @staticmethod
     def __new__(cls: Any, stored: Callable[[], Tensor], like: Tensor, device: torch.device | str) -> "Offloaded":
         """It has the shape, strides and dtype of `like`."""
-        weight = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=like.dtype, device=device)
+        weight = Tensor._make_wrapper_subclass(
+            cls, like.shape, like.stride(), dtype=like.dtype, device=torch.device(device)
+        )
         weight.stored = stored
         return weight
 
@@ -49,7 +53,7 @@ class Offloaded(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return torch.nn.Parameter(self.bring(), self.requires_grad)
 
-    def __repr__(self, **options: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"Offloaded({list(self.shape)}, {self.dtype}, {self.device})"
 
     @classmethod
@@ -58,25 +62,32 @@ class Offloaded(Tensor):
             if function is torch.nn.functional.linear and args[0].ndim > 2:  # torch might repeat the weight by rows
                 found = function(args[0].flatten(0, -2), *args[1:], **kwargs or {})
                 return found.unflatten(0, args[0].shape[:-1])
+            if function == Tensor.data.__set__ and args[1] is not args[0]:  # type: ignore[attr-defined]
+                raise AnchorprobeError(_UNCHANGEABLE)
+            if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):  # which torch refuses for a subclass
+                args = args[0].bring(), *args[1:]
             return function(*args, **kwargs or {})
 
     @classmethod
-    def __torch_dispatch__(cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, operation: Any, types: Any, args: Any, kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs, kind = kwargs or {}, operation.overloadpacket
-        if kind in cls.deferred and all(isinstance(one, cls) for one in tree_leaves(args) if isinstance(one, Tensor)):
+        if (decomposed := operation.decompose(*args, **kwargs)) is not NotImplemented:  # under torch.inference_mode
+            return decomposed
+        is_deferred = (operation.is_view and operation not in _READING_VIEWS) or kind in cls.deferred
+        if is_deferred and all(isinstance(one, cls) for one in tree_leaves(args) if isinstance(one, Tensor)):
             return cls._defer(operation, args, kwargs)
-        if kind is aten.embedding and type(args[1]) is Tensor:
-            return args[0].bring(operation(args[0].stored(), args[1].cpu(), *args[2:], **kwargs))
+        if kind in _LOOKUPS and not any(isinstance(one, cls) for one in tree_leaves(args[1:])):
+            stored = args[0].stored()
+            places = tree_map_only(Tensor, lambda one: one.to(stored.device), args[1:])
+            return args[0].bring(operation(stored, *places, **kwargs))
         if operation in (aten.mm.default, aten.addmm.default) and not kwargs:
             *bias, hidden, weight = args
             if not any(isinstance(one, cls) for one in (*bias, hidden)) and weight.stride(0) == 1:
                 product = _product(hidden, weight)
                 return product.add_(bias[0]) if bias else product
-        if kind is aten.linear:  # under torch.inference_mode, it arrives whole
-            return operation.decompose(*args, **kwargs)
         written = [one for one, stated in zip(args, operation._schema.arguments, strict=False) if stated.is_write]
         if any(isinstance(one, Offloaded) for one in tree_leaves([written, kwargs.get("out")])):
-            raise AnchorprobeError("An offloaded weight cannot be changed. Use an Edit, or set offload to false.")
+            raise AnchorprobeError(_UNCHANGEABLE)
         args, kwargs = tree_map_only(Offloaded, Offloaded.bring, (args, kwargs))
         return operation(*args, **kwargs)
 
@@ -89,20 +100,20 @@ class Offloaded(Tensor):
         like = on(_without_values)
         if isinstance(like, Tensor):
             return cls(lambda: on(_stored), like, device)
-        return [cls(lambda part=part: on(_stored)[part], one, device) for part, one in enumerate(like)]  # type: ignore[misc]
+        return [cls(lambda part=part: on(_stored)[part], one, device) for part, one in enumerate(like)]
 
 
 class Unread(Offloaded):
     """A tensor of a checkpoint while transformers loads it. Converting it reads nothing."""
 
-    deferred = _VIEWS | _CONVERSIONS
+    deferred = _CONVERSIONS
 
     @classmethod
     def of(cls, mapped: Tensor) -> "Unread":
         return cls(lambda: mapped, mapped, "cpu")
 
     @classmethod
-    def __torch_dispatch__(cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, operation: Any, types: Any, args: Any, kwargs: Any = None) -> Any:  # type: ignore[override]
         if operation is aten._to_copy.default:
             return cls(args[0].stored, _without_values(args[0]).to(kwargs.get("dtype") or args[0].dtype), "cpu")
         return super().__torch_dispatch__(operation, types, args, kwargs)

@@ -1,0 +1,1 @@
+"""Offloaded weights: their speed, their memory, and how often they are read."""
