@@ -9,7 +9,7 @@ samples: 1000 # questions per dataset, over all splits
 models:
   smol: {id: HuggingFaceTB/SmolLM2-360M} # a hub id or a local folder; `revision` pins a commit
   # tuned: {id: HuggingFaceTB/SmolLM2-360M, adapter: ./my-lora}
-  # qwen: {id: Qwen/Qwen3-8B, prompt: {thinking: true}}
+  # qwen: {id: Qwen/Qwen3-8B, prompt: {thinking: true}} # one that does not fit the memory is offloaded
 
 datasets:
   cities: {} # built in: cities, countries, popqa, triviaqa, hotpotqa, nq

@@ -162,8 +162,11 @@ def _plan(options: argparse.Namespace) -> None:
     from anchorprobe.study.reading import parse_study
 
     limits = dict(_limit(given) for given in options.resources if "=" in given)
-    if options.cluster and (limits or options.memory_gb or options.cores):
-        raise AnchorprobeError("A cluster's job gets what it asks for. With --cluster, give only --gpus and --gpu-gb.")
+    if options.cluster and (limits or options.gpus is not None or options.memory_gb or options.cores):
+        raise AnchorprobeError(
+            "A cluster's job gets what it asks for, so --cluster takes only --gpu-gb. To limit a model's GPUs, set "
+            "models.NAME.gpus."
+        )
     study = parse_study(config)
     machine = Planned(options.cluster, options.gpus, options.gpu_gb, options.memory_gb, options.cores, limits)
     print(describe_plan(study, machine, jobs_of(config, study, targets) if targets else None))

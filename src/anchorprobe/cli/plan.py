@@ -55,7 +55,7 @@ class Planned:
 
     def hardware(self, study: Study) -> Hardware:
         if self.cluster:
-            offered = needs.hardware(study, needs.uses_gpus(study, True), gpus=self.gpus or math.inf)
+            offered = needs.hardware(study, needs.uses_gpus(study, True))
         else:
             gpus = min(self.cards, self.limits.get("gpu", self.cards))
             on_gpu = study.compute.device == "cuda" or (study.compute.device == "auto" and gpus > 0)

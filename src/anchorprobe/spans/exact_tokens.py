@@ -39,10 +39,13 @@ def find_exact_tokens(
         spans = extractor.answer_spans(chat, pairs)
     elif reader:
         found_before = dict(known or {})
-        new = [pair for pair in pairs if pair not in found_before]
-        read = shards.map(new, reader.spans, reader.identity) if shards else reader.spans(new)
-        found_before |= zip(new, read, strict=True)
-        spans = [found_before[pair] for pair in pairs]
+
+        def read(block: list[tuple[str, str]]) -> list[Span]:
+            new = [pair for pair in block if pair not in found_before]
+            found_before.update(zip(new, reader.spans(new), strict=True))
+            return [found_before[pair] for pair in block]
+
+        spans = shards.map(pairs, read, reader.identity) if shards else read(pairs)
     else:
         spans = [whole_answer(response) for _, response in pairs]
     if chat and options.question == "llm":

@@ -53,7 +53,7 @@ class Offloaded(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return torch.nn.Parameter(self.bring(), self.requires_grad)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Offloaded({list(self.shape)}, {self.dtype}, {self.device})"
 
     @classmethod
