@@ -230,7 +230,8 @@ class Runner:
                 if self.batch_tokens == 1:
                     raise AnchorprobeError(
                         "The GPU has too little free memory for a single question. Give the model more GPUs "
-                        "with models.NAME.gpus, set models.NAME.offload to true, or stop other programs that use this one."
+                        "with models.NAME.gpus, set models.NAME.offload to true, or stop other programs that use "
+                        "this one."
                     )
                 self.batch_tokens //= 2
                 log.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)

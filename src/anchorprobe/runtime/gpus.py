@@ -89,8 +89,8 @@ def require_gpus(model: str, needed: int, available: int) -> None:
     if needed > available:
         raise AnchorprobeError(
             f"The model {model} needs {needed} GPUs, and this run has {available}. Offer more through "
-            f"CUDA_VISIBLE_DEVICES and `--resources gpu=N`, or let it run on fewer: leave models.{model}.gpus unset and "
-            f"models.{model}.offload at auto. A quantised model cannot be offloaded."
+            f"CUDA_VISIBLE_DEVICES and `--resources gpu=N`, or let it run on fewer: leave models.{model}.gpus unset "
+            f"and models.{model}.offload at auto. A quantised model cannot be offloaded."
         )
 
 
