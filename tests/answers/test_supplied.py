@@ -6,9 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import CHAT, byte_tokenizer, fallback_tokenizer
 
+from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.prompts import special_ids, tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.options import PromptOptions, SpanOptions
+from anchorprobe.spans.exact_tokens import find_exact_tokens
+from anchorprobe.spans.positions import echoes
 
 BYTES, FALLBACK = byte_tokenizer(), fallback_tokenizer()
 
@@ -102,3 +105,34 @@ def test_each_token_is_decoded_a_few_times_however_long_the_answer(monkeypatch):
     monkeypatch.setattr(ResponseFormat, "_decode", lambda self, ids: counts.append(len(ids)) or decode(self, ids))
     ids = BYTES("Lima, 北京 and zoë " * 200, add_special_tokens=False).input_ids
     assert len(form.parse(ids).ids) > 2000 and sum(counts) < 10 * len(ids)
+
+
+@pytest.mark.parametrize("template", [None, CHAT], ids=["base", "chat"])
+@pytest.mark.parametrize("tags", ["<think>{}</think>", "<thinking>{}</thinking>", "[THINK]{}[/THINK]"])
+def test_any_model_reads_supplied_reasoning_and_its_echo_counts(template, tags):
+    form, prompts = form_of(byte_tokenizer, template)
+    asked = pd.DataFrame({"question": "What is the capital of Peru?", "subject": "Peru", "property": "", "id": [0, 1]})
+    asked["given"] = [tags.format(thought) + "\nLima" for thought in ("So, Peru.", "Let me see.")]
+    prompts = tokenize_prompts(asked, form.tokenizer, PromptOptions(), None)
+    samples = find_exact_tokens(with_answers(prompts, form, lambda _: []), SpanOptions(answer="whole"), None, 0, None)
+    said = [form.tokenizer.decode(row.input_ids[row.prompt_length :]).strip() for row in samples.itertuples()]
+    assert said == list(asked.given) and list(samples.response) == ["Lima"] * 2
+    assert [echoes(row, "answer_before") for row in samples.itertuples()] == [True, False]
+    assert form.tokenizer.decode([samples.input_ids[0][at] for at in samples.echo_tokens[0]]).strip() == "Peru"
+    assert form.parse(samples.input_ids[0][samples.prompt_length[0] :]).reasoning == (
+        "<think>So, Peru.</think>\n" if template and tags.startswith("<think>") else ""
+    )
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "{% if m.role == 'system' %}{{ raise_exception('No system role') }}{% endif %}",
+        "{% if m.role == 'system' %}{% continue %}{% endif %}",
+    ],
+)
+def test_only_the_conversation_that_a_template_rejects_or_shortens_is_excluded(rule):
+    tokenizer = byte_tokenizer(chat_template=CHAT.replace("<|start|>{{ m.role", rule + "<|start|>{{ m.role"))
+    logs = ['[["user", "Good day"], ["assistant", "Hello"]]', '[["system", "Be brief."]]', ""]
+    prompts = tokenize_prompts(pd.DataFrame({"question": "who?", "history": logs}), tokenizer, PromptOptions(), None)
+    assert list(prompts.excluded.fillna("")) == ["", "conversation_refused", ""]

@@ -368,3 +368,37 @@ def test_the_transfer_table_does_not_wait_for_transformers_to_be_imported():
     code = "import sys, anchorprobe.detectors.training.transfer as t; t.built_in_methods(); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "torch" in imported and "transformers" not in imported
+
+
+def test_a_reply_without_text_gets_a_note_and_is_never_answered_for(detector, folder, tested, tmp_path):
+    question, said = tested.question.iloc[0], tested.response.iloc[0]
+    user, reply = {"role": "user", "content": question}, {"role": "assistant"}
+    replies = [reply | {"content": one} for one in ("", " \n", None, [])] + [reply | {"tool_calls": [{"id": "1"}]}]
+    logs = [*([user, one] for one in replies), [user, reply | {"content": said}], [user]]
+    write_jsonl(tmp_path / "logs.jsonl", [{"messages": log} for log in logs])
+    pd.DataFrame({"question": question, "response": ["", " ", said]}).to_csv(tmp_path / "cells.csv", index=False)
+
+    def command(name):
+        cli.main(["score", str(folder), str(tmp_path / name), "--output", str(tmp_path / "out.csv"), "--risk", "0.95"])
+        return pd.read_csv(tmp_path / "out.csv").fillna({"note": ""})
+
+    notes = ["empty_response"] * 4 + ["tool_call", "", ""]
+    for found, expected in [
+        (detector.score(messages=logs, risk=0.95), notes),
+        (command("logs.jsonl"), notes),
+        (detector.score([question] * 5, ["", " ", None, np.nan, said], risk=0.95), [*notes[:4], ""]),
+        (command("cells.csv"), [*notes[:2], ""]),
+    ]:
+        noted = found.note != ""
+        assert list(found.note) == expected and list(found.p_hallucination.isna()) == list(noted)
+        assert not found.accept[noted].any() and set(found.response[~noted]) == {said}
+
+
+def test_evidence_in_a_conversation_is_not_dropped_for_a_detector_without_passages(detector):
+    talk = [
+        {"role": "user", "content": "Why?"},
+        {"role": "tool", "content": "So."},
+        {"role": "assistant", "content": "No"},
+    ]
+    with pytest.raises(AnchorprobeError, match="index 1 has a tool's result"):
+        detector.score(messages=[talk[::2], talk])

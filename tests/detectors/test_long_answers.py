@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import f1_score, roc_auc_score
 from studies import Project, rules_of, tiny_study
-from tiny import NAMES, WORDS, marked_rows, save_entailment, save_model, write_jsonl
+from tiny import NAMES, WORDS, byte_tokenizer, fallback_tokenizer, marked_rows, save_entailment, save_model, write_jsonl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import AnchorprobeError, Detector, cli
+from anchorprobe.detectors.scoring.stream import Stream
 from anchorprobe.engine.runner import Runner
 from anchorprobe.long_answers import fitting, network
 from anchorprobe.long_answers.features import Copies
@@ -181,13 +183,75 @@ def test_scores_stream_and_stop_a_row_early(detector, model):
         stream = watched.stream(seen.append, stop_above=0.9)
         output = model.generate(**inputs, **GREEDY, logits_processor=[scripted], stopping_criteria=stream)
     assert [len(text.split()) < 8 for text in watched.scores(output).response] == [True, False] * 3
-    for row in (0, 1):
+    for row, answer in enumerate(watched.scores(output).itertuples()):  # stopped, or cut off by max_new_tokens
         own = [token for token in seen if token.row == row]
         assert [token.token for token in own] == script[row, : len(own)].tolist() and own[-1].position == len(own) - 1
-        so_far = [*talks()[row], {"role": "assistant", "content": " ".join(token.text for token in own)}]
-        assert own[-1].p_hallucination == pytest.approx(detector.score(messages=[so_far]).p_hallucination[0], abs=1e-4)
+        assert "".join(token.text for token in own) == answer.response
+        assert own[-1].p_hallucination == pytest.approx(answer.p_hallucination, abs=1e-4)
+    so_far = [
+        *talks()[0],
+        {"role": "assistant", "content": "".join(one.text for one in seen if one.row == 0 and one.position < 3)},
+    ]
+    third = next(one for one in seen if (one.row, one.position) == (0, 2))
+    assert third.p_hallucination == pytest.approx(detector.score(messages=[so_far]).p_hallucination[0], abs=1e-4)
     with pytest.raises(AnchorprobeError, match="only within `watch`"):
         model.generate(**inputs, **GREEDY, stopping_criteria=stream)
+
+
+@pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"max_new_tokens": 1}])
+def test_a_stream_ends_with_the_last_token_of_each_call(detector, model, options):
+    inputs, seen = detector.inputs(messages=talks()), []
+    with detector.watch() as watched:
+        stream = watched.stream(seen.append)
+        outputs = [model.generate(**inputs, **GREEDY | options, stopping_criteria=stream) for _ in range(2)]
+    assert len(seen) % 2 == 0 and [one.token for one in seen[: len(seen) // 2]] == [
+        one.token for one in seen[len(seen) // 2 :]
+    ]
+    for row, answer in watched.scores(outputs[0]).dropna(subset="p_hallucination").iterrows():
+        own = [token for token in seen[: len(seen) // 2] if token.row == row]
+        assert "".join(token.text for token in own) == answer.response
+        assert own[-1].p_hallucination == pytest.approx(answer.p_hallucination, abs=1e-4)
+
+
+@pytest.mark.parametrize("make", [byte_tokenizer, fallback_tokenizer])
+def test_streamed_pieces_add_up_to_whole_words_and_characters(make):
+    tokenizer, written = make(), "it opened in 北京, zoë 🐎"
+    ids = tokenizer(f" {written}", add_special_tokens=False).input_ids
+    stream, rows = SimpleNamespace(_scorer=SimpleNamespace(tokenizer=tokenizer)), SimpleNamespace(sent={})
+    rows.generation, pieces = SimpleNamespace(length=0), []
+    for count in range(1, len(ids) + 1):
+        rows.output = torch.tensor([ids[:count]])
+        pieces.append(Stream._gained(stream, rows, 0, count == len(ids)))
+    assert "".join(pieces) == written
+
+
+def test_spans_count_from_the_start_of_the_response_as_it_was_given(detector, study, tmp_path):
+    rows = ROWS[ROWS.spans.map(len) > 0]
+    plain = detector.score(rows.question, rows.response, contexts=rows.context)
+    words = [[said[start:end] for start, end in spans] for said, spans in zip(rows.response, plain.spans, strict=True)]
+    rows = rows.drop(columns="spans").assign(response="  " + rows.response.str.replace("\n", " "))
+    spaced = detector.score(rows.question, rows.response, contexts=rows.context)
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    cli.main(
+        ["score", str(study.results / "detectors/one/mine"), str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv")]
+    )
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert any(words) and list(spaced.response) == list(written.response) == list(rows.response)
+    for spans in (spaced.spans, written.spans.map(json.loads)):
+        found = [[said[start:end] for start, end in own] for said, own in zip(rows.response, spans, strict=True)]
+        assert [" ".join(one).split() for one in found] == [" ".join(one).split() for one in words]
+
+
+def test_a_tools_result_is_scored_as_the_passage(detector):
+    row, call = ROWS.iloc[0], {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}
+    talk = [{"role": "user", "content": row.question}, call, {"role": "tool", "content": row.context}]
+    talk.append(
+        {
+            "role": "assistant",
+            "content": [{"type": "text", "text": part} for part in (row.response[:9], row.response[9:])],
+        }
+    )
+    same(detector.score(messages=[talk]), detector.score([row.question], [row.response], contexts=[row.context]))
 
 
 def test_too_few_spans_are_refused_before_the_model_runs(project):

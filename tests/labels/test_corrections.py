@@ -28,7 +28,13 @@ def test_a_correction_wins_and_needs_no_model(done, capsys):
     assert "generate" not in rules_of(jobs) and not done.loaded_a_model(jobs) and done.run() == set()
     cli.main(["check", "--configfile", "study.yaml"])
     shown = capsys.readouterr().out
-    assert "Corrections: 3, of which 3 match" in shown and "Kind of answer, inferred: text (80)" in shown
+    assert "3 of 3 corrections applied." in shown and "Kind of answer, inferred: text (80)" in shown
+
+    pd.concat([fixed, fixed[:1].assign(response="Atlantis")])[["question", "response", "correct"]].to_csv(
+        done.folder / "fixes.csv"
+    )
+    done.run()
+    assert "3 of 4 corrections applied. The first that was not, 'Atlantis' for" in done.output
 
     pd.concat([fixed, before[:1]])[["question", "response", "correct"]].to_csv(done.folder / "fixes.csv")
     done.run(succeeds=False)

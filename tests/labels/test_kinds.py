@@ -159,7 +159,8 @@ def test_a_number_copied_from_the_question_is_no_answer():
 
 
 def test_a_stated_kind_overrides_the_look_of_the_gold():
-    assert [kind_of([gold]) for gold in ("Oslo", "2 kg", "C", "No")] == ["text", "number", "choice", "boolean"]
+    assert [kind_of([gold]) for gold in ("Oslo", "2 kg", "C", "No")] == ["text", "number", "text", "boolean"]
+    assert kind_of(["B"], "Which is a gem? (A) oak (B) opal") == "choice"
     assert is_correct("True", ["Yes"]) and not is_correct("True", ["Yes"], kind="text")
     assert is_correct("Yes", ["1"], kind="boolean") and not is_correct("Yes", ["1"])
     assert is_correct("The answer is B", ["b"], kind="choice") and not is_correct("b or c", ["b"], kind="choice")

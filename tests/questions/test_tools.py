@@ -88,7 +88,7 @@ TURNS = [{"role": "user", "content": ASKED}, {"role": "assistant", "content": "O
         ({"question": ASKED, "answer": "Oslo", "Evidence": TEXT}, {}, "columns.context: Evidence"),
         ({"question": ASKED, "answer": "Oslo", "context": "A.", "ctxs": [TEXT]}, {}, "in 'context' and in 'ctxs'"),
         ({"question": ASKED, "answer": "Oslo", "ctxs": [{"body": TEXT}]}, {}, "has the fields body"),
-        ({"messages": [TURNS[0], {"role": "tool", "content": TEXT}, TURNS[1]]}, {}, "messages of tool, assistant"),
+        ({"messages": [TURNS[0], TURNS[1], TURNS[1]]}, {}, "messages of assistant, assistant"),
         ({"question": ASKED, "answer": "Oslo", "system_prompt": TEXT}, {}, "'system_prompt'"),
     ],
 )

@@ -101,7 +101,7 @@ def test_a_study_of_format_1_is_redrawn_without_its_model(released):
             pd.testing.assert_series_equal(now.pop("p_value"), table.pop("p_value"), atol=0.1)
             now = now.fillna(table)
         elif name == "summary.csv":
-            now = now.drop(columns=["backend", "quantisation"])
+            now = now.drop(columns=["backend", "quantisation", "offloaded"])
         elif name == "claims.csv":
             same = ~table.claim.isin(["two_groups", "patching", "patching_control", "mop", "pr"])
             now, table = now[same], table[same]
@@ -137,7 +137,9 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
     tables, by_own_flips = project.tables(), read_csv(project.results / "figures/control.csv")
     assert rules_of(project.run()) <= GATHERING and project.run() == set()
     header, *rows = tables["summary.csv"].splitlines()
-    tables["summary.csv"] = f"{header},backend,quantisation\n" + "".join(f"{row},tree,\n" for row in rows)
+    tables["summary.csv"] = f"{header},backend,quantisation,offloaded\n" + "".join(
+        f"{row},tree,,False\n" for row in rows
+    )
     for name in [name for name in tables if name.endswith(".csv")]:  # some have further columns now
         before = pd.read_csv(io.StringIO(tables[name])).filter(regex="^(?!.*best_rival)")  # which was corrected
         pd.testing.assert_frame_equal(pd.read_csv(project.results / "tables" / name)[before.columns], before, obj=name)
@@ -215,3 +217,31 @@ def test_a_large_file_that_format_2_hashed_in_part_stands_unless_it_has_changed(
     assert migrate._rehashed(stamps, "large", stored) == stamps.hash(path) != stored
     path.write_bytes(bytes(2**22))
     assert migrate._rehashed(stamps, "large", stored) != stamps.hash(path)
+
+
+@pytest.mark.parametrize("column", [None, "correct", "refused"])
+def test_labels_of_the_last_release_are_corrected_only_if_they_change(done, column):
+    stamps = Stamps(StudyPaths(done.results))
+    if column:
+        samples = read_table(file := done.results / "runs/one/mine/samples.parquet")
+        samples.loc[0, column] = not samples[column][0]
+        write_table(file, samples)
+    for job in ("questions/mine", "label/one/mine"):
+        stamp = {key: value for key, value in stamps.read(job).items() if key != "replaces"}
+        outputs = {name: stamps.hash(done.results / name) for name in stamp["outputs"]}
+        write_json(stamps.paths.stamp(job), stamp | {"versions": {job.split("/")[0]: 2}, "outputs": outputs})
+    jobs = done.run()
+    assert ("label/one/mine" in jobs) == bool(jobs) == bool(column) and "generate/one/mine" not in jobs
+
+
+@pytest.mark.parametrize(("response", "stands"), [("badan", True), ("<think>kefer</think> badan", False)])
+def test_stored_answers_whose_reasoning_was_deleted_are_not_current(project, response, stands):
+    rows = [row | {"response": response} for row in made_up_questions(20)]
+    project.config["datasets"]["mine"]["path"] = write_jsonl(project.folder / "own.jsonl", rows)
+    project.run("my results/runs/one/mine/answers.parquet")
+    stamps, name = Stamps(StudyPaths(project.results)), "runs/one/mine/answers.parquet"
+    write_table(project.results / name, read_table(project.results / name).drop(columns="reasoning"))
+    stamp = stamps.read("generate/one/mine")
+    outputs = stamp["outputs"] | {name: stamps.hash(project.results / name)}
+    write_json(stamps.paths.stamp("generate/one/mine"), stamp | {"outputs": outputs})
+    assert converts(project, name) == stands

@@ -126,7 +126,7 @@ def test_refusals_are_marked_apart():
     assert sample("Who is Ada?", " I don't know", "Ada").excluded == "refusal"
     kept = sample("Who is Ada?", " I don't know", "Ada", refusals="wrong")
     assert kept.refused and not kept.correct and pd.isna(kept.excluded)
-    assert not sample("Which song is by Ada?", " I Don't Know", "Ada", gold="I Don't Know").refused
+    assert sample("Which song is by Ada?", " I Don't Know", "Ada", gold="I Don't Know").refused
 
 
 def test_the_reader_picks_whole_words_of_the_response_in_any_batch(tmp_path):

@@ -62,7 +62,7 @@ def with_answers(
     generate: Callable[[list[list[int]]], list[list[int]]],
     whole: bool = False,
 ) -> pd.DataFrame:
-    """Add `answer_ids`, `response`, `answer_offsets` and `truncated`, and exclude rows without an answer.
+    """Add `answer_ids`, `response`, `answer_offsets`, `truncated` and `reasoning`, and exclude rows without an answer.
 
     A row with text in the column `given` has that for its response. That is one line, unless it is read `whole`.
     """
@@ -81,6 +81,7 @@ def with_answers(
         response=responses.text,
         answer_offsets=responses.offsets,
         truncated=responses.truncated,
+        reasoning=responses.reasoning,
         excluded=responses.excluded.astype("str"),
     )
 

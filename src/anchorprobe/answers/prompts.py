@@ -10,13 +10,15 @@ import pandas as pd
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
+from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.config.options import PromptOptions
 from anchorprobe.config.placeholders import CONTEXT, QUESTION
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 
+REFUSED = "conversation_refused"  # the chat template rejects a conversation, or leaves one of its turns out
 # The reasons for which a question is never put to the model.
-NOT_ASKED = ("prompt_too_long", "special_token_in_question", "question_is_an_example", "no_context")
+NOT_ASKED = ("prompt_too_long", "special_token_in_question", "question_is_an_example", "no_context", REFUSED)
 _SLOT, _PASSAGE_SLOT = "\ue000question\ue000", "\ue000context\ue000"
 _PASSAGE = "Passage: {}\n"  # before a question, unless a template says where it goes
 # Put before a chat template, this hides the strftime_now of transformers, which reads the clock.
@@ -104,8 +106,7 @@ def prompt_frame(
             date_parts={f"%{code}": options.date.strftime(f"%{code}") for code in "aAbBdeFHIjmMpSyY"},
         )
     except TemplateError as error:
-        what = "the conversation, or leave out prompt.examples" if history else "the prompt options"
-        raise AnchorprobeError(f"The chat template refuses the prompt ({error}). Change {what}.") from error
+        raise AnchorprobeError(f"The chat template refuses the prompt ({error}). Change the prompt options.") from error
     if text.count(_SLOT) != 1:
         raise AnchorprobeError("The chat template does not show the question once. Set prompt.style to few_shot.")
     before, after = text.split(_SLOT)
@@ -154,10 +155,8 @@ def tokenize_prompts(
     rows = []
     contexts, histories = questions.context if passages else repeat(""), questions.get("history", repeat(""))
     for question, context, history in zip(questions.question, contexts, histories, strict=False):
-        frame = (
-            prompt_frame(tokenizer, options, bool(context), history)[1:] if history else framed if context else plain
-        )
-        before, after, (first, last) = _filled(frame, question, context)
+        own = _frame_with(history, tokenizer, options, bool(context)) if history else None
+        before, after, (first, last) = _filled(own or (framed if context else plain), question, context)
         earlier = tokenizer(history, add_special_tokens=False).input_ids if history else []
         encoded = tokenizer(before + question + after, add_special_tokens=False, return_offsets_mapping=True)
         ids, spans = encoded.input_ids, encoded.offset_mapping
@@ -171,6 +170,7 @@ def tokenize_prompts(
             not special.isdisjoint([*earlier, *(ids[at] for at in asked + read)]),
             question.casefold() in shown,
             passages and slot and not context,
+            history and not own,
         )
         rows.append((ids, offsets, next(compress(NOT_ASKED, holds), None), read))
 
@@ -195,6 +195,19 @@ def passage_problem(questions: pd.DataFrame, options: PromptOptions, dataset: st
     if options.template and not wanted and "context" in questions:
         return f"Warning: the model will not see the passages of {dataset}, since prompt.template has no {CONTEXT}."
     return None
+
+
+def _frame_with(
+    history: str, tokenizer: PreTrainedTokenizerBase, options: PromptOptions, passage: bool
+) -> tuple[str, str] | None:
+    """The texts around the question. None if the template rejects the conversation, or drops most of a turn."""
+    try:
+        _, before, after = prompt_frame(tokenizer, options, passage, history)
+    except AnchorprobeError:
+        return None
+    turns = (split_reasoning(text)[1].split() for _, text in json.loads(history))
+    is_whole = all(2 * sum(word in before or word in after for word in turn[:20]) >= len(turn[:20]) for turn in turns)
+    return (before, after) if is_whole else None
 
 
 def _filled(frame: Sequence[str], question: str, context: str) -> tuple[str, str, tuple[int, int]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from anchorprobe.answers.supplied import THINK_END, THINK_START, shown, split_reasoning
+from anchorprobe.answers.supplied import THINK_END, THINK_START, has_reasoning, shown, split_reasoning
 
 _WORD = "Paris"  # stands for any answer
 
@@ -22,6 +22,7 @@ class Response:
     offsets: list[list[int]]  # each token's characters, counted from the start of `text`
     truncated: bool
     excluded: str | None
+    reasoning: str = ""  # the tokens' text before `text`, if that has more than space and tags
 
 
 @dataclass(frozen=True)
@@ -62,23 +63,28 @@ class ResponseFormat:
     def given(self, response: str) -> Response:
         """Tokenize a response that the user supplied, as the model would most likely have written it.
 
-        The answer is put on one line. Reasoning keeps its lines, and only a chat model reads it.
+        The answer is put on one line. Reasoning keeps its lines. Unless it is a chat's think block, its tags stay text.
         """
         reasoning, answer = split_reasoning(response)
         if not answer and response.strip():
             return Response([], response, [], False, "empty_answer" if reasoning else "unfinished_thinking")
         lead = f"{THINK_END}\n\n" if self.starts_in_thought else " " * self.spaced
+        rest, as_text = response[len(reasoning) :], False
+        gap = rest[: len(rest) - len(rest.lstrip())]
         if self.chat and reasoning.endswith(THINK_END) and reasoning.count(THINK_END) == 1:
-            thought, rest = reasoning.lstrip().removeprefix(THINK_START), response[len(reasoning) :]
-            opened = thought.lstrip() if self.starts_in_thought else lead + THINK_START + thought
-            lead = opened + rest[: len(rest) - len(rest.lstrip())]
+            thought = reasoning.lstrip().removeprefix(THINK_START)
+            lead = (thought.lstrip() if self.starts_in_thought else lead + THINK_START + thought) + gap
+        elif has_reasoning(reasoning):
+            lead = f"{reasoning.lstrip()}\n{lead}" if self.starts_in_thought else lead + reasoning.lstrip() + gap
+            as_text = not self.starts_in_thought
         line = " ".join(answer.split())
-        ids, spans = self._encode(lead + line)
+        ids, spans = self._encode(lead + line, split_special_tokens=as_text)
         if not self.end_ids.isdisjoint(ids):
             return Response([], response, [], False, "special_token_in_response")
         if not (line and ids):
             return Response([], response, [], False, "empty_answer")
-        return Response(ids, line, [[start - len(lead), end - len(lead)] for start, end in spans], False, None)
+        offsets = [[start - len(lead), end - len(lead)] for start, end in spans]
+        return Response(ids, line, offsets, False, None, lead * has_reasoning(lead))
 
     def whole(self, response: str) -> Response:
         """Tokenize all of a supplied response, with its line breaks. What looks like a special token stays text."""
@@ -127,7 +133,9 @@ class ResponseFormat:
         if start is None or start == end:
             return Response(ids, "", [], truncated, "unfinished_thinking" if start is None else "empty_answer")
         offsets = [[first - start, last - start] for first, last in self._offsets(ids, text) if first < end]
-        return Response(ids[: len(offsets)], text[start:end], offsets, truncated, None)
+        return Response(
+            ids[: len(offsets)], text[start:end], offsets, truncated, None, text[:start] * has_reasoning(text[:start])
+        )
 
     def _locate(self, text: str) -> tuple[int | None, int, bool]:
         """The answer's start (None while the model is reasoning), its end, and whether its line has ended."""

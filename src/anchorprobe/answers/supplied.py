@@ -32,3 +32,8 @@ def shown(response: str, starts_in_thought: bool = False) -> str:
     opened = starts_in_thought or _REASONING_STARTS.match(response.lstrip())
     start = end.end() if opened and (end := _REASONING_ENDS.search(response)) else 0
     return " " * start + _TAGS.sub(lambda tag: " " * len(tag[0]), response[start:])
+
+
+def has_reasoning(before_answer: str) -> bool:
+    """Whether the text has more than tags and space."""
+    return bool(_TAGS.sub("", before_answer).strip())

@@ -12,12 +12,13 @@ from anchorprobe.config.options import SpanOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.engine.model.architecture import SITES
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.corrections import correction_key, doubtful_labels, read_corrections
+from anchorprobe.labels.corrections import describe_corrections, doubtful_labels
 from anchorprobe.labels.gaps import ADVICE, empty_split, too_few_marked
 from anchorprobe.labels.rules.grading import kind_of
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.models.preflight import preflight
+from anchorprobe.questions.account import columns_table
 from anchorprobe.report.samples import marked
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.storage import read_table
@@ -47,7 +48,8 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
         part = f" among its first {HUB_ROWS} rows" if study.datasets[name].hub else ""
         drawn = f"{len(found)} of {found.attrs['available']} questions{part}"
         yield f"Dataset {name}: {drawn} ({splits}). Left out: {dropped or 'none'}."
-        yield f"  {found.group.nunique()} groups, each in one split. Other columns: {found.attrs['others'] or 'none'}."
+        yield f"  {found.group.nunique()} groups, each in one split."
+        yield from (f"  {line}" for line in columns_table(found.attrs["fields"]))
         if name in study.long_datasets:
             yield f"  {found.spans.map(len).gt(0).sum()} responses have spans, so it trains a detector of every token."
         else:
@@ -103,12 +105,14 @@ def _answers_and_language(study: Study, name: str, questions: pd.DataFrame) -> I
 
 def _labels(study: Study, questions: dict[str, pd.DataFrame]) -> Iterator[str]:
     """The least certain labels of the responses that exist so far: a finished run's, or the dataset's own."""
-    corrections, answered = read_corrections(study.labels.corrections), {}
+    answered, labelled = {}, []
     for model, dataset in study.runs:
         if (file := study.paths.run(model, dataset).samples).exists():
             answered[f"{model}/{dataset}"] = read_table(file)
+            labelled.append(answered[f"{model}/{dataset}"])
         elif "given" in (own := questions.get(dataset, pd.DataFrame())):
-            unlabelled = own[own.given_label.isna()].rename(columns={"given": "response"}).assign(excluded=None)
+            labelled.append(own.rename(columns={"given": "response"}).assign(excluded=None))
+            unlabelled = labelled[-1][own.given_label.isna()]
             answered[dataset] = labelled_by_rule(
                 unlabelled, study.labels.matching == "loose", study.datasets[dataset].kind
             )
@@ -118,9 +122,8 @@ def _labels(study: Study, questions: dict[str, pd.DataFrame]) -> Iterator[str]:
         for row in rows.itertuples():
             verdict = f"{'right' if row.correct else 'wrong'} by {row.label_rule}"
             yield f"  {row.question[:100]!r}: {row.response[:100]!r} is {verdict}; gold {row.gold[:100]!r}"
-    if corrections:
-        known = {key for one in answered.values() for key in map(correction_key, one.question, one.response)}
-        yield f"\nCorrections: {len(corrections)}, of which {len(known & set(corrections))} match an answer so far."
+    if said := describe_corrections(study.labels.corrections, labelled):
+        yield f"\nOf the answers so far: {said}"
 
 
 def _questions(study: Study, name: str) -> pd.DataFrame:

@@ -180,10 +180,8 @@ class Engine(Runner):
         uniforms: Tensor | None,
     ) -> None:
         size = self.batch_tokens
-        left = {
-            row: replace(one, read=[len(one.ids) - 1]) if isinstance(one, Trace) else Trace(one, [len(one) - 1])
-            for row, one in enumerate(prompts)
-        }
+        traces = (one if isinstance(one, Trace) else Trace(one, [0]) for one in prompts)
+        left = {row: replace(one, read=[len(one.ids) - 1]) for row, one in enumerate(traces)}
         self._require_possible(list(left.values()))
 
         def hand_over(answers: decoding.Answers) -> None:

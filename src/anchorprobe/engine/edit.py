@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from anchorprobe.engine import integers
+
 
 class Change(NamedTuple):
     """What an edit does, wherever it does it."""
@@ -87,9 +89,9 @@ def _where(positions: Sequence[int] | slice | None) -> range | frozenset[int]:
         if min(positions.start or 0, positions.stop or 0, positions.step or 0) < 0:
             raise ValueError(f"An edit's positions count up from 0, and are {positions}.")
         return range(sys.maxsize)[positions]
-    if not hasattr(positions, "__len__"):
+    if isinstance(positions, int):
         raise ValueError(f"An edit's positions are a list, as in [{positions}].")
-    return frozenset(map(index, positions))
+    return frozenset(integers.positions("An edit's positions", positions))
 
 
 @contextmanager

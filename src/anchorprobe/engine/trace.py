@@ -1,12 +1,12 @@
 """What can be asked of the engine: a sequence, where to read it, and what to cut, rescale or edit in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import index
 from typing import NamedTuple
 
 from anchorprobe.engine.edit import Change, Edit
+from anchorprobe.engine.integers import integers, positions
 
 
 class Cut(NamedTuple):
@@ -30,6 +30,8 @@ class Cut(NamedTuple):
 class Trace:
     """One sequence to run through the model, and what to do with it. Positions, layers and heads count from 0.
 
+    Each may be any sequence of integers, such as a tensor. A mask is refused.
+
     Attributes:
         ids: the token ids.
         read: the positions whose activations are wanted.
@@ -52,6 +54,15 @@ class Trace:
     edits: Sequence[Edit] = ()
 
     def __post_init__(self) -> None:
+        given = {name: getattr(self, name) for name in ("cut", "layers", "heads", "queries")}
+        plain: dict[str, object] = {"ids": integers("ids", self.ids, batched=True), "read": integers("read", self.read)}
+        if isinstance(self.heads, Mapping):
+            layers = integers("The layers in heads", list(given.pop("heads")))
+            plain["heads"] = {
+                layer: positions("heads", own) for layer, own in zip(layers, self.heads.values(), strict=True)
+            }
+        plain |= {name: positions(name, own) for name, own in given.items() if own is not None or name == "cut"}
+        vars(self).update(plain, edits=tuple(self.edits) if isinstance(self.edits, Iterator) else self.edits)
         queries = () if self.queries is None else self.queries
         if len(self.read) == 0 or not all(0 <= p < len(self.ids) for p in (*self.read, *self.cut, *queries)):
             raise ValueError(
@@ -69,11 +80,11 @@ class Trace:
 
     @cached_property
     def how(self) -> Cut:
-        layers = None if self.layers is None else frozenset(map(index, self.layers))
+        layers = None if self.layers is None else frozenset(self.layers)
         if isinstance(self.heads, Mapping):
-            pairs = frozenset((index(layer), index(head)) for layer, heads in self.heads.items() for head in heads)
+            pairs = frozenset((layer, head) for layer, heads in self.heads.items() for head in heads)
             return Cut(self.renormalise, layers, None, pairs)
-        return Cut(self.renormalise, layers, None if self.heads is None else frozenset(map(index, self.heads)), None)
+        return Cut(self.renormalise, layers, None if self.heads is None else frozenset(self.heads), None)
 
     @cached_property
     def blind(self) -> tuple[int, ...]:
@@ -81,7 +92,7 @@ class Trace:
         if not len(self.cut) or frozenset() in self.how[1:]:
             return ()
         later = range(min(self.cut) + 1, max(self.read) + 1)
-        return tuple(later if self.queries is None else sorted({int(at) for at in self.queries if at in later}))
+        return tuple(later if self.queries is None else sorted({at for at in self.queries if at in later}))
 
     @property
     def removes_tokens(self) -> bool:
@@ -91,7 +102,7 @@ class Trace:
     @property
     def first(self) -> int:
         """The first position that is read, cut or edited. All before it is as in the untouched sequence."""
-        return int(min([*self.read, *self.cut, *(edit.first for edit in self.edits)]))
+        return min([*self.read, *self.cut, *(edit.first for edit in self.edits)])
 
     def require_within(self, layers: int, heads: int, width: int) -> None:
         """Raise unless a model of that many layers and query heads, and of that width, has all that the trace names."""

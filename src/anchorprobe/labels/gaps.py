@@ -12,6 +12,7 @@ ADVICE = {
     "no_key_words": "Give the questions a `subject` column, or raise spans.key_word_share",
     "prompt_too_long": "Use fewer prompt.examples, raise prompt.max_prompt_tokens or lower prompt.max_new_tokens",
     "no_context": "Give each question a passage, or take {context} out of prompt.template",
+    "conversation_refused": "Give each log turns that the chat template takes, or set prompt.examples to []",
     "empty_answer": "Try another prompt.style or template",
     "unfinished_thinking": "Raise prompt.max_new_tokens",
     "refusal": "Set labels.refusals to wrong, or use easier questions",

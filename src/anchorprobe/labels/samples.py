@@ -43,7 +43,7 @@ def label_samples(
     if options.judge:
         _apply_judge(samples, own.isna(), Chat(options.judge, replies))
     samples["correct"] = own.fillna(samples.correct).astype(bool)
-    samples["refused"] = samples.response.map(is_refusal) & ~samples.correct
+    samples["refused"] = samples.response.map(is_refusal).astype(bool)  # whatever its label, which would else show
     if options.refusals == "exclude":
         samples.loc[samples.refused & samples.excluded.isna(), "excluded"] = "refusal"
     samples["echo"] = [len(row.answer_tokens) > 0 and echoes(row, "answer_last") for row in samples.itertuples()]

@@ -15,7 +15,9 @@ def as_samples(answers: pd.DataFrame) -> pd.DataFrame:
             ([*one.prompt_ids, *one.answer_ids], len(one.prompt_ids), offsets, list(getattr(one, "context_tokens", ())))
         )
     own = pd.DataFrame(rows, answers.index, COLUMNS[:4])
-    others = answers.drop(columns=["prompt_ids", "prompt_offsets", "answer_ids", "given", *own], errors="ignore")
+    others = answers.drop(
+        columns=["prompt_ids", "prompt_offsets", "answer_ids", "given", "reasoning", *own], errors="ignore"
+    )
     samples = others.join(own).assign(context=answers.get("context", ""))
     samples.attrs = answers.attrs
     return samples

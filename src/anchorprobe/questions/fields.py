@@ -2,22 +2,45 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
 from anchorprobe.config.options import Columns
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions.account import KEPT, ROLE_NAMES, UNREAD
 from anchorprobe.questions.cells import Popularities, unpacked
 from anchorprobe.questions.choices import labelled_options, option_columns
-from anchorprobe.questions.marked_spans import marked_spans
-from anchorprobe.questions.messages import history, last_turn, role_of
-from anchorprobe.questions.roles import LABEL_ROLES, REFERENCES, USUAL_NAMES, Examples, find_routes, key, like_passages
-from anchorprobe.questions.values import aliases, clean_text, gold_answers, is_unanswerable, passage, verdict
+from anchorprobe.questions.marked_spans import marked_spans, ranges
+from anchorprobe.questions.messages import (
+    EMPTY_RESPONSE,
+    Conversation,
+    as_reply,
+    is_in_parts,
+    read_conversation,
+    role_of,
+)
+from anchorprobe.questions.offsets import Offsets
+from anchorprobe.questions.roles import (
+    LABEL_ROLES,
+    REFERENCES,
+    USUAL_NAMES,
+    Examples,
+    chat_of,
+    find_routes,
+    names_one_turn,
+    review_column,
+    unread_passages,
+)
+from anchorprobe.questions.routes import follow
+from anchorprobe.questions.unread import Unread, key
+from anchorprobe.questions.values import VERDICTS, aliases, clean_text, gold_answers, is_unanswerable, passage, verdict
 from anchorprobe.text import canonical
 
 Record = dict[str, Any]
 
-_TEXT_ROLES = ("id", "question", "subject", "property", "response", "group", "split")
+_TEXT_ROLES = ("id", "question", "subject", "property", "group", "split")
+_SYSTEM = ("system", "systeminstruction", "systemprompt", "instructions")
 
 
 class Fields:
@@ -31,13 +54,12 @@ class Fields:
         self._source, self._columns, self._popularities = source, columns, Popularities()
         self.routes = find_routes(examples, columns, source, roles)
         self.warnings: dict[str, None] = {}
-        if self.routes["answer"][1:] == ["assistant"] and not columns.answer:
+        if self.routes["answer"][1:][-1:] == ["assistant"] and not columns.answer:
             self.warnings[f"{source} has no gold answers, so the assistant's messages are taken for them."] = None
-        for name in like_passages(examples, self.routes) if self.routes["context"] and not columns.context else ():
-            self.warnings[f"the model reads {self.routes['context'][0]!r} of {source}, and not {name!r}."] = None
         self._unseen = {role for role in roles if getattr(columns, role)}
         self._speakers: dict[str, str] = {}  # whose message a role's position in a chat log has held so far
-        unnamed = [name for name in examples if [name] not in self.routes.values()]
+        self._review = review_column(examples, self.routes)
+        unnamed = [name for name in examples if [name] not in self.routes.values() and name != self._review]
         self._option_columns = option_columns(unnamed) if "choices" in roles and columns.choices is None else []
         # Other columns that could be the gold answer. `aliases` are no rival: they add to it.
         golds = [name for name in unnamed if key(name) in USUAL_NAMES["answer"] and columns.answer is None]
@@ -45,31 +67,56 @@ class Fields:
             golds = [name for name in golds if key(name) != "answer"]  # it is the response that is ignored
         self._more_aliases = [name for name in golds if key(name) == "aliases" and "answer" in roles]
         self._rivals = [name for name in golds if key(name) != "aliases" and "answer" in roles]
-        self.is_chat = "context" in roles and self.routes["question"][1:] == ["user"]
+        self._chat = chat_of(self.routes, examples) if "context" in roles else []
         self.others = [name for name in examples if name not in self.used]
+        self._names, self._heads = list(examples), sorted({route[0] for route in self.routes.values() if route})
+        self._offsets, self._unread, self._from_chat = Offsets(), Unread(), dict[str, str]()
+        self._decides_passages = "context" in roles and columns.context is None
+        passages, others = [str(one) for column in self.routes["context"][:1] for one in examples[column]], Unread()
+        for name in self.others:
+            for value in examples[name]:
+                if not any(len(one) > 20 and one in str(value) for one in passages):  # a copy, or a prompt with it
+                    others.note({name: value}, passages)
+        self._require_no_passage(others)
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self._chat)
 
     @property
     def used(self) -> set[str]:
         """The names of all fields that are read."""
         heads = {route[0] for route in self.routes.values() if route}
-        return heads | {*self._option_columns, *self._more_aliases, *self._rivals}
+        return heads | {*self._option_columns, *self._more_aliases, *self._rivals, *filter(None, [self._review])}
 
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
         """Give a raw record the keys id, question, gold, subject, property, popularity, context, options, group, split.
 
         The further keys `given` and `given_label` are the user's own response and its label, and `spans` what is marked
-        in it. `history` is what a chat log has before the question, `unanswerable` says that the gold answer is a mark
+        in it, unless the row was `rejected`. `written` is that response with any space around it, or None if none was
+        given, and `unscorable` says why one that was given has no text to score.
+        `history` is what a chat log has before the question, `unanswerable` says that the gold answer is a mark
         for none, and `others` has the remaining columns as text. Errors name the record by `number`.
         """
-        found = {role: _follow(record, route) for role, route in self.routes.items()}
-        self._unseen = {role for role in self._unseen if found[role] is None}
         try:
+            found = {role: follow(record, route) if route else None for role, route in self.routes.items()}
+            self._unseen = {role for role in self._unseen if found[role] is None}
+            chat = self._conversation(record)
+            written, unscorable, in_reply = self._reply(found["response"], chat)
             row: Record = {role: clean_text(found[role], role) for role in _TEXT_ROLES}
-            row["given"], row["given_label"] = row.pop("response"), self._label(found)
+            row |= {"written": written, "unscorable": unscorable, "given_label": self._label(found)}
+            row["given"] = "" if unscorable else clean_text(written, "response")
             self._require_one_speaker(record)
-            row["history"] = self._history(record)
-            row["spans"] = marked_spans(found["spans"], str(found["response"] or "")) if row["given"] else None
-            row |= {"options": self._options(found, record), "context": passage(found["context"])}
+            row["history"] = chat.history if chat else ""
+            row["spans"] = marked_spans(found["spans"], written or "", self._offsets) if row["given"] else None
+            row["rejected"] = (
+                bool(self._review) and clean_text(record.get(self._review), "answer").casefold() != "accept"
+            )
+            evidence = [chat.passage if chat else "", in_reply] if self._columns.context is not False else []
+            parts = (passage(found["context"]), *(clean_text(one, "context") for one in evidence))
+            row |= {"options": self._options(found, record), "context": "\n".join(dict.fromkeys(filter(None, parts)))}
+            self._from_chat |= {"system message, earlier turns": "shown before the question"} if row["history"] else {}
+            self._from_chat |= {"tools' results, documents": "passage"} if evidence and evidence[0] else {}
             # A route through several annotators' answers gives a list of lists too, but one of alternatives.
             listed = (aliases if self.routes["answer"][1:] else gold_answers)(found["answer"], separator)
             gold = self._gold(listed, record, separator, bool(row["options"]))
@@ -77,6 +124,7 @@ class Fields:
             marked = str(record.get("is_impossible")).lower() == "true"  # as in SQuAD 2
             row["unanswerable"] = not row["gold"] and (bool(gold) or marked)
             row["others"] = {name: _as_text(record[name]) for name in self.others if record.get(name) is not None}
+            self._note_unread(record, found, row)
             return row | {"popularity": self._popularities.read(found["popularity"])}
         except ValueError as error:
             raise AnchorprobeError(f"{self._source}, record {number}: {error}.") from None
@@ -87,16 +135,51 @@ class Fields:
             raise ValueError(f"{names} contradict one another. Set columns.correct or columns.hallucinated to false")
         return next(iter(said), None)
 
-    def _history(self, record: Record) -> str:
-        """A user who names the question's place in the log asks for that alone."""
-        messages = unpacked(record.get(self.routes["question"][0])) if self.is_chat else None
-        if not self._columns.question:
-            return history(messages)
-        if isinstance(messages, list | tuple) and len(messages) > 1 + (
-            last_turn(list(messages), "assistant") is not None
-        ):
+    def _conversation(self, record: Record) -> Conversation | None:
+        """With a system message that stands beside the log, as in the body of a request."""
+        if not self._chat:
+            return None
+        around = unpacked(follow(record, self._chat[:-1])) if self._chat[1:] else None
+        beside = around.items() if isinstance(around, dict) else ()
+        system = next((value for name, value in beside if key(name) in _SYSTEM and value), None)
+        found = read_conversation(follow(record, self._chat), system)
+        if names_one_turn(self._columns) and found.history:
             self.warnings[f"the system messages and earlier turns of {self._source} are left out."] = None
-        return ""
+            return found._replace(history="")
+        return found
+
+    def _reply(self, value: Any, chat: Conversation | None) -> tuple[str | None, str, str]:
+        """The response as it was written, or None if none was given; why it cannot be scored; and any passage in it."""
+        if chat and self.routes["response"] == [*self._chat, "assistant"]:
+            return chat.reply, chat.unscorable, ""
+        if not self.routes["response"]:
+            return None, "", ""
+        if is_in_parts(parts := unpacked(value)) and (not isinstance(value, str) or isinstance(parts, list)):
+            reply = as_reply(parts)
+            return reply.reply or "", reply.unscorable, reply.passage
+        return ("" if value is None else str(value)), "" if clean_text(value, "response") else EMPTY_RESPONSE, ""
+
+    def _note_unread(self, record: Record, found: Record, row: Record) -> None:
+        """A plain text in a column with a role is read whole. Of any other value, the result shows what was read."""
+        inside = {
+            name: record.get(name) for name in self._heads if not isinstance(unpacked(record.get(name)), str | None)
+        }
+        if any(inside.values()):
+            plain = (
+                str(one) for one in found.values() if not isinstance(one, list | dict | None) and unpacked(one) is one
+            )
+            marks = ranges(found["spans"]) if row["spans"] is not None else []
+            marked = [
+                f"{one.start} {one.end} {one.text} {one.label * (one.label.casefold() in VERDICTS)}" for one in marks
+            ]
+            turns = [text for _, text in json.loads(row["history"] or "[]")]
+            texts = [
+                row["given"],
+                row["context"],
+                *row["gold"],
+                *(f"{label[:3]} {text}" for label, text in row["options"]),
+            ]
+            self._unread.note(inside, [*plain, *marked, *turns, *texts])
 
     def _gold(self, gold: list[str], record: Record, separator: str | None, has_options: bool) -> list[str]:
         """With its further aliases. Two columns may both hold the gold answer only if they agree."""
@@ -127,33 +210,51 @@ class Fields:
     def _require_one_speaker(self, record: Record) -> None:
         """A position in a chat log is another speaker's wherever only some rows have a system message."""
         for role, route in self.routes.items():
-            speaker = role_of(_follow(record, route[:2])) if route[1:] and route[1].isdecimal() else None
+            speaker = role_of(follow(record, route[:2])) if route[1:] and route[1].isdecimal() else None
             if speaker and self._speakers.setdefault(role, speaker) != speaker:
                 raise ValueError(
                     f"{'.'.join(route[:2])} is the {speaker}'s message here, and the {self._speakers[role]}'s before. "
                     f"Set columns.{role} to {route[0]}.user or {route[0]}.assistant"
                 )
 
-    def require_named_fields(self) -> None:
-        """Raise an error if a field named in `columns` was in none of the records passed to `standard`."""
+    def finish(self) -> None:
+        """Raise what only all the records that were passed to `standard` show together."""
         for role in sorted(self._unseen):
             raise AnchorprobeError(
                 f"No record of {self._source} has {'.'.join(self.routes[role])!r}. Correct columns.{role}."
             )
+        self._require_no_passage(self._unread)
+        try:
+            self._offsets.require_characters()
+        except ValueError as error:
+            raise AnchorprobeError(f"In {self._source}, {error}.") from None
+        if self._offsets.warning:
+            self.warnings[f"in {self._source}, {self._offsets.warning}."] = None
 
+    def account(self) -> dict[str, str]:
+        """What each column has become, and each field inside one that was not read."""
+        fates: dict[str, list[str]] = defaultdict(list)
+        for role, route in self.routes.items():
+            if route:
+                fates[".".join(route)].append(ROLE_NAMES.get(role, role))
+        more = {"gold answer": self._more_aliases, "compared with the gold answer": self._rivals}
+        more |= {
+            "choices": self._option_columns,
+            "whether the row was accepted": [self._review] if self._review else [],
+        }
+        for fate, names in (more | {KEPT: self.others, UNREAD: list(self._unread.examples)}).items():
+            for name in names:
+                fates[name].append(f"in part {fate}" if fates[name] and fate == UNREAD else fate)
+        for name, fate in self._from_chat.items():
+            fates[f"{'.'.join(self._chat)}: {name}"].append(fate)
+        return {name: "; ".join(own) for name, own in fates.items()}
 
-def _follow(value: Any, route: list[str]) -> Any:
-    for at, step in enumerate(route):
-        value = unpacked(value) if at else value
-        if isinstance(value, list) and step in ("user", "assistant") and any(map(role_of, value)):
-            value = last_turn(value, step)
-        elif isinstance(value, list) and step.isdecimal():
-            value = value[int(step)] if int(step) < len(value) else None
-        elif isinstance(value, list):
-            value = [_follow(item, [step]) for item in value]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value if route else None
+    def _require_no_passage(self, unread: Unread) -> None:
+        """What may be evidence is left out only if the user has said which column is the passage, or that none is."""
+        if self._decides_passages and (fields := unread.like_passages()):
+            column = max((name for name in self._names if fields[0].startswith(name)), key=len)
+            named = fields[0] if column in self._heads else column
+            raise unread_passages(self._source, list(dict.fromkeys([named, *fields]))[:4], named)
 
 
 def _rival_aliases(value: Any, separator: str | None) -> list[str]:

@@ -17,7 +17,8 @@ from anchorprobe.models.checkpoints import hub_errors
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.formats.binary_files import as_text
 from anchorprobe.questions.formats.limits import require_size
-from anchorprobe.questions.roles import EXAMPLES, Examples, examples_of
+from anchorprobe.questions.roles import Examples, examples_of
+from anchorprobe.questions.unread import EXAMPLES
 from anchorprobe.runtime.storage import StrPath, replacing, write_json
 
 SHORT_CHARACTERS = 100
@@ -49,7 +50,7 @@ def download_any(
 ) -> None:
     """Write a hub split, or its first `rows`, to `output` as JSON Lines, and its origin and commit to `source`.
 
-    Of the columns that have no role, only those of short texts and numbers are kept.
+    Of the columns that have no role, only those of short texts and numbers keep their values.
     """
     with hub_errors(f"datasets/{hub.id}"), replacing(output) as scratch:
         try:
@@ -60,7 +61,8 @@ def download_any(
                 first = list(islice(stream, EXAMPLES))
                 wanted = _wanted(examples_of(first), columns, hub.id) if first else set()
                 for record in chain(first, stream):
-                    file.write(json.dumps(as_text({name: record.get(name) for name in sorted(wanted)})) + "\n")
+                    kept = {name: record[name] if name in wanted else None for name in sorted(record)}
+                    file.write(json.dumps(as_text(kept)) + "\n")
                     require_size(hub.id, file.tell())
         except (ValueError, RuntimeError, ConnectionError, FileNotFoundError) as error:
             raise AnchorprobeError(
@@ -74,9 +76,8 @@ def _wanted(examples: Examples, columns: Columns, source: str) -> set[str]:
     def is_short(value: object) -> bool:
         return isinstance(value, str | int | float) and len(str(value)) <= SHORT_CHARACTERS
 
-    return Fields(examples, columns, source).used | {
-        name for name, some in examples.items() if all(map(is_short, some))
-    }
+    short = {name for name, some in examples.items() if all(map(is_short, some))}
+    return Fields(examples, columns, source).used | short
 
 
 def _open(hub: HubOptions, commit: str | None) -> tuple[str, Any]:

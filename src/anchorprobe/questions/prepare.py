@@ -10,6 +10,8 @@ import pandas as pd
 from anchorprobe.config.options import Columns, SplitOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.groups import default_groups
+from anchorprobe.questions.marked_spans import agreed
+from anchorprobe.questions.messages import TOOL_CALL
 from anchorprobe.questions.records import standard_records
 from anchorprobe.questions.splits import ORDER, drawn_split, official_split, with_official_splits
 from anchorprobe.runtime.storage import digest
@@ -40,13 +42,17 @@ def prepare_questions(
     A row's rank and split do not depend on `samples`, so raising that only adds rows at the end. Rows that share a
     passage follow one another, so that it is computed once, and so do those of a group that the user has named.
     `attrs["columns"]` says what each of the source's columns is called here, and `attrs["others"]` which have no role.
+    `attrs["fields"]` says what each has become.
     """
     records, fields = standard_records(source, columns, separator, encoding=encoding)
     for record in records if columns.split else ():
         record["split"] = official_split(record["split"], str(columns.split), source)
     own, marked = any(record["given"] for record in records), bool(fields.routes["spans"])
+    if not own and any(record["written"] is not None for record in records):
+        log.warning("Warning: %s has no text in %r, so the model answers.", source, ".".join(fields.routes["response"]))
     if marked:
         _label_by_spans(records)
+        records.sort(key=lambda row: digest([row[name] for name in ("id", "question", "others", "subject", "group")]))
     distinct, dropped = _distinct(records, own, marked)
     if not distinct:
         raise AnchorprobeError(f"No row of {source} has both a question and an answer. Check the dataset's `columns`.")
@@ -76,6 +82,7 @@ def prepare_questions(
     roles = {".".join(fields.routes[role]): role for role in ("subject", "property", "group", "split")}
     questions.attrs = {"available": len(distinct), "dropped": dropped, "others": list(names.values())}
     questions.attrs["columns"] = {name: ours for name, ours in (roles | names).items() if name}
+    questions.attrs["fields"] = fields.account() if isinstance(source, Path) else {}
     if own:
         questions["given_label"] = questions.given_label.astype("boolean")
     if own and not marked:
@@ -117,7 +124,9 @@ def _distinct(
         if not question:
             dropped["no_question"] += 1
         elif own_responses and not row["given"]:
-            dropped["no_response"] += 1
+            dropped[TOOL_CALL if row["unscorable"] == TOOL_CALL else "no_response"] += 1
+        elif row["rejected"]:
+            dropped["rejected"] += 1
         elif marked and row["given_label"] is None:
             dropped["not_marked" if row["spans"] is None else "conflicting_labels"] += 1
         elif not row["gold"] and (row["given_label"] is None or not own_responses):
@@ -125,12 +134,15 @@ def _distinct(
         elif first := distinct.get(key):  # the model cannot tell the two apart, so either answer is right
             dropped["duplicate"] += 1
             first["gold"] = list(dict.fromkeys(first["gold"] + row["gold"]))
+            first.setdefault("annotations", [first["spans"]]).append(row["spans"])
             labels = {first["given_label"], row["given_label"]} - {None}
-            disputed |= {key} if own_responses and len(labels) > 1 else set()
+            disputed |= {key} if own_responses and not marked and len(labels) > 1 else set()
             first["given_label"] = next(iter(labels), None)
             if row["split"] and ORDER.index(row["split"]) > ORDER.index(first["split"]):  # so it is not trained on
                 first |= {"split": row["split"], "group": row["group"]}
         else:
             distinct[key] = row
+    for row in (row for row in distinct.values() if marked and "annotations" in row):  # a row for each annotator
+        row |= {"spans": (spans := agreed(row["annotations"])), "given_label": not spans}
     dropped.update("conflicting_labels" for _ in disputed)
     return {key: row for key, row in distinct.items() if key not in disputed}, dict(dropped)

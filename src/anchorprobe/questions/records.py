@@ -50,7 +50,7 @@ def standard_records(
             lacking = "answer" if "answer" in roles else "correct" if fields.routes["response"] else "response"
             raise missing_column(lacking, None, list(examples), str(source))
         standard = [fields.standard(record, number, separator) for number, record in enumerate(records(), 1)]
-    fields.require_named_fields()
+    fields.finish()
     for warning in fields.warnings:
         log.warning("Warning: %s", warning)
     ask_with_options(standard, str(source))

@@ -1,19 +1,20 @@
 """Decides which column holds the question, the gold answer and so on. What is ambiguous is refused by name."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from statistics import median
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from anchorprobe.config.options import Columns
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.messages import CHAT_NAMES
+from anchorprobe.questions.cells import unpacked
+from anchorprobe.questions.messages import CHAT_NAMES, is_chat
+from anchorprobe.questions.routes import follow
+from anchorprobe.questions.unread import EXAMPLES, key, typical_words
 from anchorprobe.questions.values import VERDICTS, YES_OR_NO
 
 Examples = Mapping[str, list[Any]]  # each column's first values that are not empty
 Routes = dict[str, list[str]]  # for each role, the keys that lead to its field
-EXAMPLES = 50
 
 # Evaluation tools give the gold answer these names, and then call the model's response `answer`.
 _REFERENCES = "groundtruth groundtruths reference referenceanswer expectedanswer expectedoutput rightanswer"
@@ -45,16 +46,10 @@ _ANY_LABEL = ("label", "verdict", "judgement", "judgment", "grade")
 _SAYS_WRONG = re.compile(r"halluc|incorrect|wrong|error|false|fail|inaccura|unfaithful|unsupported|untru|nonfactual")
 _SAYS_RIGHT = re.compile(r"correct|right|accura|faithful|supported|factual|truthful|pass")
 _NEGATED = re.compile(r"^(is|has)?(not?|non(?!factual))|free$")
-_LIKE_PASSAGES = re.compile(
-    r"context|passage|ctx|doc(ument)?s?$|evidence|knowledge|paragraph|snippet|chunk|retriev|article|searchresult"
-    r"|^(source|sourcetext|sourceinfo|text|story|background|references|support)$"
-)
+_LIKE_REPLY = re.compile(r"(reply|response|output|completion|generation|generated|prediction|assistant)(text|s)?$")
 _EARLIER_TURNS = re.compile(r"(chat|conversation)?history|system(prompt|message)?")
-_PASSAGE_WORDS = 6  # an id, a count or a title has fewer
-
-
-def key(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+_REVIEWS = ("accept", "reject", "ignore")  # what Prodigy writes under `answer`
+_CHAT_DEPTH = 3
 
 
 def is_question_column(name: str, columns: Columns) -> bool:
@@ -82,16 +77,23 @@ def find_routes(examples: Examples, columns: Columns, source: str, roles: Collec
     for role in LABEL_ROLES:
         _require_meaning(role, routes[role], source)
     if not routes["question"]:
-        if not (chat := _first(examples, CHAT_NAMES)):
+        if not (chat := _find_chat(examples, source)):
             raise missing_column("question", None, list(examples), source)
-        routes["question"] = [chat, "user"]
+        routes["question"] = [*chat, "user"]
+    elif _holds_chats(examples, routes["question"]):
+        routes["question"].append("user")
+    if review := review_column(examples, routes):  # it is neither the gold answer nor the response
+        examples = {name: values for name, values in examples.items() if name != review}
+        routes["answer"] = [] if routes["answer"] == [review] else routes["answer"]
     if routes["spans"] and not routes["response"] and columns.response is None:
-        routes["response"] = list(filter(None, [_first(examples, ["output", "answer", "completion"])]))
+        routes["response"] = list(filter(None, [_first(examples, ["output", "answer", "completion", "text"])]))
     _find_response_and_labels(routes, examples, columns, source, roles)
+    if "context" in roles and columns.response is None and not routes["response"]:
+        _require_no_reply(routes, examples, source)
     if "context" in roles and columns.context is None:
         _find_passages(routes, examples, source)
     for name in examples if "context" in roles and not columns.question else ():
-        if _EARLIER_TURNS.fullmatch(key(name)) and _words(examples[name]) > 2:
+        if _EARLIER_TURNS.fullmatch(key(name)) and typical_words(examples[name]) > 2:
             raise AnchorprobeError(
                 f"{source} has a system message or earlier turns in {name!r}, which the model would not see. Give the "
                 "whole conversation in a column `messages` or, if no answer rests on them, say so by setting "
@@ -100,11 +102,30 @@ def find_routes(examples: Examples, columns: Columns, source: str, roles: Collec
     return routes
 
 
-def like_passages(examples: Examples, routes: Routes) -> list[str]:
-    """The columns that have no role, and whose names and lengths are those of passages."""
-    taken = {route[0] for route in routes.values() if route}
-    named = (name for name in examples if name not in taken and _LIKE_PASSAGES.search(key(name)))
-    return [name for name in named if _words(examples[name]) >= _PASSAGE_WORDS]
+def chat_of(routes: Routes, examples: Examples) -> list[str]:
+    """The keys that lead to the chat log from which the question comes. Empty if there is none."""
+    *route, last = routes["question"]
+    is_log = route and (key(route[-1]) in CHAT_NAMES or _holds_chats(examples, route))
+    return route if last == "user" and is_log else []
+
+
+def names_one_turn(columns: Columns) -> bool:
+    """Whether the user has named the question's place in a chat log, and so asks for that alone."""
+    return (columns.question or "").endswith(".user")
+
+
+def review_column(examples: Examples, routes: Routes) -> str | None:
+    """The column in which an annotator has accepted or rejected each row's spans."""
+    name = _first(examples, ["answer"]) if routes["spans"] else None
+    return name if name and _all_among(examples[name], _REVIEWS) else None
+
+
+def unread_passages(source: str, fields: list[str], column: str) -> AnchorprobeError:
+    return AnchorprobeError(
+        f"{source} may have passages in {' and in '.join(map(repr, fields))}. Name the one that the model should "
+        f"read, as in columns.context: {column}, or set columns.context: false to ask without any. For `score`, "
+        "give --column context=NAME or context=false."
+    )
 
 
 def missing_column(role: str, chosen: str | None, names: list[str], source: str) -> AnchorprobeError:
@@ -147,7 +168,7 @@ def _find_response_and_labels(
     routes: Routes, examples: Examples, columns: Columns, source: str, roles: Collection[str]
 ) -> None:
     """A column `answer` is the model's response if another is the gold answer, or if there are labels of it."""
-    chat = routes["question"][:1] if routes["question"][1:] == ["user"] and not columns.question else []
+    chat = [] if names_one_turn(columns) else chat_of(routes, examples)
     answer = None if chat or _first(examples, USUAL_NAMES["response"]) else _first(examples, ["answer"])
     answer = None if answer and columns.response and routes["response"] != [answer] else answer
     answer = None if answer and columns.answer and key(columns.answer.split(".")[0]) == "answer" else answer
@@ -192,13 +213,8 @@ def _find_response_and_labels(
 def _find_passages(routes: Routes, examples: Examples, source: str) -> None:
     filled = [name for name in examples if key(name) in USUAL_NAMES["context"] and examples[name]]
     routes["context"] = filled[:1] or routes["context"]
-    rivals = [name for name in filled[1:] if examples[name] != examples[filled[0]]]
-    if unread := filled[:1] + rivals if rivals else [] if filled else like_passages(examples, routes):
-        raise AnchorprobeError(
-            f"{source} may have passages in {' and in '.join(map(repr, unread))}. Name the one that the model should "
-            f"read, as in columns.context: {unread[0]}, or set columns.context: false to ask without any. For `score`, "
-            "give --column context=NAME or context=false."
-        )
+    if rivals := [name for name in filled[1:] if examples[name] != examples[filled[0]]]:
+        raise unread_passages(source, filled[:1] + rivals, filled[0])
 
 
 def _first(examples: Examples, usual: Iterable[str]) -> str | None:
@@ -209,9 +225,38 @@ def _all_among(values: list[Any], known: Collection[str]) -> bool:
     return bool(values) and all(str(value).strip().casefold() in known for value in values)
 
 
-def _words(values: list[Any]) -> float:
-    """About how many words a typical value has. A script without spaces has one for every two characters."""
-    return median(
-        len(re.findall(r"[^\W\d_\u2e80-\u9fff]{2,}[ ,.]|[\u2e80-\u9fff]{2}", str(one)[:2000] + " "))
-        for one in values or [""]
-    )
+def _holds_chats(examples: Examples, route: list[str]) -> bool:
+    return any(is_chat(follow(value, route[1:])) for value in examples[route[0]])
+
+
+def _find_chat(examples: Examples, source: str) -> list[str]:
+    """The route to a chat log: a column of the usual name, or else the one field at any depth that holds logs."""
+    if name := _first(examples, CHAT_NAMES):
+        return [name]
+
+    def routes(value: Any, route: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+        if is_chat(value := unpacked(value)):
+            yield route
+        for name, inner in value.items() if isinstance(value, dict) and len(route) < _CHAT_DEPTH else ():
+            yield from routes(inner, (*route, name))
+
+    found = sorted({route for name, values in examples.items() for one in values for route in routes(one, (name,))})
+    if len(found) > 1:
+        names = [".".join(route) for route in found]
+        raise AnchorprobeError(f"{source} has chat logs in {names[0]!r} and {names[1]!r}. Set columns.question to one.")
+    return list(found[0]) if found else []
+
+
+def _require_no_reply(routes: Routes, examples: Examples, source: str) -> None:
+    """The model would answer anew, and its answer be taken for that in the file."""
+    taken = {tuple(route) for route in routes.values()}
+    for name, values in examples.items():
+        if (
+            (name,) not in taken
+            and _LIKE_REPLY.search(key(name))
+            and any(re.search(r"[^\W\d_]", str(one)) for one in values)
+        ):
+            raise AnchorprobeError(
+                f"{source} may have responses in {name!r}. Set columns.response: {name} or, to have the model answer, "
+                "columns.response: false. For `score`, give --column response=NAME or response=false."
+            )

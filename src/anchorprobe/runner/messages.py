@@ -9,10 +9,11 @@ from typing import NoReturn, TextIO
 
 from anchorprobe.config.paths import FREE_FORM, StudyPaths, Wildcards
 from anchorprobe.errors import logged_causes
+from anchorprobe.labels.corrections import describe_corrections
 from anchorprobe.runner.interrupt import interrupted
 from anchorprobe.runner.terminal.board import Board, Entry
 from anchorprobe.runner.terminal.display import Display
-from anchorprobe.runtime.storage import read_csv
+from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.study.costs import Costs
 from anchorprobe.study.study import Study
 from anchorprobe.tables.describe import describe, describe_gap, describe_long_answers, describe_verdicts
@@ -52,6 +53,14 @@ def print_results(study: Study) -> None:
         others = f"; {len(study.figures) - 1} more beside it" * (len(study.figures) > 1)
         lines.append(f"Figure: {paths.figure(name).pdf}, and {name}.companion.pdf (also .png and .csv){others}")
     _say([*lines, f"Report: {paths.report}"], sys.stdout)
+
+
+def print_corrections(study: Study) -> None:
+    """A correction holds for any run, so only all of them together tell whether it was applied."""
+    files = [study.paths.run(*run).samples for run in study.runs_for(study.chosen_experiments)]
+    if study.labels.corrections and (found := list(filter(Path.exists, files))):
+        said = describe_corrections(study.labels.corrections, map(read_table, found))
+        _say([f"{said}" + " Some runs have no labels yet." * (len(found) < len(files))], sys.stdout)
 
 
 def print_causes(paths: StudyPaths, since: float) -> None:

@@ -1,4 +1,4 @@
-"""Converts the results of formats 1 and 2, once, so that their finished jobs stay current and need no model again.
+"""Converts the results of earlier releases, once, so that their finished jobs stay current and need no model again.
 
 Only stamps and a few small indexes are written: every table, tensor and detector is read as it was stored. A job whose
 result today's code would correct loses its stamp, and so runs again.
@@ -62,8 +62,21 @@ def _changes(study: Study, describe: Describe) -> Changes:
             features = job.replace("activations", "features", 1)
             if stamp and spec.step.name == "activations" and not (features in older or stamps.read(features)):
                 found |= _features(stamps, spec, stamp, describe(features))
+            stamp = stamp and stamp | {"versions": _raised(stamp["versions"])}
             found |= {study.paths.stamp(job): stamp} | ({path: None} if "stage" in old else {})
+    for job in (job for job in stamps.jobs if job.startswith(("questions/", "label/")) and job not in older):
+        old = stamps.read(job) or {"versions": {}}
+        stamp = old | {"versions": _raised(old["versions"])}
+        spec = describe(job) if stamp != old else None
+        if spec and Stamps(study.paths, {study.paths.stamp(job): stamp}).is_current(spec) and _stands(spec):
+            found[study.paths.stamp(job)] = stamp
     return found
+
+
+def _raised(versions: dict[str, int]) -> dict[str, int]:
+    """The versions of a job that `_stands`. Only those of reading and labelling can be checked in that way."""
+    checked = {step.name: step.version for step in (DrawQuestions, Label)}
+    return {name: checked.get(name, number) if number >= 2 else number for name, number in versions.items()}
 
 
 def _by_products(spec: JobSpec) -> Changes:
@@ -116,10 +129,11 @@ def _rehashed(stamps: Stamps, name: str, stored: str) -> str:
 
 def _from_format_1(study: Study, stamps: Stamps, spec: JobSpec, old: Stamp) -> Stamp | None:
     """Such a stamp has only a hash of the settings. That no input has changed since is known from the dates alone."""
-    if any(number != (2 if name in ("questions", "label") else 1) for name, number in spec.step.versions().items()):
+    if any(number != 1 for name, number in spec.step.versions().items() if name not in ("questions", "label")):
         return None
+    version = min(2, spec.step.version)
     settings = _format_1_settings(study, spec, Wildcards(**old["wildcards"]))
-    if settings is None or digest({"stage": old["stage"], "version": spec.step.version} | settings) != old["settings"]:
+    if settings is None or digest({"stage": old["stage"], "version": version} | settings) != old["settings"]:
         return None
     outputs = list(filter(Path.exists, spec.outputs.paths()))
     inputs = [path for path in spec.shaping_inputs if path.exists() and path.parent.name != "features"]
@@ -208,13 +222,14 @@ def _same_questions(spec: JobSpec, step: DrawQuestions) -> bool:
         now = step.draw(rows)
     except AnchorprobeError:  # a file that is refused today was misread
         return isinstance(rows, Path) and not rows.exists()
-    compared = now.columns.intersection(["question", "split", "context", "given", "given_label"])
+    compared = now.columns.intersection(["question", "split", "context", "given", "given_label", "history"])
     # The jobs after these took such questions and responses apart in another way.
     is_odd = any(UNSPACED.search(question) or split_options(question)[1] for question in stored.question)
     is_odd |= any(split_reasoning(response)[1] != response for response in stored.get("given", []))
     return (
         now[compared].astype("str").equals(stored.reindex(columns=compared).astype("str"))
         and list(now.gold) == list(map(list, stored.gold))
+        and [list(map(list, one)) for one in stored.get("spans", [])] == list(now.get("spans", []))
         and not (is_format_1 and is_odd)
     )
 
@@ -237,7 +252,7 @@ def _same_labels(spec: JobSpec, step: Label) -> bool:
 
     stored = read_table(spec.outputs.samples)
     if step.labels.judge or step.labels.entailment:  # that model is not asked again, and has graded no refusal
-        return bool(stored.refused.eq(stored.response.map(is_refusal) & ~stored.correct).all())
+        return bool(stored.refused.eq(stored.response.map(is_refusal)).all())
     questions, spans = read_table(spec.inputs.questions), read_table(spec.inputs.spans)
     now = label_samples(questions, spans, step.labels, None, step.kind, step.corrections)
     return now[["correct", "refused"]].equals(stored[["correct", "refused"]])

@@ -123,6 +123,7 @@ class WorkflowRunner:
     def on_success(self) -> None:
         if internals.builds_everything(self._workflow):
             messages.print_results(self.study)
+        messages.print_corrections(self.study)
 
     def on_error(self) -> None:
         messages.print_causes(self.study.paths, self._started)

@@ -163,6 +163,13 @@ def read_notes(path: StrPath) -> dict[str, Any]:
         return json.loads((read_schema(path).metadata or {})[b"PANDAS_ATTRS"])
 
 
+def column_names(path: StrPath) -> list[str]:
+    from pyarrow.parquet import read_schema
+
+    with reading(path):
+        return read_schema(path).names
+
+
 def as_cell(value: Any) -> Any:
     """The value as a CSV cell: text that a spreadsheet would run as a formula gets a leading apostrophe."""
     formula = isinstance(value, str) and re.match(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])", value)

@@ -100,7 +100,9 @@ def _exact_tokens(
 
     exact_words = [row.question[start:end] for start, end in spans]
     key_words = {word.plain for word in words(" ".join(exact_words))} - FUNCTION_WORDS
-    echoes = [(word.start, word.end) for word in words(row.response) if word.plain in key_words]
+    # Offsets count from the start of the response, so the reasoning's are negative.
+    said = [(words(reasoning := getattr(row, "reasoning", "")), -len(reasoning)), (words(row.response), 0)]
+    echoes = [(word.start + at, word.end + at) for own, at in said for word in own if word.plain in key_words]
     return {
         "input_ids": [int(token) for token in (*row.prompt_ids, *row.answer_ids)],
         "prompt_length": prompt_length,

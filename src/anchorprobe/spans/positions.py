@@ -41,5 +41,5 @@ def probed_position(sample: Sample, token: str) -> int:
 
 
 def echoes(sample: Sample, token: str) -> bool:
-    """Whether the answer repeats a word of E_Q before the probed token, and so carries it past the cut."""
+    """Whether the answer or its reasoning repeats a word of E_Q before the probed token, past the cut."""
     return any(position < probed_position(sample, token) for position in sample.echo_tokens)

@@ -1,10 +1,12 @@
 """The steps from a dataset's questions to one model's labelled samples."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from anchorprobe.answers.supplied import has_reasoning, split_reasoning
 from anchorprobe.config.options import (
     Dtype,
     Kind,
@@ -18,12 +20,14 @@ from anchorprobe.config.paths import (
     Wildcards,
 )
 from anchorprobe.config.validation import added_later
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import read_corrections
 from anchorprobe.labels.gaps import gap_cause
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.fitting import fitting_device
 from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.storage import (
+    column_names,
     read_json,
     read_table,
     write_json,
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
     from anchorprobe.spans.answer import Reader
 
 log = logging.getLogger(__name__)
+
+EMPTY_THINK_BLOCK = 20  # characters
 
 
 class TokenizePrompts(Step):
@@ -100,6 +106,15 @@ class Generate(Step):
         spans = [[*pair, *span] for pair, span in recorder.spans.items()]
         write_json(outputs.reader_spans, {"reader": reader and reader.identity, "spans": spans})
 
+    def changed_outside(self, outputs: Files) -> bool:
+        """Answers that were stored without the column `reasoning` may have lost theirs, or its echo."""
+        with suppress(AnchorprobeError, OSError):
+            if "reasoning" not in column_names(outputs.answers):
+                answers = read_table(outputs.answers).query("excluded.isna()")
+                supplied = any(has_reasoning(split_reasoning(given)[0]) for given in answers.get("given", []))
+                return supplied or any(offsets[0][0] < -EMPTY_THINK_BLOCK for offsets in answers.answer_offsets)
+        return False
+
 
 def list_shards(folder: Path) -> dict[str, list[str]]:
     """The contents of a run's untouched.json."""
@@ -128,7 +143,7 @@ class FindExactTokens(Step):
 
 
 class Label(Step):
-    name, version = "label", 2
+    name, version = "label", 3
     not_in_shard_names = frozenset(["labels", "kind", "corrections"])
 
     labels: LabelOptions

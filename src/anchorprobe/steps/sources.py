@@ -13,6 +13,8 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.config.validation import added_later
 from anchorprobe.models.checkpoints import Checkpoint, download_weights, resolve, stored_parts
 from anchorprobe.models.local import local_revision
+from anchorprobe.questions.account import columns_table
+from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.storage import announce_read, file_digest, read_json, read_notes, write_table
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.study import Study
@@ -87,7 +89,7 @@ class DownloadDataset(Step):
 
 
 class DrawQuestions(Step):
-    name, version, not_in_stamp = "questions", 2, frozenset(["file", "needs_other_columns"])
+    name, version, not_in_stamp = "questions", 3, frozenset(["file", "needs_other_columns"])
 
     source: str | None  # a local file's name and hash, or the versions of the packages of facts; None for the hub
     columns: Columns
@@ -126,7 +128,9 @@ class DrawQuestions(Step):
             rows, origin = inputs.download
             source = "{repository}@{revision}".format(**read_json(origin))
             announce_read(rows)
-        write_table(outputs.questions, self.draw(rows), source=source)
+        write_table(outputs.questions, questions := self.draw(rows), source=source)
+        for line in columns_table(questions.attrs["fields"]):
+            notices.info("%s", line)
 
     def draw(self, rows: Path | str) -> pd.DataFrame:
         """The questions of a file, or of the embedded set of that name."""

@@ -1,6 +1,7 @@
 """A saved detector, applied to new questions. It needs no workflow and no gold answers."""
 
 import copy
+import logging
 import math
 import os
 import threading
@@ -51,8 +52,9 @@ from anchorprobe.models.keys import describe_key
 from anchorprobe.models.placement import Offload
 from anchorprobe.probes.probes import Probes
 from anchorprobe.questions.groups import with_groups
-from anchorprobe.questions.messages import last_turn
 from anchorprobe.runtime.storage import StrPath, digest, write_text
+
+log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -172,7 +174,8 @@ class Detector:
     ) -> pd.DataFrame:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
-        Where there is no response, the model answers. A row that cannot be scored has NaN, and the reason in `note`.
+        Without `responses`, the model answers. A row that cannot be scored, such as one whose response is empty or
+        missing, has NaN, and the reason in `note`.
         `messages` are whole conversations, in the place of questions and responses.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.
@@ -193,9 +196,12 @@ class Detector:
         contexts: Passages = None,
     ) -> BatchEncoding:
         """The questions in the study's prompt, tokenized, padded on the left and on the model's device."""
-        return self._asked.encode(
-            self._rows(questions, None, subjects, properties, contexts, messages).assign(given="")
-        )
+        rows = self._rows(questions, None, subjects, properties, contexts, messages)
+        if replied := rows.given.ne("").sum():
+            log.warning(
+                "Warning: %d conversations end with a reply, which is left out so that the model writes one.", replied
+            )
+        return self._asked.encode(rows.assign(given="").drop(columns=["written", "unscorable"]))
 
     @contextmanager
     def watch(self, *, reader: bool = True) -> Iterator[Watched]:
@@ -204,8 +210,10 @@ class Detector:
         Without the `reader`, E_A is the whole answer, which saves running that model.
         """
         watcher = Watcher(self._engine.model, self._scorer.sites, self._about.token_layers or None)
+        watched = Watched(self._asked, watcher, reader, self._tabulate, self._lock, self._engine.is_plain)
         with watcher.watching():
-            yield Watched(self._asked, watcher, reader, self._tabulate, self._lock, self._engine.is_plain)
+            yield watched
+        watched._finish_streams()
 
     @_in_turn
     def threshold(self, risk: float = 0.1, confidence: float = 0.9, *, method: str | None = None) -> Threshold:
@@ -290,8 +298,7 @@ class Detector:
         row = self._rows(
             asked, given, None, None, [context] if context else None, None if messages is None else [messages]
         )
-        written = response if messages is None else last_turn(list(messages), "assistant")
-        return self._scorer.claims(row, written or "", chosen, weights)
+        return self._scorer.claims(row, row.written[0], chosen, weights)
 
     @_in_turn
     def knockout(
@@ -306,7 +313,8 @@ class Detector:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
         if self.scores_tokens:
             raise AnchorprobeError("This detector has no probe by layer. `claims(…).tokens` has each token's ΔP.")
-        row = self._rows([question], [response], [subject], [property], [context] if context else None, None)
+        given = None if response is None else [response]
+        row = self._rows([question], given, [subject], [property], [context] if context else None, None)
         sample = self._scorer.one(row, True, "knocked out").samples.iloc[0]
         cuts: list[Sequence[int]] = [[], sample.question_tokens, sample.control_tokens]
         hidden = self._scorer.read_cut([(sample, cut) for cut in cuts])

@@ -19,9 +19,10 @@ from tqdm import tqdm
 
 from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.questions.account import columns_table
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.formats.files import Record, decompressed, stream_records
-from anchorprobe.questions.messages import conversation
+from anchorprobe.questions.messages import conversation, is_in_parts
 from anchorprobe.questions.roles import examples_of, is_question_column
 from anchorprobe.runtime.shards import Shards, is_usable, write_rows
 from anchorprobe.runtime.storage import as_cell, read_json, replacing
@@ -87,11 +88,17 @@ def score_file(
     names, fields = list(examples), Fields(examples, columns, str(source), _ROLES)
     counts = Counter(bool(fields.standard(record, number)["context"]) for number, record in enumerate(records(), 1))
     total, has_passages = counts.total(), counts[True] > 0
-    fields.require_named_fields()
+    fields.finish()
+    log.warning("%s", "\n".join([f"The columns of {source}:", *columns_table(fields.account())]))
+    if not fields.routes["response"]:
+        log.warning(
+            "It has no column of responses, so the model answers. To score your own, add --column response=NAME."
+        )
     for warning in fields.warnings:
         log.warning("Warning: %s", warning)
-    # A column of the user's keeps its values: ours then takes another name. Only empty responses are filled in.
-    own_response = fields.routes["response"][0] if len(fields.routes["response"]) == 1 else None
+    # A column of the user's keeps its values: ours then takes another name.
+    route = fields.routes["response"]
+    own_response = route[0] if len(route) == 1 and not any(map(is_in_parts, examples[route[0]])) else None
     ours = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
     ours += ["accept"] * (scoring.get("risk") is not None) + ["spans"] * spans
     added = {name: _unused(name, names) for name in ours}
@@ -101,26 +108,24 @@ def score_file(
 
     def scored(rows: pd.DataFrame) -> list[Record]:
         asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
-        given = [asked, *(list(rows[name]) for name in ("given", "subject", "property", "context"))]
-        given += [list(rows.history)] * bool(rows.history.ne("").any())
+        messages = list(map(conversation, rows.history, asked, map(_reply, rows.written, rows.unscorable)))
+        given = [messages, *(list(rows[name]) for name in ("subject", "property", "context"))]
         if not is_usable(shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")):
-            passages = bool(fields.routes["context"]) and (load().reads_passages or has_passages)
-            if passages and not load().reads_passages:
+            if has_passages and not load().reads_passages:
+                where = ".".join(fields.routes["context"]) or fields.routes["question"][0]
                 raise AnchorprobeError(
-                    f"{source} has passages in {fields.routes['context'][0]!r}, and this detector was trained without "
+                    f"{source} has passages in {where!r}, and this detector was trained without "
                     "any, so it would judge answers without what they rest on. Use a detector that was trained with "
                     "passages or, if the answers do not rest on them, add --column context=false."
                 )
-            known = {
-                "subjects": rows.subject,
-                "properties": rows.property,
-                "contexts": rows.context if passages else None,
-            }
-            if fields.is_chat:
-                known["messages"] = list(map(conversation, rows.history, asked, rows.given))
-            else:
-                known |= {"questions": asked, "responses": rows.given}
-            write_rows(shard, load().score(**known, **scoring).to_dict("records"))
+            if load().reads_passages and not (has_passages or fields.routes["context"] or fields.is_chat):
+                raise AnchorprobeError(
+                    f"This detector was trained on questions with passages, and {source} has none. Give them in a "
+                    "column context, or name theirs with --column context=NAME."
+                )
+            known = {"subjects": rows.subject, "properties": rows.property, "messages": messages}
+            contexts = rows.context if load().reads_passages else None
+            write_rows(shard, load().score(**known, contexts=contexts, **scoring).to_dict("records"))
         return read_json(shard)["rows"]
 
     notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
@@ -135,17 +140,21 @@ def score_file(
             while block := list(islice(numbered, BLOCK_ROWS)):
                 rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
                 found = scored(rows)
-                for (_, record), given, scores in zip(block, rows.given, found, strict=True):
-                    if scores.get("spans") and given and own_response:  # that cell keeps any space before its text
-                        cell = str(record[own_response])
-                        lead = len(as_cell(cell)) - len(cell.lstrip())
+                for (_, record), reason, scores in zip(block, rows.unscorable, found, strict=True):
+                    scores["note"] = reason or scores["note"]
+                    if scores.get("spans"):  # a cell that a spreadsheet would run gets a character before it
+                        lead = len(as_cell(scores["response"])) - len(scores["response"])
                         scores["spans"] = [[start + lead, end + lead] for start, end in scores["spans"]]
-                    new = {to: scores[name] for name, to in added.items() if not (given and to == own_response)}
+                    new = {to: scores[name] for name, to in added.items() if to != own_response}
                     writer.writerow(as_cell(_text(new.get(name, record.get(name)))) for name in header)
                 notes = notes.add(pd.Series([row["note"] for row in found]).value_counts(), fill_value=0)
                 bar.update(len(block))
     shutil.rmtree(shards.folder)
     return notes.astype(int)
+
+
+def _reply(written: Any, unscorable: str) -> str | None:
+    return "" if unscorable else None if pd.isna(written) else written
 
 
 def _unused(name: str, taken: list[str]) -> str:

@@ -68,6 +68,8 @@ class Scorer:
     def prompts(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, ResponseFormat]:
         about = self.about
         prompts = tokenize_prompts(rows, self.tokenizer, about.prompt, about.model.max_positions, scoring=True)
+        if "unscorable" in rows:  # so no answer is generated in the place of such a reply
+            prompts["excluded"] = prompts.excluded.mask(rows.unscorable != "", rows.unscorable)
         return prompts, ResponseFormat.of(prompts, self.tokenizer, frozenset(about.end_ids))
 
     def blocks(self, rows: pd.DataFrame, needs_key_words: bool) -> Iterator[Answers]:

@@ -10,13 +10,14 @@ from transformers import StoppingCriteria
 
 from anchorprobe.detectors.scores import calibrated
 from anchorprobe.detectors.scoring.scorer import Scorer
-from anchorprobe.engine.every_token import Reading
+from anchorprobe.engine.every_token import Answer, Reading
 from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.watching import Generation, Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.long_answers.features import Copies
 from anchorprobe.long_answers.methods import METHODS
 from anchorprobe.long_answers.probe import TokenProbe
+from anchorprobe.long_answers.scoring import read
 
 
 class ScoredToken(NamedTuple):
@@ -25,7 +26,7 @@ class ScoredToken(NamedTuple):
     row: int
     position: int  # among the generated tokens, from 0
     token: int
-    text: str
+    text: str  # what the answer has gained. Space and the first bytes of a character wait for what follows them
     p_token_unsupported: float
     p_hallucination: float  # of the answer so far
 
@@ -35,11 +36,15 @@ Callback = Callable[[ScoredToken], object]
 
 @dataclass
 class _Rows:
-    """Those of one call of `generate` that are still being written."""
+    """Those of one call of `generate`."""
 
     generation: Generation
-    going: list[int]
+    prompts: list[list[int]]
     copies: list[Copies]
+    output: Tensor  # [rows, tokens] so far. The last token has not been scored
+    going: list[int]
+    stopped: set[int] = field(default_factory=set)  # whose next token was chosen already, and is their last
+    sent: dict[int, int] = field(default_factory=dict)  # the characters of each answer that the callback has had
     features: Tensor = field(default_factory=lambda: torch.empty(0))  # [all rows, tokens, features]
 
 
@@ -64,32 +69,65 @@ class Stream(StoppingCriteria):
                 "Otherwise give the finished responses to `score`."
             )
         if self._rows is None or self._rows.generation is not generation:
-            mask = (
-                generation.mask if generation.mask is not None else torch.ones_like(input_ids[:, : generation.length])
-            )
-            prompts = [
-                ids[own.bool()].tolist() for ids, own in zip(input_ids[:, : generation.length], mask, strict=True)
-            ]
-            self._rows = _Rows(generation, list(range(len(prompts))), list(map(Copies, prompts)))
+            self.finish()
+            padded = input_ids[:, : generation.length]
+            mask = torch.ones_like(padded) if generation.mask is None else generation.mask
+            prompts = [ids[own.bool()].tolist() for ids, own in zip(padded, mask, strict=True)]
+            self._rows = _Rows(generation, prompts, list(map(Copies, prompts)), input_ids, list(range(len(prompts))))
         if steps > 1:
-            stop[self._score(self._rows, input_ids[:, -2].tolist())] = True
+            reading = _reading(generation.hidden[-1]["resid"].transpose(0, 1), generation.ratings[-1])
+            stop[self._score(self._rows, reading, input_ids[:, -1].tolist())] = True
+        self._rows.output = input_ids
         return stop.to(input_ids.device)
 
-    def _score(self, rows: _Rows, tokens: list[int]) -> list[int]:
-        """Score the last token that was read of each row, and return the rows to stop."""
-        scorer, generation = self._scorer, rows.generation
+    def finish(self, only: Generation | None = None) -> None:
+        """Score the last token of each answer that was cut off. `generate` never has the model read that one."""
+        if only and self._rows and self._rows.generation is not only:  # another call may be under way
+            return
+        rows, self._rows = self._rows, None
+        if not (rows and self._callback):
+            return
+        generation, answers = rows.generation, rows.output[:, rows.generation.length :].tolist()
+        if not (going := [row for row in rows.going if answers[row][-1] not in self._scorer.about.end_ids]):
+            return
+        steps, recorded = len(answers[0]), self._watcher.recorded(generation, rows.output, going.__contains__)
+        if recorded.has((going[0], steps)):
+            last = recorded.hidden([(row, steps) for row in going])["resid"].transpose(0, 1)
+        else:  # the model's cache cannot be extended
+            whole = [Answer(rows.prompts[row] + answers[row], len(rows.prompts[row])) for row in going]
+            last = torch.stack([one.hidden[-1] for one in read(self._scorer.engine, whole, attention=False)])
+        hidden = last.new_zeros(len(answers), *last.shape[1:])
+        hidden[going] = last
+        self._score(rows, _reading(hidden, recorded.ratings([(row, steps - 1) for row in range(len(answers))])), None)
+
+    def _score(self, rows: _Rows, reading: Reading, following: list[int] | None) -> list[int]:
+        """Score the last token of `rows.output`, given each row's next one if there is any. Return the rows to stop."""
+        scorer, tokens = self._scorer, rows.output[:, -1].tolist()
         rows.going = [row for row in rows.going if tokens[row] not in scorer.about.end_ids]
-        reading = Reading(generation.hidden[-1]["resid"].transpose(0, 1), generation.ratings[-1], torch.empty(0, 0, 2))
         with full_float32():
             new = self._probe.features(reading, torch.tensor(list(map(Copies.add, rows.copies, tokens))))
             rows.features = torch.cat([rows.features, new[:, None]], dim=1)
             each, whole = self._probe.logits(rows.features[rows.going])
         p = calibrated(whole, scorer.weights[f"{self._probe.method.name}.calibration"]).tolist()
-        stopped = []
+        stopping = []
         for row, p_token, p_answer in zip(rows.going, each[:, -1].sigmoid().tolist(), p, strict=True):
-            text = scorer.tokenizer.backend_tokenizer.decode([tokens[row]]) if self._callback else ""
+            is_last = following is None or row in rows.stopped or following[row] in scorer.about.end_ids
+            text = self._gained(rows, row, is_last) if self._callback else ""
             found = ScoredToken(row, each.shape[1] - 1, tokens[row], text, p_token, p_answer)
             if (self._callback and self._callback(found)) or p_answer > self._limit:
-                stopped.append(row)
-        rows.going = [row for row in rows.going if row not in stopped]
-        return stopped
+                stopping.append(row)
+        rows.going = [row for row in rows.going if row not in rows.stopped]
+        rows.stopped.update(stopping)
+        return stopping
+
+    def _gained(self, rows: _Rows, row: int, is_last: bool) -> str:
+        """How a token decodes depends on its neighbours, so the whole answer is decoded, as `scores` does it."""
+        ids = rows.output[row, rows.generation.length :].tolist()
+        text = self._scorer.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
+        text, sent = (text if is_last else text.rstrip("\ufffd")).strip(), rows.sent.get(row, 0)
+        rows.sent[row] = max(sent, len(text))
+        return text[sent:]
+
+
+def _reading(hidden: Tensor, ratings: Tensor) -> Reading:
+    return Reading(hidden, ratings, torch.empty(0, 0, 2))

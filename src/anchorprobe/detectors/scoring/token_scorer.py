@@ -73,10 +73,9 @@ class TokenScorer(Scorer):
         samples = samples.assign(note=notes_of(samples), exact_answer="", p_q_anchored=np.nan)
         found = {label: one for label, (one,) in self._scored(answers, [probe]).items()}
         p = {label: float(calibrated(one.logit, weights[f"{method.name}.calibration"])) for label, one in found.items()}
-        spans = [
-            flagged_spans(row, found[label].p, probe.cutoff) if label in found else None
-            for label, row in samples.iterrows()
-        ]
+        rows = {label: _as_written(row) for label, row in samples.iterrows()}
+        spans = [flagged_spans(rows[label], found[label].p, probe.cutoff) if label in found else None for label in rows]
+        samples["response"] = [row.response for row in rows.values()]
         samples = samples.assign(
             p_hallucination=pd.Series(p, dtype=float), spans=pd.Series(spans, samples.index, object)
         )
@@ -84,10 +83,7 @@ class TokenScorer(Scorer):
 
     def claims(self, row: pd.DataFrame, response: str, method: Any, weights: Weights) -> Claims:
         answers, probe = self.one(row, False, "scored"), TokenProbe(method, weights)
-        sample, ((before,),) = answers.samples.iloc[0].copy(), self._scored(answers, [probe]).values()
-        if response.strip():  # positions are those in the response as it was given
-            lead = len(response) - len(response.lstrip())
-            sample["response"], sample["answer_offsets"] = response, offsets_of(sample) + lead
+        sample, ((before,),) = _as_written(answers.samples.iloc[0]), self._scored(answers, [probe]).values()
         tokens = pd.DataFrame(offsets_of(sample), columns=["start", "end"])
         tokens = tokens.assign(text=[sample.response[one.start : one.end] for one in tokens.itertuples()])
         tokens = tokens.assign(p_hallucination=before.p, p_token=before.p_token, delta_p=np.nan, delta_p_token=np.nan)
@@ -123,3 +119,12 @@ class TokenScorer(Scorer):
             with full_float32():
                 found[label] = [scored(probe, answer, reading) for probe in probes]
         return found
+
+
+def _as_written(sample: pd.Series) -> pd.Series:
+    """The sample with its response as it was given, and with offsets that count from there."""
+    if not (written := sample.get("written", "")):
+        return sample
+    sample, lead = sample.copy(), len(written) - len(written.lstrip())
+    sample["response"], sample["answer_offsets"] = written, offsets_of(sample) + lead
+    return sample

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -31,18 +31,26 @@ class Watched:
     _tabulate: Callable[..., pd.DataFrame]
     _lock: AbstractContextManager[object]  # the detector's
     _is_plain: bool  # the engine's backend
+    _streams: list[Stream] = field(default_factory=list)
 
     def stream(self, callback: Callback | None = None, *, stop_above: float | None = None) -> StoppingCriteriaList:
         """Give this to `generate` as its `stopping_criteria`, to get each token's score one step after it is written.
 
         `callback` gets a `ScoredToken` for each, and stops that row by returning true. A row also stops once the
-        probability of its answer so far is over `stop_above`.
+        probability of its answer so far is over `stop_above`. The last token of an answer that was cut off is sent
+        when the block ends, or when `scores` is called.
         """
         if not self._asked.scorer.about.token_layers:
             raise AnchorprobeError("This detector scores whole short answers. To stream, use one trained on spans.")
         if stop_above is not None and not 0 <= stop_above <= 1:
             raise AnchorprobeError(f"stop_above is a probability between 0 and 1, and not {stop_above!r}.")
-        return StoppingCriteriaList([Stream(self._asked.scorer, self._watcher, callback, stop_above)])
+        self._streams.append(Stream(self._asked.scorer, self._watcher, callback, stop_above))
+        return StoppingCriteriaList(self._streams[-1:])
+
+    def _finish_streams(self) -> None:
+        with self._lock:
+            for stream in self._streams:
+                stream.finish()
 
     def scores(
         self, output: Any, *, method: str | None = None, risk: float | None = None, confidence: float = 0.9
@@ -53,6 +61,8 @@ class Watched:
             raise AnchorprobeError("Give what `generate` returned, whole: a tensor [rows, tokens] with the prompts.")
         generation = self._watcher.generation_of(tokens)
         with self._lock:
+            for stream in self._streams:
+                stream.finish(generation)
             if not (length := generation.length if generation else self._asked.prompt_length(tokens)):
                 raise AnchorprobeError(
                     "Hooks do not see a compiled model's prompt. Generate from `detector.inputs`, or give the "

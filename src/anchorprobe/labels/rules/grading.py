@@ -47,6 +47,7 @@ _MARKED = regex.compile(r"(?i)(?:^|\s)####(?!#)|\bfinal answer(?: is)?\s*:?")
 _INTRODUCED = regex.compile(
     r"(?i)\b(?:answer|option|choice)(?: is(?! not| incorrect| wrong)\s*:?|\s*:)|答案[是为]?[:：]?"
 )
+_INLINE_OPTIONS = regex.compile(r"(?si)(?<![\w.])A[.):]\s.*?(?<![\w.])B[.):]\s")
 _MARKUP = regex.compile(
     r"\*\*|__|`|(?<!\w)\*(?=\S)|(?<=\S)\*(?!\w)|\\(?:text\w{0,2}|math[a-z]{2})\b|\\[()\[\]]|\$(?![\d.])"
 )
@@ -83,7 +84,8 @@ def grade(response: str, gold: Iterable[str], question: str = "", loose: bool = 
 def kind_of(gold: Iterable[str], question: str = "") -> Kind:
     """The kind of answer that all of a question's aliases look like."""
     aliases = list(map(_final, gold))
-    if split_options(question)[1] or (aliases and all(regex.fullmatch(r"\(?[A-J]\)?", alias) for alias in aliases)):
+    lettered = aliases and all(regex.fullmatch(r"\(?[A-J]\)?", alias) for alias in aliases)
+    if split_options(question)[1] or (lettered and _INLINE_OPTIONS.search(question)):
         return "choice"
     if aliases and all(gold_polarity(alias) is not None for alias in aliases):
         return "boolean"

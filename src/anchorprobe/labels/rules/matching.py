@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 from anchorprobe.labels.rules.denial import without_denials
 from anchorprobe.labels.rules.loose import says_enough, says_some
@@ -10,6 +11,8 @@ from anchorprobe.labels.rules.places import without_other_places
 from anchorprobe.labels.rules.spelling import is_form_of
 from anchorprobe.labels.rules.terms import Term, blanked, terms
 from anchorprobe.text import ARTICLES, FUNCTION_WORDS
+
+_NAMING = frozenset(["is", "was", "are", "were", "be", "called", "named", "as"])  # what follows these is an answer
 
 
 def text_rule(response: str, alias: str, question: str, loose: bool) -> str:
@@ -58,7 +61,7 @@ def _without_copies(said: list[Term], asked: list[Term], alias: list[Term]) -> l
         return said
     own = {term.plain for term in alias}
     choice = any(term.plain == "or" for term in asked)
-    result = said
+    result = said if choice or _is_compared(own, asked) else _only_as_answer(said, own)
     plain_said, plain_asked = ([term.plain for term in text] for text in (said, asked))
     for start, _, size in SequenceMatcher(None, plain_said, plain_asked, autojunk=False).get_matching_blocks():
         more = [term for term in said[start : start + size] if term.plain not in own]
@@ -67,6 +70,35 @@ def _without_copies(said: list[Term], asked: list[Term], alias: list[Term]) -> l
         if len(extra) > 2 * choice or any(term.plain == "or" for term in more):
             result = blanked(result, start, start + size)
     return result
+
+
+def _is_compared(alias: set[str], asked: list[Term]) -> bool:
+    """Whether the question sets the alias beside another, as in "Of Oslo and Rome, which is older?"."""
+    return any("and" in (a.plain, b.plain) and {a.plain, b.plain} & alias - {"and"} for a, b in pairwise(asked))
+
+
+def _only_as_answer(said: list[Term], alias: set[str]) -> list[Term]:
+    """The terms, with those of an alias from the question blanked out unless they are all that a clause says or names.
+
+    Any rewording of the question has them too, as "Kuwait's capital is Doha" does.
+    """
+    starts = [
+        at for at, term in enumerate(said) if term.opens and not (at and {said[at - 1].plain, term.plain} <= alias)
+    ]
+    for start, end in pairwise([*starts, len(said)]):
+        named = max((at + 1 for at in range(start, end) if said[at].plain in _NAMING - alias), default=start)
+        is_all = all(term.plain in alias or term.plain in FUNCTION_WORDS for term in said[named:end])
+        for at in range(start, named if is_all else end):
+            said = blanked(said, at, at + 1) if said[at].plain in alias else said
+    return said
+
+
+def _is_letter(letter: str, said: list[Term], at: int) -> bool:
+    """Whether that term is the A of "Type A blood", and not the article of "A virus", the pronoun I, or denied."""
+    if said[at].text != letter or (at and said[at - 1].plain in ("not", "nor", "than")):
+        return False
+    stands_alone = at + 1 == len(said) or said[at + 1].opens or said[at + 1].plain in ("is", "or", "and", "because")
+    return stands_alone or not (said[at].opens or letter == "I")
 
 
 def _occurs(alias: list[Term], said: list[Term]) -> bool:
@@ -78,6 +110,12 @@ def _occurs(alias: list[Term], said: list[Term]) -> bool:
         # "US", "IT" and the novel "It" are also everyday words, which must earn nothing.
         if len(wanted[0]) > 1 and alias[0].text.isupper():
             return any(word.plain == wanted[0] and word.text.isupper() for word in said)
+        if (
+            len(wanted[0]) == 1
+            and alias[0].text.isupper()
+            and any(_is_letter(alias[0].text, said, at) for at in range(len(said)))
+        ):
+            return True
         return [word.plain for word in said] == wanted
     heard = [word.plain for word in said]
     # "The Who" and "vitamin A" need their articles.

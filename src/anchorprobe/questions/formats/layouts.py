@@ -24,7 +24,19 @@ def nested_records(value: Any, is_question_column: Callable[[str], bool]) -> Ite
     else:
         shared = {name: one for name, one in value.items() if name.lower() in _INHERITED and isinstance(one, str)}
         for item in lists[0]:
-            yield from nested_records(shared | item if isinstance(item, dict) else item, is_question_column)
+            if isinstance(item, dict):  # the other fields go with it too, under names that give them no role
+                lost = {
+                    name: one
+                    for name, one in value.items()
+                    if one is not lists[0] and (name not in shared or name in item)
+                }
+                item = shared | item | {_outer(name, item): one for name, one in lost.items()}
+            yield from nested_records(item, is_question_column)
+
+
+def _outer(name: str, taken: Record) -> str:
+    name = name if name.startswith("outer.") else f"outer.{name}"
+    return name if name not in taken else _outer(f"outer.{name}", taken)
 
 
 def frame_records(value: Any, is_question_column: Callable[[str], bool]) -> Iterator[Record] | None:

@@ -28,6 +28,7 @@ _ENCODING_ADVICE = "Save the file as UTF-8, or state the dataset's `encoding` (f
 _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 # A cell that goes on after its closing quote, as in: "Hey Jude" is by whom?
 _QUOTED_START = re.compile(r'(?<![^\t])"[^"\t\r\n]+"(?!")[^\t\r\n]+')
+_SPACE = "\ufdd0"  # a code point that no text has, which stands for a space while csv parts a line
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 
 
@@ -38,6 +39,8 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool], encoding: st
         delimiter, skipped = _find_header(top, is_question_column, "," if path.suffix.lower() == ".csv" else "\t")
         file.seek(0)
         line = skipped + 1
+        # A space after a delimiter is its cell's own, unless a quote follows or the header has such spaces too.
+        own_space = None if f"{delimiter} " in top[skipped] else re.compile(rf'(?<![^{delimiter}]) (?! *")')
 
         def lines() -> Iterator[str]:
             for number, text in enumerate(iter(partial(file.readline, MAX_RECORD_CHARACTERS + 1), ""), 1):
@@ -45,7 +48,7 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool], encoding: st
                     raise AnchorprobeError(f"{path}, line {number}, has more than 64 million characters. Shorten it.")
                 if number == line and delimiter == "\t":  # not inside a cell of several lines
                     text = _QUOTED_START.sub(lambda cell: '"{}"'.format(cell[0].replace('"', '""')), text)
-                yield text
+                yield own_space.sub(_SPACE, text) if own_space else text
 
         reader = csv.reader(islice(lines(), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True)
 
@@ -53,7 +56,7 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool], encoding: st
             nonlocal line
             try:
                 while (row := _next_row(reader)) is not None:
-                    yield line, row
+                    yield line, [cell.replace(_SPACE, " ") for cell in row]
                     line = skipped + reader.line_num + 1
             except csv.Error as error:
                 raise AnchorprobeError(
