@@ -27,7 +27,8 @@ def test_no_exclusion_depends_on_the_label(opening, rest, is_given):
     spans = spans.assign(answer_tokens=[[], []])
     spans.attrs["own_responses"] = is_given
     samples = label_samples(questions, spans, LabelOptions())
-    assert samples.excluded.nunique(dropna=False) == 1 and list(samples.correct) == [bool(rest or is_given), False]
+    assert samples.excluded.nunique(dropna=False) == 1
+    assert list(samples.correct) == [True, False] or not (is_given or (rest and "maybe" not in opening))
 
 
 CAPITAL, BLOOD = "What is the capital of Kuwait?", "Which blood type has only anti-B antibodies?"

@@ -163,6 +163,12 @@ def test_what_is_read_whole_is_not_called_unread(read):
         {"messages": [EARLIER[0], USER, REPLY]} | GOLD,
         {
             "question": ASKED,
+            "answer": "Oslo",
+            "context": json.dumps({"open": False, "reviews": [f"{TEXT}\n\u00e9t\u00e9"]}),
+        },
+        {"question": ASKED, "gold": "Oslo", "response": '[{"type": "city", "name": "Rome"}]'},
+        {
+            "question": ASKED,
             "answers": ["Oslo; Christiania"],
             "ctxs": [{"title": "Fort", "text": f"{TEXT}\r\n\xa0It is old."}],
         },

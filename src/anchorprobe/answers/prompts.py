@@ -10,7 +10,6 @@ import pandas as pd
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.config.options import PromptOptions
 from anchorprobe.config.placeholders import CONTEXT, QUESTION
 from anchorprobe.errors import AnchorprobeError
@@ -200,14 +199,15 @@ def passage_problem(questions: pd.DataFrame, options: PromptOptions, dataset: st
 def _frame_with(
     history: str, tokenizer: PreTrainedTokenizerBase, options: PromptOptions, passage: bool
 ) -> tuple[str, str] | None:
-    """The texts around the question. None if the template rejects the conversation, or drops most of a turn."""
+    """The texts around the question. None if the template rejects the conversation, or leaves out one of its turns."""
+    marks = [(role, f"\ue000turn {number}\ue000") for number, (role, _) in enumerate(json.loads(history))]
     try:
-        _, before, after = prompt_frame(tokenizer, options, passage, history)
+        marked = "".join(prompt_frame(tokenizer, options, passage, json.dumps(marks)))
+        return (
+            prompt_frame(tokenizer, options, passage, history)[1:] if all(mark in marked for _, mark in marks) else None
+        )
     except AnchorprobeError:
         return None
-    turns = (split_reasoning(text)[1].split() for _, text in json.loads(history))
-    is_whole = all(2 * sum(word in before or word in after for word in turn[:20]) >= len(turn[:20]) for turn in turns)
-    return (before, after) if is_whole else None
 
 
 def _filled(frame: Sequence[str], question: str, context: str) -> tuple[str, str, tuple[int, int]]:

@@ -18,7 +18,6 @@ from anchorprobe.labels.rules.grading import kind_of
 from anchorprobe.labels.samples import labelled_by_rule
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.models.preflight import preflight
-from anchorprobe.questions.account import columns_table
 from anchorprobe.report.samples import marked
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.storage import read_table
@@ -26,6 +25,7 @@ from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study.study import Study
 from anchorprobe.tables.breakdown import values_by
+from anchorprobe.tables.describe import columns_table
 from anchorprobe.text import UNSPACED, words, zipf
 
 SHOWN = 3

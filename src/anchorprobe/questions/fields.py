@@ -2,16 +2,15 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
 from anchorprobe.config.options import Columns
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.account import KEPT, ROLE_NAMES, UNREAD
+from anchorprobe.questions.account import KEPT, Account
 from anchorprobe.questions.cells import Popularities, unpacked
 from anchorprobe.questions.choices import labelled_options, option_columns
-from anchorprobe.questions.marked_spans import marked_spans, ranges
+from anchorprobe.questions.marked_spans import marked_spans
 from anchorprobe.questions.messages import (
     EMPTY_RESPONSE,
     Conversation,
@@ -30,11 +29,10 @@ from anchorprobe.questions.roles import (
     find_routes,
     names_one_turn,
     review_column,
-    unread_passages,
 )
 from anchorprobe.questions.routes import follow
-from anchorprobe.questions.unread import Unread, key
-from anchorprobe.questions.values import VERDICTS, aliases, clean_text, gold_answers, is_unanswerable, passage, verdict
+from anchorprobe.questions.unread import key
+from anchorprobe.questions.values import aliases, clean_text, gold_answers, is_unanswerable, passage, verdict
 from anchorprobe.text import canonical
 
 Record = dict[str, Any]
@@ -58,8 +56,8 @@ class Fields:
             self.warnings[f"{source} has no gold answers, so the assistant's messages are taken for them."] = None
         self._unseen = {role for role in roles if getattr(columns, role)}
         self._speakers: dict[str, str] = {}  # whose message a role's position in a chat log has held so far
-        self._review = review_column(examples, self.routes)
-        unnamed = [name for name in examples if [name] not in self.routes.values() and name != self._review]
+        self._review = list(filter(None, [review_column(examples, self.routes)]))
+        unnamed = [name for name in examples if [name] not in self.routes.values() and name not in self._review]
         self._option_columns = option_columns(unnamed) if "choices" in roles and columns.choices is None else []
         # Other columns that could be the gold answer. `aliases` are no rival: they add to it.
         golds = [name for name in unnamed if key(name) in USUAL_NAMES["answer"] and columns.answer is None]
@@ -69,15 +67,12 @@ class Fields:
         self._rivals = [name for name in golds if key(name) != "aliases" and "answer" in roles]
         self._chat = chat_of(self.routes, examples) if "context" in roles else []
         self.others = [name for name in examples if name not in self.used]
-        self._names, self._heads = list(examples), sorted({route[0] for route in self.routes.values() if route})
-        self._offsets, self._unread, self._from_chat = Offsets(), Unread(), dict[str, str]()
-        self._decides_passages = "context" in roles and columns.context is None
-        passages, others = [str(one) for column in self.routes["context"][:1] for one in examples[column]], Unread()
-        for name in self.others:
-            for value in examples[name]:
-                if not any(len(one) > 20 and one in str(value) for one in passages):  # a copy, or a prompt with it
-                    others.note({name: value}, passages)
-        self._require_no_passage(others)
+        self._offsets = Offsets()
+        further = {"gold answer": self._more_aliases, "compared with the gold answer": self._rivals}
+        further |= {"choices": self._option_columns, "whether the row is accepted": self._review, KEPT: self.others}
+        decided = "context" not in roles or columns.context is not None
+        self._account = Account(examples, self.routes, further, source, decided)
+        self.fates: dict[str, str] = {}  # what each column has become, once `finish` has been called
 
     @property
     def is_chat(self) -> bool:
@@ -87,16 +82,16 @@ class Fields:
     def used(self) -> set[str]:
         """The names of all fields that are read."""
         heads = {route[0] for route in self.routes.values() if route}
-        return heads | {*self._option_columns, *self._more_aliases, *self._rivals, *filter(None, [self._review])}
+        return heads | {*self._option_columns, *self._more_aliases, *self._rivals, *self._review}
 
     def standard(self, record: Record, number: int, separator: str | None = None) -> Record:
         """Give a raw record the keys id, question, gold, subject, property, popularity, context, options, group, split.
 
         The further keys `given` and `given_label` are the user's own response and its label, and `spans` what is marked
         in it, unless the row was `rejected`. `written` is that response with any space around it, or None if none was
-        given, and `unscorable` says why one that was given has no text to score.
-        `history` is what a chat log has before the question, `unanswerable` says that the gold answer is a mark
-        for none, and `others` has the remaining columns as text. Errors name the record by `number`.
+        given, and `unscorable` says why one that was given has no text to score. `history` is what a chat log has
+        before the question, `unanswerable` says that the gold answer is a mark for none, and `others` has the remaining
+        columns as text. Errors name the record by `number`.
         """
         try:
             found = {role: follow(record, route) if route else None for role, route in self.routes.items()}
@@ -109,14 +104,8 @@ class Fields:
             self._require_one_speaker(record)
             row["history"] = chat.history if chat else ""
             row["spans"] = marked_spans(found["spans"], written or "", self._offsets) if row["given"] else None
-            row["rejected"] = (
-                bool(self._review) and clean_text(record.get(self._review), "answer").casefold() != "accept"
-            )
-            evidence = [chat.passage if chat else "", in_reply] if self._columns.context is not False else []
-            parts = (passage(found["context"]), *(clean_text(one, "context") for one in evidence))
-            row |= {"options": self._options(found, record), "context": "\n".join(dict.fromkeys(filter(None, parts)))}
-            self._from_chat |= {"system message, earlier turns": "shown before the question"} if row["history"] else {}
-            self._from_chat |= {"tools' results, documents": "passage"} if evidence and evidence[0] else {}
+            row["rejected"] = any(clean_text(record.get(name), name).casefold() != "accept" for name in self._review)
+            row |= {"options": self._options(found, record), "context": self._passage(found["context"], chat, in_reply)}
             # A route through several annotators' answers gives a list of lists too, but one of alternatives.
             listed = (aliases if self.routes["answer"][1:] else gold_answers)(found["answer"], separator)
             gold = self._gold(listed, record, separator, bool(row["options"]))
@@ -124,7 +113,7 @@ class Fields:
             marked = str(record.get("is_impossible")).lower() == "true"  # as in SQuAD 2
             row["unanswerable"] = not row["gold"] and (bool(gold) or marked)
             row["others"] = {name: _as_text(record[name]) for name in self.others if record.get(name) is not None}
-            self._note_unread(record, found, row)
+            self._account.note(record, found, row)
             return row | {"popularity": self._popularities.read(found["popularity"])}
         except ValueError as error:
             raise AnchorprobeError(f"{self._source}, record {number}: {error}.") from None
@@ -146,6 +135,8 @@ class Fields:
         if names_one_turn(self._columns) and found.history:
             self.warnings[f"the system messages and earlier turns of {self._source} are left out."] = None
             return found._replace(history="")
+        if found.history:
+            self._account.add("system message and earlier turns", "shown before the question")
         return found
 
     def _reply(self, value: Any, chat: Conversation | None) -> tuple[str | None, str, str]:
@@ -159,27 +150,14 @@ class Fields:
             return reply.reply or "", reply.unscorable, reply.passage
         return ("" if value is None else str(value)), "" if clean_text(value, "response") else EMPTY_RESPONSE, ""
 
-    def _note_unread(self, record: Record, found: Record, row: Record) -> None:
-        """A plain text in a column with a role is read whole. Of any other value, the result shows what was read."""
-        inside = {
-            name: record.get(name) for name in self._heads if not isinstance(unpacked(record.get(name)), str | None)
-        }
-        if any(inside.values()):
-            plain = (
-                str(one) for one in found.values() if not isinstance(one, list | dict | None) and unpacked(one) is one
-            )
-            marks = ranges(found["spans"]) if row["spans"] is not None else []
-            marked = [
-                f"{one.start} {one.end} {one.text} {one.label * (one.label.casefold() in VERDICTS)}" for one in marks
-            ]
-            turns = [text for _, text in json.loads(row["history"] or "[]")]
-            texts = [
-                row["given"],
-                row["context"],
-                *row["gold"],
-                *(f"{label[:3]} {text}" for label, text in row["options"]),
-            ]
-            self._unread.note(inside, [*plain, *marked, *turns, *texts])
+    def _passage(self, value: Any, chat: Conversation | None, in_reply: str) -> str:
+        """That of the passage's column, and what tools have returned."""
+        evidence = [chat.passage if chat else "", in_reply] if self._columns.context is not False else []
+        if any(evidence):
+            self._account.add("tools' results and documents", "passage")
+        return "\n".join(
+            dict.fromkeys(filter(None, [passage(value), *(clean_text(one, "context") for one in evidence)]))
+        )
 
     def _gold(self, gold: list[str], record: Record, separator: str | None, has_options: bool) -> list[str]:
         """With its further aliases. Two columns may both hold the gold answer only if they agree."""
@@ -223,38 +201,13 @@ class Fields:
             raise AnchorprobeError(
                 f"No record of {self._source} has {'.'.join(self.routes[role])!r}. Correct columns.{role}."
             )
-        self._require_no_passage(self._unread)
+        self.fates = self._account.close()
         try:
             self._offsets.require_characters()
         except ValueError as error:
             raise AnchorprobeError(f"In {self._source}, {error}.") from None
         if self._offsets.warning:
             self.warnings[f"in {self._source}, {self._offsets.warning}."] = None
-
-    def account(self) -> dict[str, str]:
-        """What each column has become, and each field inside one that was not read."""
-        fates: dict[str, list[str]] = defaultdict(list)
-        for role, route in self.routes.items():
-            if route:
-                fates[".".join(route)].append(ROLE_NAMES.get(role, role))
-        more = {"gold answer": self._more_aliases, "compared with the gold answer": self._rivals}
-        more |= {
-            "choices": self._option_columns,
-            "whether the row was accepted": [self._review] if self._review else [],
-        }
-        for fate, names in (more | {KEPT: self.others, UNREAD: list(self._unread.examples)}).items():
-            for name in names:
-                fates[name].append(f"in part {fate}" if fates[name] and fate == UNREAD else fate)
-        for name, fate in self._from_chat.items():
-            fates[f"{'.'.join(self._chat)}: {name}"].append(fate)
-        return {name: "; ".join(own) for name, own in fates.items()}
-
-    def _require_no_passage(self, unread: Unread) -> None:
-        """What may be evidence is left out only if the user has said which column is the passage, or that none is."""
-        if self._decides_passages and (fields := unread.like_passages()):
-            column = max((name for name in self._names if fields[0].startswith(name)), key=len)
-            named = fields[0] if column in self._heads else column
-            raise unread_passages(self._source, list(dict.fromkeys([named, *fields]))[:4], named)
 
 
 def _rival_aliases(value: Any, separator: str | None) -> list[str]:

@@ -72,7 +72,7 @@ def marked_spans(value: Any, response: str, offsets: Offsets) -> list[list[int]]
     return merged([[max(0, one.start - lead), min(length, one.end - lead)] for one in marked])
 
 
-def merged(spans: Iterable[Sequence[int]]) -> list[list[int]]:
+def merged(spans: Iterable[list[int]]) -> list[list[int]]:
     found: list[list[int]] = []
     for start, end in sorted(spans):
         if start < end and found and start <= found[-1][1]:

@@ -99,13 +99,18 @@ def as_reply(value: Any) -> Conversation:
 
 
 def is_in_parts(value: Any) -> bool:
+    """Whether a response is a message or its parts, and not some other JSON that a model has written."""
     items = value if isinstance(value, list | tuple) else [value]
-    return bool(items) and all(isinstance(one, dict) and {"role", "type", "parts", "text"} & set(one) for one in items)
+    return bool(items) and all(
+        isinstance(one, dict)
+        and (role_of(one) or kind_of(str(one.get("type"))) or set(one) <= {"parts", "text", "thought"})
+        for one in items
+    )
 
 
 def conversation(before: str, question: str, response: str | None) -> list[dict[str, str]]:
     """The messages of a row, given its `history`."""
-    turns = [*json.loads(before or "[]"), ("user", question), *[("assistant", response)] * (response is not None)]
+    turns = [*json.loads(before or "[]"), ("user", question), *([] if response is None else [("assistant", response)])]
     return [{"role": role, "content": text} for role, text in turns]
 
 

@@ -82,7 +82,7 @@ def prepare_questions(
     roles = {".".join(fields.routes[role]): role for role in ("subject", "property", "group", "split")}
     questions.attrs = {"available": len(distinct), "dropped": dropped, "others": list(names.values())}
     questions.attrs["columns"] = {name: ours for name, ours in (roles | names).items() if name}
-    questions.attrs["fields"] = fields.account() if isinstance(source, Path) else {}
+    questions.attrs["fields"] = fields.fates if isinstance(source, Path) else {}
     if own:
         questions["given_label"] = questions.given_label.astype("boolean")
     if own and not marked:

@@ -26,19 +26,21 @@ def key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    """Each text in a value, with its field. That of a part which is no plain text has its type, as in a[thinking].b."""
+def _leaves(value: Any, path: str, read: str) -> Iterator[tuple[str, str]]:
+    """Each text in a value that `read` lacks, with its field. Reasoning and calls show in that, as in a[thinking].b."""
+    if isinstance(value, str) and value.strip() in read:  # a cell of JSON may have been read as text
+        return
     value = unpacked(value)
     if isinstance(value, list | tuple):
         for item in value:
-            yield from leaves(item, path)
+            yield from _leaves(item, path, read)
     elif isinstance(value, dict):
         name = "thought" if str(value.get("thought")).lower() == "true" else value.get("type") or value.get("from")
         is_told = isinstance(name, str) and kind_of(name) in ("reasoning", "call")
         is_message = is_told or any(map(value.get, ("role", "from"))) or (isinstance(name, str) and kind_of(name))
         for field, item in value.items():
             if not (is_message and field in _STRUCTURE):
-                yield from leaves(item, f"{path}[{name}].{field}" if is_told else f"{path}.{field}")
+                yield from _leaves(item, f"{path}[{name}].{field}" if is_told else f"{path}.{field}", read)
     elif value is not None and (text := str(value).strip()):
         yield path, text
 
@@ -52,8 +54,8 @@ class Unread:
     def note(self, values: Mapping[str, Any], read: Iterable[str]) -> None:
         """`values` are some columns of one record, and `read` all the texts that came of it."""
         whole, heard, found = "\n".join(read), None, dict[str, list[str]]()
-        for path, text in (leaf for name, value in values.items() for leaf in leaves(value, name)):
-            if len(self.examples.get(path, ())) < EXAMPLES and text not in whole:
+        for path, text in (leaf for name, value in values.items() for leaf in _leaves(value, name, whole)):
+            if len(self.examples.get(path, ())) < EXAMPLES:
                 heard = heard or set(re.findall(r"\w+", whole.replace("\\n", " ")))  # it may be parted or spaced anew
                 if not heard.issuperset(re.findall(r"\w+", text)):
                     found.setdefault(path, []).append(text)

@@ -13,11 +13,11 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.config.validation import added_later
 from anchorprobe.models.checkpoints import Checkpoint, download_weights, resolve, stored_parts
 from anchorprobe.models.local import local_revision
-from anchorprobe.questions.account import columns_table
 from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.storage import announce_read, file_digest, read_json, read_notes, write_table
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.study import Study
+from anchorprobe.tables.describe import columns_table
 
 
 class ResolveModel(Step):

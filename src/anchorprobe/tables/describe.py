@@ -1,5 +1,7 @@
 """The few lines that a finished run prints."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from anchorprobe.tables.claims import NOT_RUN, SUPPORTED
@@ -78,6 +80,14 @@ def in_words(more_questions: float) -> str:
 
 def _more_for(have: int, questions: int) -> str:
     return in_words(more_questions(have, FEW_TEST_ROWS, questions))
+
+
+def columns_table(fates: Mapping[str, str]) -> list[str]:
+    """What a file's columns have become: a line for each fate, with the fields that had it."""
+    kinds = dict.fromkeys(fates.values())
+    lines = {fate: ", ".join(repr(name) for name in fates if fates[name] == fate) for fate in kinds}
+    width = min(32, max(map(len, lines.values()), default=0))  # one long line does not widen the others
+    return [f"{names:<{width}}  {fate}" for fate, names in lines.items()]
 
 
 def describe_accuracy(samples: pd.DataFrame) -> str:

@@ -19,13 +19,13 @@ from tqdm import tqdm
 
 from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.questions.account import columns_table
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.formats.files import Record, decompressed, stream_records
 from anchorprobe.questions.messages import conversation, is_in_parts
 from anchorprobe.questions.roles import examples_of, is_question_column
 from anchorprobe.runtime.shards import Shards, is_usable, write_rows
 from anchorprobe.runtime.storage import as_cell, read_json, replacing
+from anchorprobe.tables.describe import columns_table
 from anchorprobe.text import with_options
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def score_file(
     counts = Counter(bool(fields.standard(record, number)["context"]) for number, record in enumerate(records(), 1))
     total, has_passages = counts.total(), counts[True] > 0
     fields.finish()
-    log.warning("%s", "\n".join([f"The columns of {source}:", *columns_table(fields.account())]))
+    log.warning("%s", "\n".join([f"The columns of {source}:", *columns_table(fields.fates)]))
     if not fields.routes["response"]:
         log.warning(
             "It has no column of responses, so the model answers. To score your own, add --column response=NAME."
