@@ -99,5 +99,7 @@ class GenerationRecorder(JsonRows):
                 start = row["prompt_length"] - 1
                 read += [(number, position - start) for position in distinct(row)]
                 ratings.append(recorded.ratings([(number, at - start) for at, _ in guesses(row["ids"], start + 1)]))
-        tensors = self.untouched.by_row(rows, recorded.hidden(read) if read else {}, ratings)
+        with arithmetic():
+            hidden = recorded.hidden(read) if read else {}
+        tensors = self.untouched.by_row(rows, hidden, ratings)
         return list(map(_Recording, answers.values(), rows, tensors))

@@ -25,6 +25,7 @@ from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.progress import advance, aside
 from anchorprobe.runtime.shards import in_blocks
+from anchorprobe.runtime.timing import host_work
 
 Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
 Prompt = Sequence[int] | Trace
@@ -163,7 +164,8 @@ class Engine(Runner):
         """
 
         def hand_over(answers: decoding.Answers) -> None:
-            deliver(answers)
+            with host_work():
+                deliver(answers)
             if recorded:
                 recorded.forget(answers)
 

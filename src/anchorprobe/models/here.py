@@ -5,6 +5,7 @@ import torch
 
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.placement import Hardware, Offload, place, size_of
+from anchorprobe.models.preflight import preflight
 from anchorprobe.runtime.room import Room
 
 
@@ -15,4 +16,5 @@ def room_here(checkpoint: Checkpoint, dtype: str, device: str, offload: Offload)
     cards = range(torch.cuda.device_count()) if device == "cuda" else [device] if device.startswith("cuda") else []
     free = [torch.cuda.mem_get_info(card)[0] / 1e9 for card in cards]
     hardware = Hardware(psutil.virtual_memory().available / 1e9, len(free), min(free, default=0))
-    return place(size_of(checkpoint), getattr(torch, dtype).itemsize, hardware, offload).room
+    size = size_of(preflight(checkpoint)[0])  # `resolve` and earlier formats do not count the parameters exactly
+    return place(size, getattr(torch, dtype).itemsize, hardware, offload).room

@@ -19,3 +19,11 @@ def arithmetic(kind: Literal["model", "fitting"] = "model") -> Iterator[None]:
 def take_seconds(kind: str) -> float:
     """The time of that kind that was counted since the last call."""
     return _seconds.pop(kind, 0)
+
+
+@contextmanager
+def host_work() -> Iterator[None]:
+    """Within a block of the model's `arithmetic`, this time does not count as that."""
+    started = time.perf_counter()
+    yield
+    _seconds["model"] -= time.perf_counter() - started  # type: ignore[assignment]

@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -42,7 +41,6 @@ from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, w
 from anchorprobe.detectors.signature import require_same_model
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.isolation import uncompiled
-from anchorprobe.engine.model.kernels import quantisation_of
 from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
@@ -132,8 +130,7 @@ class Detector:
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
             device, adapter = choose_device(device), checkpoint.adapter_folder
             dtype = resolve_dtype(about.dtype, device)
-            sized = replace(about.model, quantisation=quantisation_of(checkpoint.folder).get("quant_method"))
-            room = room_here(sized, dtype, device, offload)
+            room = room_here(checkpoint, dtype, device, offload)
             model = load_model(checkpoint.folder, dtype, device, gradients=True, adapter=adapter, room=room)
         elif offload != "auto":
             raise AnchorprobeError("`offload` cannot change a model that is loaded already. Give its folder instead.")
