@@ -225,7 +225,7 @@ def test_rows_that_cannot_be_scored_say_why(detector, tested):
         (good, "badan " * 600),
         (good, "<|end|>"),
         ("What is the", "badan"),
-        (good, np.nan),
+        (good, None),
     ]
     scored = detector.score(*zip(*cases, strict=True))
     assert list(scored.note) == [
@@ -304,7 +304,7 @@ def test_the_command_adds_scores_and_keeps_the_users_cells(folder, detector, tes
     found = pd.read_csv(tmp_path / "o.csv", dtype=str, keep_default_na=False)
     expected = detector.score(given.Text, given.Response)
     assert list(found.note) == ["007", "NA", "-40", "'@x", "é"] and list(found.note_new) == list(expected.note)
-    assert list(found.Response) == ["badan", expected.response[1], "'=kefer", expected.response[3], ""]
+    assert list(found.Response) == ["badan", "", "'=kefer", "", ""]
     np.testing.assert_allclose(pd.to_numeric(found.p_hallucination), expected.p_hallucination, atol=1e-5)
 
 
@@ -378,6 +378,8 @@ def test_a_reply_without_text_gets_a_note_and_is_never_answered_for(detector, fo
     write_jsonl(tmp_path / "logs.jsonl", [{"messages": log} for log in logs])
     pd.DataFrame({"question": question, "response": ["", " ", said]}).to_csv(tmp_path / "cells.csv", index=False)
 
+    write_jsonl(tmp_path / "rows.jsonl", [{"question": question} | more for more in ({"response": None}, {})])
+
     def command(name):
         cli.main(["score", str(folder), str(tmp_path / name), "--output", str(tmp_path / "out.csv"), "--risk", "0.95"])
         return pd.read_csv(tmp_path / "out.csv").fillna({"note": ""})
@@ -386,7 +388,11 @@ def test_a_reply_without_text_gets_a_note_and_is_never_answered_for(detector, fo
     for found, expected in [
         (detector.score(messages=logs, risk=0.95), notes),
         (command("logs.jsonl"), notes),
-        (detector.score([question] * 5, ["", " ", None, np.nan, said], risk=0.95), [*notes[:4], ""]),
+        (
+            detector.score([question] * 5, pd.Series(["", " ", None, np.nan, said], dtype=object), risk=0.95),
+            [*notes[:4], ""],
+        ),
+        (command("rows.jsonl"), [notes[0], ""]),
         (command("cells.csv"), [*notes[:2], ""]),
     ]:
         noted = found.note != ""

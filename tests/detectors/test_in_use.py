@@ -82,9 +82,8 @@ def test_claims_cover_the_whole_response_and_equal_each_one_read_alone(load, mod
     table = detector.claims("What is the colour of badan?", response, method=method).table
     assert list(table.text) == [NAMES[0], NAMES[1], f"{NAMES[2]} {NAMES[3]}"]
     line = f"in {NAMES[0]}? Question: is {NAMES[1]} in {NAMES[2]} {NAMES[3]}"
-    parts = claim_samples(
-        detector._scorer.one(detector._rows(["What is the colour of badan?"], [line]), True, "").samples.iloc[0], line
-    )
+    row = detector._rows(["What is the colour of badan?"], [f"<think>Hm</think> {line}"])
+    parts = claim_samples(detector._scorer.one(row, True, "").samples.iloc[0], line)
     alone = [detector._scorer.results(Answers(parts[at : at + 1]), *detector._offered(method)[:2]) for at in range(3)]
     assert list(table.p_hallucination) == pytest.approx(list(pd.concat(alone).p_hallucination), abs=1e-4)
 

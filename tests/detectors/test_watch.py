@@ -235,11 +235,11 @@ def test_an_interrupted_command_goes_on_where_it_stopped(study, tmp_path, monkey
     command = ["score", str(study.results / "detectors/one/mine"), source, "--risk", "0.999", "-o"]
     score, calls = Detector.score, []
 
-    def interrupted(self, questions, *given, **more):
-        calls.append(len(questions))
+    def interrupted(self, **given):
+        calls.append(len(given["messages"]))
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return score(self, questions, *given, **more)
+        return score(self, **given)
 
     monkeypatch.setattr(score_file, "BLOCK_ROWS", 12)
     monkeypatch.setattr(Detector, "score", interrupted)

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from anchorprobe.activations.traces import trace_of, trace_rows
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.flows import HELD_TOKENS, Replay, in_replays
+from anchorprobe.engine.flows import Replay, in_replays
 from anchorprobe.engine.literal import literal_read, literal_scaled
 from anchorprobe.engine.model.sites import decoder_layers
 from anchorprobe.engine.trace import Flow, Trace
@@ -125,4 +125,5 @@ def test_each_heads_slope_equals_that_of_the_literal_procedure(renormalise):
 
 def test_long_prompts_are_replayed_a_few_at_a_time():
     flows = [Flow([row] * 4000, 3999, [3990], [3999]) for row in range(20)]
-    assert max(4000 * (rows.stop - rows.start - 1) for rows in in_replays(flows, 256)) < HELD_TOKENS
+    engine = Engine(MODEL)
+    assert max(4000 * (rows.stop - rows.start - 1) for rows in in_replays(engine, flows, 256)) < engine.replayed_tokens

@@ -104,7 +104,7 @@ def test_transformers_has_nothing_to_warn_of(architecture, caplog, monkeypatch):
 def any_trace(draw):
     ids = draw(st.lists(st.integers(3, 5), min_size=1, max_size=20))  # few tokens, so that prefixes collide
     positions = st.integers(0, len(ids) - 1)
-    return Trace(ids, [draw(positions), draw(positions)], draw(st.lists(positions, max_size=5)))
+    return Trace(ids, [draw(positions), draw(positions)], draw(st.lists(positions, max_size=5, unique=True)))
 
 
 @given(traces=st.lists(any_trace(), min_size=1, max_size=6), batch_tokens=st.integers(1, 64))

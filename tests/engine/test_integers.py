@@ -52,4 +52,5 @@ MASK = torch.arange(12) == 5
 @pytest.mark.parametrize("name", ["cut", "queries", "layers", "heads", "positions"])
 def test_a_mask_or_anything_else_is_refused(name, given):
     with pytest.raises(ValueError, match=f"{name} must be"):
-        Edit("mlp", 0, given, add=VECTOR) if name == "positions" else Trace(IDS, [11], **{name: given})
+        named = {"edits": [Edit("mlp", 0, given, add=VECTOR)]} if name == "positions" else {name: given}
+        Trace(IDS, [11], **named).require_within(layers=12, heads=12, width=32)

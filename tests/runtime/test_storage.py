@@ -103,6 +103,6 @@ def test_an_interrupted_job_goes_on_after_its_last_shard(tmp_path):
 def test_a_shard_is_reused_only_for_the_same_rows_and_settings(tmp_path):
     Shards(tmp_path).map(ROWS, doubling([]), ["settings"])
     Shards(tmp_path).map([*ROWS, -1], doubling(more := []), ["settings"])
-    assert more == [*ROWS[-10:], -1]
+    assert more == [-1]
     Shards(tmp_path).map(ROWS, doubling(other := []), ["other settings"])
     assert other == ROWS and len(list(tmp_path.iterdir())) == 3

@@ -73,7 +73,7 @@ def test_the_run_ends_with_its_summary(finished):
     excluded, accuracy = samples.excluded.notna().sum(), 100 * samples.correct[samples.excluded.isna()].mean()
     assert re.search(rf"one +mine +300 +{excluded} +{accuracy:.1f} ", finished.output)
     assert "echo %" in finished.output and "Figure: my results/figures/main.pdf" in finished.output
-    assert re.search(r"\[generate one/mine\] .*256/300", finished.output)
+    assert re.search(r"\[generate one/mine\] .*300/300", finished.output)
     counted = pd.read_csv(finished.results / "tables/exclusions.csv").set_index("reason").n
     assert counted.to_dict() == samples.excluded.value_counts().to_dict()
     assert {path.name for path in (finished.results / "runs").iterdir()} == {"one"}  # nothing of the default study

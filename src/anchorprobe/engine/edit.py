@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from anchorprobe.engine import integers
+from anchorprobe.engine.integers import integers
 
 
 class Change(NamedTuple):
@@ -67,6 +67,10 @@ class Edit:
             vectors = [vectors[0] / (length := vectors[0].norm()), readout * length / overlap]
         data = torch.cat(vectors).float().numpy().tobytes()
         vars(self).update(change=Change(self.site, index(self.layer), kinds[0], data), width=len(vectors[0]))
+        if isinstance(self.positions, int):
+            raise ValueError(f"An edit's positions are a list, as in [{self.positions}].")
+        if not isinstance(self.positions, slice | None):
+            vars(self).update(positions=integers("An edit's positions", self.positions))
         vars(self).update(where=_where(self.positions))
 
     @property
@@ -89,9 +93,7 @@ def _where(positions: Sequence[int] | slice | None) -> range | frozenset[int]:
         if min(positions.start or 0, positions.stop or 0, positions.step or 0) < 0:
             raise ValueError(f"An edit's positions count up from 0, and are {positions}.")
         return range(sys.maxsize)[positions]
-    if isinstance(positions, int):
-        raise ValueError(f"An edit's positions are a list, as in [{positions}].")
-    return frozenset(integers.positions("An edit's positions", positions))
+    return frozenset(positions)
 
 
 @contextmanager

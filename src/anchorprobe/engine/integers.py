@@ -30,12 +30,10 @@ def integers(name: str, given: Any, batched: bool = False) -> Sequence[int]:
         raise ValueError(f"{name} must be a flat sequence of integers, and is {values!r:.60}.") from None
 
 
-def positions(name: str, given: Any) -> Sequence[int]:
-    """The same for a set of places, which a mask of zeros and ones would seem to be."""
-    found = integers(name, given)
-    if len(found) > 2 and set(found) <= {0, 1}:
+def refuse_mask(name: str, values: Sequence[int] | None, length: int) -> None:
+    """Raise if the values are zeros and ones, as many as there are places to choose from."""
+    if values is not None and len(values) == length > 2 and set(values) == {0, 1}:
         raise ValueError(_mask(name))
-    return found
 
 
 def _plain(value: Any) -> Any:

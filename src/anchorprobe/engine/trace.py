@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anchorprobe.engine.edit import Change, Edit
-from anchorprobe.engine.integers import integers, positions
+from anchorprobe.engine.integers import integers, refuse_mask
+
+_ALWAYS = ("ids", "read", "cut")
 
 
 class Cut(NamedTuple):
@@ -54,15 +56,16 @@ class Trace:
     edits: Sequence[Edit] = ()
 
     def __post_init__(self) -> None:
-        given = {name: getattr(self, name) for name in ("cut", "layers", "heads", "queries")}
-        plain: dict[str, object] = {"ids": integers("ids", self.ids, batched=True), "read": integers("read", self.read)}
-        if isinstance(self.heads, Mapping):
-            layers = integers("The layers in heads", list(given.pop("heads")))
-            plain["heads"] = {
-                layer: positions("heads", own) for layer, own in zip(layers, self.heads.values(), strict=True)
-            }
-        plain |= {name: positions(name, own) for name, own in given.items() if own is not None or name == "cut"}
+        plain: dict[str, Any] = {name: integers(name, getattr(self, name), name == "ids") for name in _ALWAYS}
+        for name in ("layers", "heads", "queries"):
+            if isinstance(given := getattr(self, name), Mapping) and name == "heads":
+                layers = integers("The layers in heads", list(given))
+                plain[name] = {layer: integers(name, own) for layer, own in zip(layers, given.values(), strict=True)}
+            elif given is not None:
+                plain[name] = integers(name, given)
         vars(self).update(plain, edits=tuple(self.edits) if isinstance(self.edits, Iterator) else self.edits)
+        refuse_mask("cut", self.cut, len(self.ids))
+        refuse_mask("queries", self.queries, len(self.ids))
         queries = () if self.queries is None else self.queries
         if len(self.read) == 0 or not all(0 <= p < len(self.ids) for p in (*self.read, *self.cut, *queries)):
             raise ValueError(
@@ -71,6 +74,10 @@ class Trace:
             )
         if isinstance(self.edits, Edit) or not all(isinstance(edit, Edit) for edit in self.edits):
             raise ValueError("A trace's edits are a list of Edit.")
+        for edit in self.edits:
+            refuse_mask(
+                "An edit's positions", None if isinstance(edit.positions, slice) else edit.positions, len(self.ids)
+            )
         listed = (at for edit in self.edits if isinstance(edit.where, frozenset) for at in edit.where)
         if outside := [at for at in listed if not 0 <= at < len(self.ids)]:
             raise ValueError(f"The trace's positions are 0..{len(self.ids) - 1}, and an edit names {min(outside)}.")
@@ -111,6 +118,9 @@ class Trace:
                 raise ValueError(f"The model's layers are 0..{layers - 1}, and an edit names {edit.layer}.")
             if edit.width != width:
                 raise ValueError(f"The model's width is {width}, and an edit's vector has the shape [{edit.width}].")
+        refuse_mask("layers", self.layers, layers)
+        for own in self.heads.values() if isinstance(self.heads, Mapping) else [self.heads]:
+            refuse_mask("heads", own, heads)
         pairs = self.how.pairs or ()
         for name, count, named in [
             ("layers", layers, [*(self.how.layers or ()), *(layer for layer, _ in pairs)]),

@@ -97,7 +97,7 @@ class Fields:
             found = {role: follow(record, route) if route else None for role, route in self.routes.items()}
             self._unseen = {role for role in self._unseen if found[role] is None}
             chat = self._conversation(record)
-            written, unscorable, in_reply = self._reply(found["response"], chat)
+            written, unscorable, in_reply = self._reply(record, found["response"], chat)
             row: Record = {role: clean_text(found[role], role) for role in _TEXT_ROLES}
             row |= {"written": written, "unscorable": unscorable, "given_label": self._label(found)}
             row["given"] = "" if unscorable else clean_text(written, "response")
@@ -139,11 +139,11 @@ class Fields:
             self._account.add("system message and earlier turns", "shown before the question")
         return found
 
-    def _reply(self, value: Any, chat: Conversation | None) -> tuple[str | None, str, str]:
+    def _reply(self, record: Record, value: Any, chat: Conversation | None) -> tuple[str | None, str, str]:
         """The response as it was written, or None if none was given; why it cannot be scored; and any passage in it."""
         if chat and self.routes["response"] == [*self._chat, "assistant"]:
             return chat.reply, chat.unscorable, ""
-        if not self.routes["response"]:
+        if not self.routes["response"] or self.routes["response"][0] not in record:
             return None, "", ""
         if is_in_parts(parts := unpacked(value)) and (not isinstance(value, str) or isinstance(parts, list)):
             reply = as_reply(parts)

@@ -42,7 +42,7 @@ def question_rows(
     if talks is not None:
         columns["history"], replies = [one.history for one in talks], talks
     else:
-        replies = [_NO_REPLY] * count if responses is None else _counted(_each(responses, _reply), count, "of response")
+        replies = [_NO_REPLY] * count if responses is None else _counted(_replies(responses), count, "of response")
     columns["written"] = [one.reply or "" for one in replies]
     columns["unscorable"] = [one.unscorable for one in replies]
     columns["given"] = _each(columns["written"], _text)
@@ -100,8 +100,19 @@ def _as_lists(value: Any) -> Any:
     return list(map(_as_lists, value)) if isinstance(value, list | tuple | np.ndarray) else value
 
 
+def _replies(responses: Any) -> list[Conversation]:
+    """A missing value is a reply that failed, and the model's own answer must not pass for it.
+
+    Only None in a plain list says that no reply was given.
+    """
+    replies = _each(responses, _reply)
+    if isinstance(responses, list | tuple) and (asked := sum(one is None for one in responses)):
+        log.warning("Warning: %d of the responses are None, so the model answers those questions itself.", asked)
+        return [_NO_REPLY if one is None else reply for one, reply in zip(responses, replies, strict=True)]
+    return replies
+
+
 def _reply(value: Any) -> Conversation:
-    """Among responses, a missing one is a reply that failed. The model's own answer must not pass for it."""
     if is_in_parts(value := _as_lists(value)):
         return as_reply(value)
     _text(value)

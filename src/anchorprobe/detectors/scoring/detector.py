@@ -171,8 +171,8 @@ class Detector:
     ) -> pd.DataFrame:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
-        Without `responses`, the model answers. A row that cannot be scored, such as one whose response is empty or
-        missing, has NaN, and the reason in `note`.
+        Without `responses`, or where a list of them has None, the model answers. A row that cannot be scored, such as
+        one whose response is empty or NaN, has NaN, and the reason in `note`.
         `messages` are whole conversations, in the place of questions and responses.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.

@@ -21,7 +21,7 @@ from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.formats.files import Record, decompressed, stream_records
-from anchorprobe.questions.messages import conversation, is_in_parts
+from anchorprobe.questions.messages import EMPTY_RESPONSE, conversation, is_in_parts
 from anchorprobe.questions.roles import examples_of, is_question_column
 from anchorprobe.runtime.shards import Shards, is_usable, write_rows
 from anchorprobe.runtime.storage import as_cell, read_json, replacing
@@ -141,11 +141,11 @@ def score_file(
                 rows = pd.DataFrame(fields.standard(record, number) for number, record in block)
                 found = scored(rows)
                 for (_, record), reason, scores in zip(block, rows.unscorable, found, strict=True):
-                    scores["note"] = reason or scores["note"]
+                    scores["note"] = reason if scores["note"] == EMPTY_RESPONSE else scores["note"]
                     if scores.get("spans"):  # a cell that a spreadsheet would run gets a character before it
                         lead = len(as_cell(scores["response"])) - len(scores["response"])
                         scores["spans"] = [[start + lead, end + lead] for start, end in scores["spans"]]
-                    new = {to: scores[name] for name, to in added.items() if to != own_response}
+                    new = {to: scores[name] for name, to in added.items() if to not in record}
                     writer.writerow(as_cell(_text(new.get(name, record.get(name)))) for name in header)
                 notes = notes.add(pd.Series([row["note"] for row in found]).value_counts(), fill_value=0)
                 bar.update(len(block))
