@@ -61,7 +61,8 @@ def _without_copies(said: list[Term], asked: list[Term], alias: list[Term]) -> l
         return said
     own = {term.plain for term in alias}
     choice = any(term.plain == "or" for term in asked)
-    result = said if choice or _is_compared(own, asked) else _only_as_answer(said, own)
+    joined = "".join(term.plain for term in alias if term.plain != "the")  # as in Spiderman
+    result = said if choice or _is_compared(own, asked) else _only_as_answer(said, own | {joined})
     plain_said, plain_asked = ([term.plain for term in text] for text in (said, asked))
     for start, _, size in SequenceMatcher(None, plain_said, plain_asked, autojunk=False).get_matching_blocks():
         more = [term for term in said[start : start + size] if term.plain not in own]
@@ -78,26 +79,30 @@ def _is_compared(alias: set[str], asked: list[Term]) -> bool:
 
 
 def _only_as_answer(said: list[Term], alias: set[str]) -> list[Term]:
-    """The terms, with those of an alias from the question blanked out unless they are all that a clause says or names.
+    """The terms, with an alias from the question blanked out unless it is the whole answer, or what that names.
 
-    Any rewording of the question has them too, as "Kuwait's capital is Doha" does.
+    Any rewording of the question has it too, as "Kuwait's capital is Doha" does.
     """
-    starts = [
-        at for at, term in enumerate(said) if term.opens and not (at and {said[at - 1].plain, term.plain} <= alias)
-    ]
-    for start, end in pairwise([*starts, len(said)]):
-        named = max((at + 1 for at in range(start, end) if said[at].plain in _NAMING - alias), default=start)
-        is_all = all(term.plain in alias or term.plain in FUNCTION_WORDS for term in said[named:end])
-        for at in range(start, named if is_all else end):
-            said = blanked(said, at, at + 1) if said[at].plain in alias else said
-    return said
+    telling = [at for at, term in enumerate(said) if term.plain not in alias and term.plain not in FUNCTION_WORDS]
+    result = said
+    for before, after in pairwise([-1, *telling, len(said)]) if telling else ():  # each stretch between other words
+        named = next((at for at in range(max(0, before), after) if said[at].plain in _NAMING - alias), after)
+        ends = [at + 1 for at in range(named + 1, after) if said[at].plain in alias and _ends_clause(said, at)]
+        for at in range(before + 1, after):
+            if said[at].plain in alias and not named < at < max(ends, default=0):
+                result = blanked(result, at, at + 1)
+    return result
+
+
+def _ends_clause(said: list[Term], at: int) -> bool:
+    return at + 1 == len(said) or said[at + 1].opens
 
 
 def _is_letter(letter: str, said: list[Term], at: int) -> bool:
     """Whether that term is the A of "Type A blood", and not the article of "A virus", the pronoun I, or denied."""
     if said[at].text != letter or (at and said[at - 1].plain in ("not", "nor", "than")):
         return False
-    stands_alone = at + 1 == len(said) or said[at + 1].opens or said[at + 1].plain in ("is", "or", "and", "because")
+    stands_alone = _ends_clause(said, at) or said[at + 1].plain in ("is", "or", "and", "because")
     return stands_alone or not (said[at].opens or letter == "I")
 
 
