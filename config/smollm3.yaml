@@ -24,5 +24,5 @@ experiments: false
 detectors: false
 
 figures:
-  smollm3: {ylim: [-100, 20], width: 5.5}
-  smollm3-control: {condition: random, ylim: [-100, 20], width: 5.5}
+  smollm3: {ylim: [-100, 20]}
+  smollm3-control: {condition: random, ylim: [-100, 20]}

@@ -258,6 +258,7 @@ def test_offsets_refer_to_the_response_as_it_was_given(read, spans):
         ("Sure 😀😀 it", lambda one: len(one.encode("utf-16-le")) // 2, "UTF-16"),
         ("Sure.\r\nIt", lambda one: len(one.replace("\r\n", "\n")), "CR and LF as one"),
         ("Ölkänn it", lambda one: len(one.encode()), "bytes of UTF-8"),
+        ("Zoe\u0308 says it", lambda one: len(one) - 1, "its accent"),
         ("Sure it", lambda one: len(one) + 1, "from 1"),
     ],
 )
@@ -270,6 +271,14 @@ def test_offsets_in_other_units_are_refused_with_the_cause(read, before, units, 
     assert flagged(read(rows(len))) == ["1975"] * 6
     with pytest.raises(AnchorprobeError, match=cause):
         read(rows(units))
+
+
+def test_a_space_after_every_separator_is_not_the_responses(tmp_path):
+    (path := tmp_path / "q.csv").write_text('question, response, spans\nWhen?,  In 1975., 4-8\nWho?, "Al, Bo", 4-6\n')
+    assert sorted(flagged(prepare_questions(path, Columns(spans="spans"), None, 9, SplitOptions(), 0))) == [
+        "1975",
+        "Bo",
+    ]
 
 
 def test_annotators_agree_by_half_in_any_order(read):

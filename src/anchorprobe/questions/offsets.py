@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate
+from unicodedata import combining
 
 from anchorprobe.text import UNSPACED, Span
 
@@ -13,6 +14,7 @@ _UNITS: dict[str, Callable[[str, int], int]] = {
     "UTF-16 units, as JavaScript does, where an emoji is two": lambda text, at: 1 + (text[at] > "\uffff"),
     "a line break of CR and LF as one character": lambda text, at: text[at : at + 2] != "\r\n",
     "bytes of UTF-8": lambda text, at: len(text[at].encode(errors="replace")),
+    "a letter and its accent as one character": lambda text, at: not combining(text[at]),
     "a line break as CR and LF, where the response has only LF": lambda text, at: 1 + (text[at] == "\n"),
 }
 _SHIFTS = {
@@ -21,7 +23,7 @@ _SHIFTS = {
     "from 1 up to the last character": (1, 0),
 }
 _FEWEST_SHIFTED = 5  # spans that show one of the latter, or a line break that is no longer there
-_SURE = list(_UNITS)[:3]  # the text itself says where these differ, so one span is enough
+_SURE = list(_UNITS)[:-1]  # the text itself says where these differ, so one span is enough
 _MANY, _TOO_OFTEN = 20, 0.2  # in data that people have marked, under 1% of spans split a word
 
 

@@ -39,8 +39,9 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool], encoding: st
         delimiter, skipped = _find_header(top, is_question_column, "," if path.suffix.lower() == ".csv" else "\t")
         file.seek(0)
         line = skipped + 1
-        # A space after a delimiter is its cell's own, unless a quote follows or the header has such spaces too.
-        own_space = None if f"{delimiter} " in top[skipped] else re.compile(rf'(?<![^{delimiter}]) (?! *")')
+        # A cell's first spaces are its own, unless a quote follows, and but for one if the header has a space there.
+        between = re.escape(delimiter) + " " * (f"{delimiter} " in top[skipped])
+        own_space = re.compile(rf'(?:^|(?<={between})) (?! *")')
 
         def lines() -> Iterator[str]:
             for number, text in enumerate(iter(partial(file.readline, MAX_RECORD_CHARACTERS + 1), ""), 1):
@@ -48,7 +49,7 @@ def from_csv(path: Path, is_question_column: Callable[[str], bool], encoding: st
                     raise AnchorprobeError(f"{path}, line {number}, has more than 64 million characters. Shorten it.")
                 if number == line and delimiter == "\t":  # not inside a cell of several lines
                     text = _QUOTED_START.sub(lambda cell: '"{}"'.format(cell[0].replace('"', '""')), text)
-                yield own_space.sub(_SPACE, text) if own_space else text
+                yield own_space.sub(_SPACE, text)
 
         reader = csv.reader(islice(lines(), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True)
 
