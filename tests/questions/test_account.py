@@ -231,6 +231,15 @@ def test_a_reply_without_text_is_left_out_and_counted(read):
     assert (found.attrs["dropped"]["tool_call"], found.attrs["dropped"]["no_response"]) == (1, 2)
 
 
+def test_a_reply_after_a_call_whose_result_is_not_logged_is_read_and_a_text_beside_a_call_is_not(read):
+    logs = [
+        [USER, {"type": "web_search_call", "id": "w"}, REPLY | {"recall": "high"}],
+        [USER, CALL | {"content": "Oslo?"}],
+    ]
+    found = read([{"messages": log} | GOLD for log in logs])
+    assert list(found.given) == ["Rome"] and found.attrs["dropped"]["tool_call"] == 1
+
+
 def marked(response, spans, **more):
     return {"question": ASKED, "response": response, "spans": spans} | more
 

@@ -22,9 +22,9 @@ _SPEAKERS = ("system", "user", "assistant")
 _KINDS = {
     "reasoning": re.compile(r"reason|think|thought"),
     "text": re.compile(r"^((input|output)?text|refusal|message)$"),
+    "media": re.compile(r"image|picture|audio|video|file(data|url)?$|inlinedata|blob|base64|^url$"),
     "evidence": re.compile(r"result|output|response|document|observation|^(tool|function|ipython)$"),
-    "call": re.compile(r"call|tooluse"),
-    "media": re.compile(r"image|picture|audio|video|file|inlinedata|blob|base64|^url$"),
+    "call": re.compile(r"(?<!re)calls?$|tooluse"),
 }
 _CONTENTS = ("content", "parts", "value", "text", "refusal")  # the keys of what a message or part says
 _FINDINGS = ("title", *_CONTENTS, "context", "output", "result", "response", "source", "data", "document")
@@ -68,7 +68,7 @@ def kind_of(name: str) -> str | None:
 
 
 def read_conversation(messages: Any, system: Any = None) -> Conversation:
-    """The reply is what the assistant says after the last question, and after all that its tools have returned.
+    """The reply is what the assistant says after the last question, and after its last use of a tool.
 
     `system` is a system message that stands beside the list.
     """
@@ -81,13 +81,14 @@ def read_conversation(messages: Any, system: Any = None) -> Conversation:
     if asked is None:
         return Conversation(None, None, "", passage, False)
     after = pieces[asked + 1 :]
-    last = after[max((at + 1 for at, piece in enumerate(after) if piece.kind == "evidence"), default=0) :]
+    used = [at for at, piece in enumerate(after) if piece.kind in ("evidence", "call")]
+    last = after[max(used, default=-1) + 1 :]
     said = [piece for piece in last if piece.kind in _SPEAKERS and piece.text.strip()]
-    ends_in_call = any(piece.kind == "call" for piece in last)
+    ends_in_call = bool(used) and after[used[-1]].kind == "call" and not said
     if len(said) > 1 or any(piece.kind == "system" and piece.text.strip() for piece in after):
         kinds = ", ".join(piece.kind for piece in after if piece.kind in _SPEAKERS)
         raise ValueError(f"after the last question come messages of {kinds}, and only one reply can be read. Keep one")
-    reply = said[0].text if said and not ends_in_call else "" if last else None
+    reply = said[0].text if said else "" if last or ends_in_call else None
     return Conversation(pieces[asked].text, reply, _history(pieces[:asked]), passage, ends_in_call)
 
 
@@ -143,17 +144,20 @@ def _pieces(message: Any) -> Iterator[Piece]:
         return
     parts = [part for name in _CONTENTS for part in _parts(message.get(name))]
     parts += [Piece("call", "")] * any(kind_of(name) == "call" and one for name, one in message.items())
-    texts = []
+    texts, calls = list[str](), list[Piece]()
     for part in parts:
         if part.kind == "text":
             texts.append(part.text)
+        elif part.kind == "call":  # it ends its message, unless its result is there too
+            calls.append(part)
         elif part.kind == "evidence" and role == "assistant":  # what it said before was not yet its reply
             yield from [Piece(role, "".join(texts)), part]
-            texts = []
+            texts, calls = [], []
         else:
             yield part
     if role != "user" or texts or not parts:  # a user's message may only carry a tool's result
         yield Piece(str(role), ("" if role == "assistant" else "\n").join(texts))
+    yield from calls
 
 
 def _parts(content: Any) -> Iterator[Piece]:
