@@ -97,5 +97,6 @@ def assert_probes_are_scikit_learns(run):
     probes = load_file(run / "mlp.answer_last/probes.safetensors")
     train = (samples.split == "train").to_numpy()
     for layer, weight, bias in zip(hidden, probes["weight"], probes["bias"], strict=True):
-        theirs = LogisticRegression().fit(layer[train], ~samples.correct[train])
+        # In float32, rounding moves the point at which scikit-learn stops by more than the tolerance.
+        theirs = LogisticRegression().fit(layer[train].astype(float), ~samples.correct[train])
         np.testing.assert_allclose(layer @ weight + bias, theirs.decision_function(layer), atol=0.05)  # both stop early

@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from anchorprobe.config.paths import RunPaths
+from anchorprobe.errors import AnchorprobeError
 from anchorprobe.stats.estimates import Estimate
 from anchorprobe.study.registry import DETECTION, load_registry
 from anchorprobe.tables import detection
@@ -96,6 +97,17 @@ CAUSAL = ["behaviour", "steering", "erasure", "tracing"]  # test_causal.py does 
 def test_every_verdict_comes_out_both_ways(table):
     assert set(verdicts(table, simulated(table, 1))) == {"supported"}
     assert set(verdicts(table, simulated(table, 0))) == {"not supported"}
+
+
+@pytest.mark.parametrize("table", dict.fromkeys(name for name, _ in REGISTRY.claims()))
+def test_an_experiment_that_measured_nothing_has_too_few_samples(table):
+    assert set(verdicts(table, study_table(main_effects, [], 20))) == {"too few samples"}
+
+
+def test_a_claim_that_picks_rows_by_an_unknown_column_is_refused():
+    claim = Claim("own", "It holds", Criterion("AUROC", {"measure": "auroc", "conditon": "question"}))
+    with pytest.raises(AnchorprobeError, match="picks rows by 'conditon'"):
+        judge_claims([(MAIN, claim)], {MAIN: simulated(MAIN, 1)}, ["m"])
 
 
 def test_verdicts_that_any_swap_flips_are_no_evidence_for_patching():

@@ -128,9 +128,9 @@ def _cases(
 
 def _evidence(name: str, test: Criterion, table: pd.DataFrame, model: str) -> pd.DataFrame:
     wanted = pd.Series(_DEFAULTS | test.rows | {"model": model})
-    if unknown := set(wanted.index).difference(table):
+    if len(table) and (unknown := set(wanted.index).difference(table)):  # without rows, it has only the usual columns
         raise AnchorprobeError(f"The claim {name} picks rows by {min(unknown)!r}, which its table lacks. Correct it.")
-    rows = table[(table[wanted.index] == wanted).all(axis=1)].reindex(columns=_EVIDENCE)
+    rows = table[(table.reindex(columns=wanted.index) == wanted).all(axis=1)].reindex(columns=_EVIDENCE)
     if rows.dataset.duplicated().any():
         raise AnchorprobeError(
             f"The claim {name} picks several rows of one run, which would count as independent. Add the column that "
