@@ -199,3 +199,9 @@ def test_every_boolean_may_be_the_text_that_snakemakes_config_makes_of_it(truth)
         return [study_of(common | one).model_dump() for one in (whole, parts)]
 
     assert study(str(truth).lower()) == study(str(truth)) == study(truth)
+
+
+@pytest.mark.parametrize("columns", [{}, {"question": "conversation.user", "response": "conversation.assistant"}])
+def test_a_conversation_that_is_one_object_keeps_its_reply(read, columns):
+    (found,) = read({"conversation": {"user": ASKED, "assistant": "Rome"}, "gold": "Oslo"}, **columns).itertuples()
+    assert (found.question, found.given, found.gold) == (ASKED, "Rome", ["Oslo"])

@@ -125,13 +125,16 @@ class Fields:
         return next(iter(said), None)
 
     def _conversation(self, record: Record) -> Conversation | None:
-        """With a system message that stands beside the log, as in the body of a request."""
-        if not self._chat:
+        """With a system message that stands beside the log, as in the body of a request.
+
+        An object with the fields user and assistant is no log, and is read like any other object.
+        """
+        if not self._chat or isinstance(log := unpacked(follow(record, self._chat)), dict):
             return None
         around = unpacked(follow(record, self._chat[:-1])) if self._chat[1:] else None
         beside = around.items() if isinstance(around, dict) else ()
         system = next((value for name, value in beside if key(name) in _SYSTEM and value), None)
-        found = read_conversation(follow(record, self._chat), system)
+        found = read_conversation(log, system)
         if names_one_turn(self._columns) and found.history:
             self.warnings[f"the system messages and earlier turns of {self._source} are left out."] = None
             return found._replace(history="")
