@@ -94,9 +94,9 @@ class Fields:
         columns as text. Errors name the record by `number`.
         """
         try:
-            found = {role: follow(record, route) if route else None for role, route in self.routes.items()}
-            self._unseen = {role for role in self._unseen if found[role] is None}
             chat = self._conversation(record)
+            found = {role: self._value(record, route, chat) for role, route in self.routes.items()}
+            self._unseen = {role for role in self._unseen if found[role] is None}
             written, unscorable, in_reply = self._reply(record, found["response"], chat)
             row: Record = {role: clean_text(found[role], role) for role in _TEXT_ROLES}
             row |= {"written": written, "unscorable": unscorable, "given_label": self._label(found)}
@@ -141,6 +141,12 @@ class Fields:
         if found.history:
             self._account.add("system message and earlier turns", "shown before the question")
         return found
+
+    def _value(self, record: Record, route: list[str], chat: Conversation | None) -> Any:
+        """What `follow` finds, without reading the `chat` again."""
+        if chat and chat.question is not None and route[:-1] == self._chat and route[-1] in ("user", "assistant"):
+            return chat.question if route[-1] == "user" else chat.reply
+        return follow(record, route) if route else None
 
     def _reply(self, record: Record, value: Any, chat: Conversation | None) -> tuple[str | None, str, str]:
         """The response as it was written, or None if none was given; why it cannot be scored; and any passage in it."""
