@@ -56,10 +56,12 @@ class KeyValues:
         )
         return buffer
 
-    def move_to_front(self, nodes: list[int], first: int) -> None:
-        """Give these nodes the numbers from `first` on."""
-        for buffer in self._buffers.values() if nodes else ():
-            buffer[first : first + len(nodes)] = buffer[torch.tensor(nodes, device=buffer.device)]
+    def move_to_front(self, nodes: list[int]) -> int:
+        """Give these nodes the numbers from 0 on. Return how many of the first had theirs already."""
+        in_place = next((number for number, node in enumerate(nodes) if node != number), len(nodes))
+        for buffer in self._buffers.values() if in_place < len(nodes) else ():
+            buffer[in_place : len(nodes)] = buffer[torch.tensor(nodes[in_place:], device=buffer.device)]
+        return in_place
 
 
 @dataclass

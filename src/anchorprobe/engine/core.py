@@ -392,8 +392,7 @@ def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:
 def keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:
     """Keep only the nodes that the trace begins with, such as the prompt's examples and a passage. Return how many."""
     path = tree.beginning(trace.ids[: trace.first])
-    in_place = next((number for number, node in enumerate(path) if node != number), len(path))
-    memory.move_to_front(path[in_place:], in_place)
+    in_place = memory.move_to_front(path)
     tree.truncate(in_place)
     if path:
         tree.add(Trace(trace.ids, [len(path) - 1]))

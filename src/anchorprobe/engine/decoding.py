@@ -95,8 +95,7 @@ def generate(
 def _keep_only(tree: TokenTree, memory: KeyValues, tips: dict[int, int], coming: Trace) -> dict[int, int]:
     """Drop the nodes that neither the rows in work nor the `coming` one see. Return the rows' new last nodes."""
     kept = tree.keep([*tips.values(), *tree.beginning(coming.ids[: coming.first])[-1:]])
-    in_place = next((number for number, node in enumerate(kept) if node != number), len(kept))
-    memory.move_to_front(list(kept)[in_place:], in_place)
+    memory.move_to_front(list(kept))
     return {row: kept[node] for row, node in tips.items()}
 
 

@@ -189,9 +189,8 @@ def _kind_of_part(part: dict[str, Any]) -> tuple[str, str | None]:
     if str(part.get("thought")).lower() == "true":
         return "thought", "reasoning"
     if isinstance(name := part.get("type"), str):
-        is_tool = name.startswith("tool-") and not kind_of(
-            name
-        )  # named after the tool, with its result once it has one
+        # Such a part is named after its tool, and has the result once there is one.
+        is_tool = name.startswith("tool-") and not kind_of(name)
         return name, ("evidence" if "output" in part else "call") if is_tool else kind_of(name)
     if set(part) & set(_CONTENTS):
         return "text", "text"

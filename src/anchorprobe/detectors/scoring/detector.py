@@ -295,7 +295,7 @@ class Detector:
         row = self._rows(
             asked, given, None, None, [context] if context else None, None if messages is None else [messages]
         )
-        return self._scorer.claims(row, row.written[0], chosen, weights)
+        return self._scorer.claims(row, chosen, weights)
 
     @_in_turn
     def knockout(

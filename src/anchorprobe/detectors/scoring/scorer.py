@@ -92,8 +92,9 @@ class Scorer:
             raise AnchorprobeError(f"This question cannot be {purpose}: {reason}. Try another.")
         return found[0]
 
-    def claims(self, row: pd.DataFrame, response: str, method: Method, weights: Weights) -> Claims:
-        """Of one row. `response` is as the user gave it, and empty if the model is to answer."""
+    def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
+        """Of one row, by its response as it was `written`. That is empty if the model is to answer."""
+        response = row.written[0]
         sample = self.one(row.assign(given=on_one_line(response).strip()), bool(method.needs), "scored").samples.iloc[0]
         response = response if response.strip() else sample.response
         parts = claim_samples(sample, response)

@@ -81,7 +81,7 @@ class TokenScorer(Scorer):
         )
         return samples.set_index("id")[[*RESULTS, "spans"]]
 
-    def claims(self, row: pd.DataFrame, response: str, method: Any, weights: Weights) -> Claims:
+    def claims(self, row: pd.DataFrame, method: Any, weights: Weights) -> Claims:
         answers, probe = self.one(row, False, "scored"), TokenProbe(method, weights)
         sample, ((before,),) = _as_written(answers.samples.iloc[0]), self._scored(answers, [probe]).values()
         tokens = pd.DataFrame(offsets_of(sample), columns=["start", "end"])

@@ -25,8 +25,7 @@ def under_header(rows: Iterable[tuple[int, list[str]]], source: object, advice: 
                 f"{source}, line {line}, has {len(cells)} cells under a header of {len(header)}. {advice}"
             )
         elif any(cells) and cells != header:
-            typed = [
-                cell if stripped else "" for cell, stripped in zip(row, cells, strict=True)
-            ]  # spans count from its start
+            # A cell keeps its spaces, since spans count from its start.
+            typed = [cell if stripped else "" for cell, stripped in zip(row, cells, strict=True)]
             named = zip(header, typed + [""] * len(header), strict=False)
             yield {name or f"column {number}": cell for number, (name, cell) in enumerate(named, 1) if name or cell}
