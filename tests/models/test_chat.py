@@ -15,7 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from anchorprobe.config.options import Endpoint, LabelOptions
+from anchorprobe.config.endpoint import Endpoint
+from anchorprobe.config.options import LabelOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.samples import label_samples
@@ -128,7 +129,7 @@ ASK = """
 import json, sys
 from pathlib import Path
 from anchorprobe.models.chat import Chat
-from anchorprobe.config.options import Endpoint
+from anchorprobe.config.endpoint import Endpoint
 client = Chat(Endpoint(**json.loads(sys.argv[1])), Path(sys.argv[2]))
 print(flush=True)
 sys.stdin.readline()

@@ -14,7 +14,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from anchorprobe.config.options import Endpoint
+from anchorprobe.config.endpoint import Endpoint
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.keys import how_to_send_key, key_for
 from anchorprobe.runtime.progress import progress

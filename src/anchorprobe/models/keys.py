@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from anchorprobe.config.options import Endpoint
+from anchorprobe.config.endpoint import Endpoint
 from anchorprobe.errors import AnchorprobeError
 
 KEYS_VARIABLE = "ANCHORPROBE_KEYS"  # pairs of VARIABLE=URL, with spaces or commas between them
