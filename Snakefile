@@ -19,8 +19,10 @@ include: "workflow/rules/figures.smk"
 include: "workflow/rules/experiments.smk"
 include: "workflow/rules/detectors.smk"
 include: "workflow/rules/long_answers.smk"
-include: "workflow/rules/robustness.smk"
+include: "workflow/rules/claims.smk"
+include: "workflow/rules/setups.smk"
 include: "workflow/rules/report.smk"
+include: "workflow/rules/disk.smk"
 
 
 rule all:
@@ -29,6 +31,19 @@ rule all:
         rules.report.input,
         rules.report.output,
         expand("<runs>/{model}/_freed.json", model=[] if STUDY.keep_activations else STUDY.models),
+
+
+RUNNER.targets = list(rules.all.input)
+
+# Each experiment that the study knows is a target.
+for experiment in EXPERIMENTS:
+    RUNNER.require_free(experiment)
+
+    rule:
+        name:
+            experiment
+        input:
+            experiment_files(experiment),
 
 
 onstart:

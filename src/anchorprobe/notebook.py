@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
-from anchorprobe.config.joins import require_unmixed_run
+from anchorprobe.config.joins import require_unmixed_run, stamp_hash
 from anchorprobe.config.paths import RunPaths, StudyPaths
 from anchorprobe.config.validation import suggest
 from anchorprobe.engine.edit import Edit
@@ -41,10 +41,13 @@ class Run:
     @classmethod
     def load(cls, folder: StrPath, site: str | None = None, token: str | None = None) -> "Run":
         """Open a folder such as results/runs/MODEL/DATASET. The site and token default to the study's first."""
-        paths = RunPaths(Path(folder).expanduser().resolve())
+        paths = _located(Path(folder).expanduser().resolve())
         if not paths.samples.is_file():
-            raise AnchorprobeError(f"There is no run in {paths.folder}. Give a folder like results/runs/MODEL/DATASET.")
-        require_unmixed_run(_study(paths), paths.model, paths.dataset)
+            shared = " A set-up that changes no probe and no cut has the study's own." * bool(paths.setup)
+            raise AnchorprobeError(
+                f"There is no run in {paths.folder}. Give a folder like results/runs/MODEL/DATASET.{shared}"
+            )
+        require_unmixed_run(_study(paths), paths)
         if cause := gap_cause(read_table(paths.samples)):
             raise AnchorprobeError(f"The run in {paths.folder} cannot be probed. {cause}")
         found = sorted(tuple(path.parent.name.split(".")) for path in paths.folder.glob("*.*/knockout.parquet"))
@@ -57,7 +60,9 @@ class Run:
             asked, names = f"{site or 'SITE'}.{token or 'TOKEN'}", [".".join(one) for one in found]
             advice = suggest(asked, names) if found else "Finish the study first."
             raise AnchorprobeError(f"The run in {paths.folder} has no knockout at {asked}. {advice}")
-        return cls(paths.folder, *wanted[0])
+        run = cls(paths.folder, *wanted[0])
+        run._require_current()
+        return run
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -141,9 +146,26 @@ class Run:
         model = checked_model(checkpoint, dtype, device, room, decoding=False, gradients=True)
         return Engine.of_checked(model)
 
-    @property
+    def _require_current(self) -> None:
+        """Raise unless the knockout was made from the samples and probes that are there now."""
+        study, stamp = _study(self._paths), _knockout_stamp(self.folder)
+        names = ("probes.safetensors", "probes.csv", "knockout.parquet")
+        files = [self._paths.samples, *(self._paths.probed(self.site, self.token, name) for name in names)]
+        hashes = stamp["inputs"] | stamp["outputs"] if stamp else {}
+        stamped = not stamp or all(
+            hashes.get(path.relative_to(study.root).as_posix()) == stamp_hash(path) for path in files
+        )
+        tested = self.knockouts.drop_duplicates("id")
+        if not stamped or dict(tested[["id", "correct"]].values) != dict(self.test[["id", "correct"]].values):
+            raise AnchorprobeError(
+                f"The probes at {self.site}.{self.token} in {self.folder} were not made from the samples that are "
+                "there now, so they may have been trained on its test rows. Run the study to its end, with that site "
+                "and token under `probe`."
+            )
+
+    @cached_property
     def _paths(self) -> RunPaths:
-        return RunPaths(self.folder)
+        return _located(self.folder)
 
     @cached_property
     def _results(self) -> Results:
@@ -155,7 +177,8 @@ class Run:
 
     @cached_property
     def _renormalise(self) -> bool:
-        stamp = _study(self._paths).stamp(f"activations/{self._paths.model}/{self._paths.dataset}")
+        run = self._paths.index("activations").parent.parent
+        stamp = _study(self._paths).stamp(f"activations/{self._paths.model}/{run.name}")
         if not stamp.exists():
             raise AnchorprobeError(
                 f"Without {stamp}, it is not known on which side of the softmax this run was cut. Build the `Trace` "
@@ -166,3 +189,18 @@ class Run:
 
 def _study(run: RunPaths) -> StudyPaths:
     return StudyPaths(run.folder.parent.parent.parent)
+
+
+def _knockout_stamp(folder: Path) -> dict[str, Any] | None:
+    """None for a run that was copied without it, or whose stamps are of an earlier format, with other hashes."""
+    path = _study(RunPaths(folder)).stamp(f"knockout/{folder.parent.name}/{folder.name}")
+    return stamp if path.is_file() and (stamp := read_json(path))["format"] >= 3 else None
+
+
+def _located(folder: Path) -> RunPaths:
+    """The run's files. Those that a set-up shares with another lie where its knockout read them."""
+    own = RunPaths(folder)
+    if not (own.setup and (stamp := _knockout_stamp(folder))):
+        return own
+    names = [Path(name) for name in stamp["inputs"] | stamp["outputs"]]
+    return RunPaths(folder, inputs={folder.joinpath(*name.parts[3:]): _study(own).root / name for name in names})

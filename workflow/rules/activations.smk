@@ -1,7 +1,10 @@
-from anchorprobe.steps.activations import CompleteFeatures, FreeDisk, RunKnockouts, RunTrainingKnockouts
+from anchorprobe.steps.activations import CompleteFeatures, RunKnockouts, RunTrainingKnockouts
 
-# The probes of every site and token but the first. Only they read those knockouts, which so need not be kept.
-OTHER_PROBES = [f"<run>/{site}.{token}/probes.safetensors" for site, token in sorted(STUDY.probed[1:])]
+
+def other_probes(wildcards):
+    """The probes of every site and token but the first. Only they read those knockouts, which so need not be kept."""
+    others = [] if STUDY.keep_activations else sorted(study(wildcards).probed[1:])
+    return [f"<run>/{site}.{token}/probes.safetensors" for site, token in others]
 
 
 rule features:
@@ -9,14 +12,14 @@ rule features:
     input:
         samples="<run>/samples.parquet",
         untouched="<run>/untouched.json",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
         index="<run>/features/index.json",
     log:
-        "<logs>/features/{model}/{dataset}.log",
+        "<logs>/features/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/features/{model}/{dataset}.tsv"
+        "<benchmarks>/features/{model}/{dataset}{setup}.tsv"
     priority: figure_first
     group:
         PASSES
@@ -36,15 +39,15 @@ rule activations:
     input:
         samples="<run>/samples.parquet",
         features="<run>/features/index.json",
-        probes=ancient(OTHER_PROBES) if STUDY.keep_activations else OTHER_PROBES,
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        probes=other_probes,
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
         index="<run>/activations/index.json",
     log:
-        "<logs>/activations/{model}/{dataset}.log",
+        "<logs>/activations/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/activations/{model}/{dataset}.tsv"
+        "<benchmarks>/activations/{model}/{dataset}{setup}.tsv"
     priority: figure_first
     group:
         AFTER_PROBES
@@ -63,14 +66,14 @@ rule training_knockouts:
     """Cut E_Q on the train and validation rows too, for what learns to predict the pathway."""
     input:
         samples="<run>/samples.parquet",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
         index="<run>/training_knockouts/index.json",
     log:
-        "<logs>/training_knockouts/{model}/{dataset}.log",
+        "<logs>/training_knockouts/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/training_knockouts/{model}/{dataset}.tsv"
+        "<benchmarks>/training_knockouts/{model}/{dataset}{setup}.tsv"
     priority: largest_first
     group:
         PASSES
@@ -81,33 +84,5 @@ rule training_knockouts:
         **with_model(),
     params:
         step=step(RunTrainingKnockouts),
-    script:
-        "../scripts/step.py"
-
-
-rule free_disk:
-    """Delete a model's activations, once every job has read them. Only with `keep_activations: false`."""
-    input:
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=own(RUNS + FREE_FORM_RUNS), probed=PROBED),
-        measures=expand("<runs>/{file}.parquet", file=own(MEASURES)),
-        detectors=only_if(STUDY.detectors and RUNS, "<runs>/{model}/_transfer.parquet"),
-        tokens=expand("<runs>/{run}/token_scores.parquet", run=own(LONG_RUNS)),
-        methods=lambda wildcards: plugin_scores(only_if(STUDY.detectors, wildcards.model)),
-        variants=expand("<runs>/{run}/variants.parquet", run=own(ROBUSTNESS_RUNS if STUDY.robustness else [])),
-    output:
-        freed="<runs>/{model}/_freed.json",
-    log:
-        "<logs>/free_disk/{model}.log",
-    benchmark:
-        "<benchmarks>/free_disk/{model}.tsv"
-    priority: 1
-    localrule: True
-    conda:
-        "../../envs/data.yaml"
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
-    params:
-        step=step(FreeDisk),
     script:
         "../scripts/step.py"

@@ -4,21 +4,20 @@ from anchorprobe.steps.samples import Generate, TokenizePrompts
 rule prompts:
     """Put the questions into the prompt, and tokenize them."""
     input:
-        questions=lambda wildcards: f"<datasets>/{questions_of(wildcards)}/questions.parquet",
-        model="<models>/{model}/model.json",
+        questions="<datasets>/{dataset}/questions.parquet",  # a set-up can only split them otherwise
+        model="<model>/model.json",
     output:
         prompts="<run>/prompts.parquet",
     log:
-        "<logs>/prompts/{model}/{dataset}.log",
+        "<logs>/prompts/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/prompts/{model}/{dataset}.tsv"
+        "<benchmarks>/prompts/{model}/{dataset}{setup}.tsv"
     priority: 1
     localrule: True
     conda:
         "../../envs/model.yaml"
     resources:
-        mem_mb=memory(2),
-        runtime=minutes(10),
+        **without_model(gb=2, minutes=10),
     params:
         step=step(TokenizePrompts),
     script:
@@ -29,18 +28,19 @@ rule generate:
     """Answer the questions greedily. On the way, record the untouched pass and the spans that the reader finds."""
     input:
         prompts="<run>/prompts.parquet",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
         # The reader only tells which tokens to record, so another one changes no answer.
-        reader=ancient(expand("<models>/{name}/{file}.json", name=READERS, file=["model", "weights"])),
+        reader=ancient(helpers("model.json", readers)),
+        reader_weights=ancient(helpers("weights.json", readers)),
     output:
         answers="<run>/answers.parquet",
         untouched="<run>/untouched.json",
         reader_spans="<run>/reader_spans.json",
     log:
-        "<logs>/generate/{model}/{dataset}.log",
+        "<logs>/generate/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/generate/{model}/{dataset}.tsv"
+        "<benchmarks>/generate/{model}/{dataset}{setup}.tsv"
     priority: figure_first
     group:
         ANSWERS

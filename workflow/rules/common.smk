@@ -8,8 +8,7 @@ from anchorprobe.runner.interrupt import note_interrupts
 if internals.is_main_process(workflow):
     note_interrupts()  # before the slow imports
 
-from anchorprobe.config.options import RobustnessOptions
-from anchorprobe.config.paths import FREE_FORM, GRADER, READER
+from anchorprobe.config.paths import READER
 from anchorprobe.runner.workflow import WorkflowRunner
 
 # On a cluster, all of a model's jobs in one of these groups share a cluster job, and so one load. Labelling, which
@@ -19,113 +18,109 @@ ANSWERS, PASSES, AFTER_PROBES = "answers_{model}", "passes_{model}", "interventi
 RUNNER = WorkflowRunner(workflow, config, groups=[ANSWERS, PASSES, AFTER_PROBES])
 STUDY, step, config = RUNNER.study, RUNNER.step, RUNNER.job_config
 EXPERIMENTS = STUDY.registry.experiments
-PROBED = sorted(f"{site}.{token}" for site, token in STUDY.probed)
-
-
-# <run> is the folder of one model's results on one dataset.
-pathvars:
-    models=str(STUDY.paths.root / "models"),
-    datasets=str(STUDY.paths.root / "datasets"),
-    runs=str(STUDY.paths.root / "runs"),
-    run=str(STUDY.paths.root / "runs" / "{model}" / "{dataset}"),
-    tables=str(STUDY.paths.root / "tables"),
-    figures=str(STUDY.paths.root / "figures"),
-    detectors=str(STUDY.paths.root / "detectors"),
-    report=str(STUDY.paths.report),
-    logs=str(STUDY.paths.logs),
-    benchmarks=str(STUDY.paths.root / "benchmarks"),
+CHOSEN = [experiment.name for experiment in STUDY.chosen_experiments]
 
 
 def one_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
-SHORT_DATASETS = [*STUDY.short_datasets, *(dataset for _, dataset in STUDY.free_form_runs)]
-ANY_DATASET = one_of([*SHORT_DATASETS, *STUDY.long_datasets])
+# The wildcard `setup` is empty for the study's own, and else a plus and the set-up's name. The rules are written as if
+# each set-up had all files of its own. Where its job would be the same as an earlier one's, it reads that one's files.
+SETUP = "|" + one_of(filter(None, STUDY.all_setups))
+MODEL = one_of({name: None for setup in STUDY.all_setups for name in STUDY.under(setup).checkpoints})
+ANY_DATASET = one_of(STUDY.datasets)
 
 
 wildcard_constraints:
-    model=one_of(STUDY.checkpoints),
-    dataset=one_of(SHORT_DATASETS),
+    setup=SETUP,
+    model=MODEL,
+    dataset=one_of(STUDY.short_datasets),
     experiment=one_of(EXPERIMENTS),
     figure=one_of(STUDY.figures),
     anchor="Q|A",
 
 
-def folders(runs):
-    """Each (model, dataset) as its folder under <runs>."""
-    return [f"{model}/{dataset}" for model, dataset in runs]
+# <run> is the folder of one model's results on one dataset. Snakemake applies no constraints inside these, so they
+# have their own.
+pathvars:
+    results=str(STUDY.paths.root),
+    models="<results>/models",
+    model=f"<results>/models/{{model,{MODEL}}}{{setup,{SETUP}}}",
+    datasets="<results>/datasets",
+    runs="<results>/runs",
+    run=f"<results>/runs/{{model,{MODEL}}}/{{dataset,{one_of([*STUDY.datasets, *STUDY.pools])}}}{{setup,{SETUP}}}",
+    tables="<results>/tables",
+    figures="<results>/figures",
+    detectors="<results>/detectors",
+    logs="<results>/logs",
+    benchmarks="<results>/benchmarks",
 
 
-RUNS = folders(STUDY.runs)
-LONG_RUNS = folders(STUDY.long_runs)
-FREE_FORM_RUNS = folders(STUDY.runs_for(STUDY.chosen_experiments))[len(RUNS) :]  # those that an experiment reads
-ROBUSTNESS_RUNS = folders(
-    run for run in STUDY.runs if run[0] in ((STUDY.robustness or RobustnessOptions()).models or run)
-)
-CHOSEN = [experiment.name for experiment in STUDY.chosen_experiments]
-MEASURES = [
-    f"{run}/experiments/{one.name}"
-    for one in STUDY.chosen_experiments
-    if one.measure
-    for run in folders(STUDY.runs_for([one]))
-]
-READERS = [READER] if STUDY.spans.answer == "reader" else []
-GRADERS = [GRADER] if STUDY.labels.entailment else []
-
-
-def each_probe(path):
-    """The path for each probed site and token. Its other wildcards stay."""
-    return expand(path, probed=PROBED, allow_missing=True)
+def study(wildcards):
+    """The study as the job's set-up has it."""
+    return STUDY.under(wildcards.get("setup", ""))
 
 
 def only_if(condition, *paths):
     return list(paths) if condition else []
 
 
-def questions_of(wildcards):
-    """A free-form run has the questions of the dataset that it is named after."""
-    return wildcards.dataset.removesuffix(FREE_FORM)
+def probed(study):
+    return sorted(f"{site}.{token}" for site, token in study.probed)
 
 
-def figure_runs(wildcards):
-    return folders(STUDY.figure(wildcards.figure).runs)
+def each_probe(path):
+    """An input: the path for each site and token that the job's set-up probes."""
+    return expand(path, probed=lambda wildcards: probed(study(wildcards)), allow_missing=True)
 
 
-def experiment_runs(wildcards):
-    return folders(STUDY.runs_for([EXPERIMENTS[wildcards.experiment]]))
+def by_probes():
+    """A rule's outputs are fixed, so one with a file for each site and token is made once for each choice of those.
+
+    Yields the end of the rule's name, its set-ups as a constraint, and the folders SITE.TOKEN.
+    """
+    groups = {}
+    for setup in STUDY.all_setups:
+        groups.setdefault(tuple(probed(STUDY.under(setup))), []).append(setup)
+    for number, (folders, setups) in enumerate(groups.items()):
+        yield f"_{number + 1}" * bool(number), "|".join(map(re.escape, setups)), folders
 
 
-def measured_runs(wildcards):
-    return experiment_runs(wildcards) if EXPERIMENTS[wildcards.experiment].measure else []
-
-
-def pooled_runs(wildcards):
-    """The runs that a detector is trained on: one, or those of a pool."""
-    return folders((wildcards.model, dataset) for dataset in STUDY.training_sets[wildcards.dataset])
-
-
-def model_runs(wildcards):
-    return folders((wildcards.model, dataset) for dataset in STUDY.short_datasets)
-
-
-def own(paths):
-    """A function that picks, of paths under <runs>, those of the job's model."""
-    return lambda wildcards: [path for path in paths if path.startswith(f"{wildcards.model}/")]
-
-
-def shared_files(wildcards):
-    """The outputs, in a run's folder, of the shared passes that the job's methods read."""
-    named = wildcards.get("method")
-    methods = [STUDY.registry.methods[named]] if named else STUDY.methods_for(wildcards.dataset, plugins=False)
-    return sorted({shared.file for method in methods for shared in method.shared})
-
-
-def plugin_scores(models):
-    """The scores of each plugin's method on each dataset and pool."""
-    return [
-        f"<runs>/{model}/{dataset}/methods/{method.name}.parquet"
-        for model in models
-        for dataset in STUDY.training_sets
-        for method in STUDY.methods_for(dataset, plugins=True)
+def helpers(file, *names):
+    """An input: that file of each helper model, such as the reader, that one of the functions `names` gives."""
+    return lambda wildcards: [
+        f"<models>/{name}{wildcards.get('setup', '')}/{file}" for found in names for name in found(study(wildcards))
     ]
+
+
+def readers(study):
+    return only_if(study.spans.answer == "reader", READER)
+
+
+def of_runs(runs, *names):
+    """An input: these files of each (model, dataset, set-up) in `runs`, which may be a function of the wildcards."""
+    if callable(runs):
+        return lambda wildcards: of_runs(runs(wildcards), *names)
+    return [
+        f"<runs>/{model}/{dataset}{setup}/{file}"
+        for model, dataset, setup in runs
+        for file in dict.fromkeys(expand(names, probed=probed(STUDY.under(setup))))
+    ]
+
+
+def runs_under(*setups):
+    return [(*run, setup) for setup in setups for run in STUDY.under(setup).runs]
+
+
+def own_runs(wildcards):
+    return runs_under(wildcards.get("setup", ""))
+
+
+RUNS = runs_under("")
+LONG_RUNS = [(*run, "") for run in STUDY.long_runs]
+
+
+def scores_of_methods(study):
+    """The files of a run that hold the detector methods' scores."""
+    return ["detection.parquet", *(f"methods/{method.name}.parquet" for method in study.methods_for("", plugins=True))]

@@ -2,7 +2,7 @@
 
 from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
-from anchorprobe.steps.detection import CompareDetectors
+from anchorprobe.steps.detection import CompareDetectors, CompareWithinPathways
 from anchorprobe.steps.detectors import (
     RunCrossedPairs,
     RunSharedPass,
@@ -13,10 +13,34 @@ from anchorprobe.steps.detectors import (
 )
 
 DETECTOR_FILES = ["detector.json", "detector.safetensors", "card.md"]
-CROSSED = STUDY.detector_options.crossed
 TRAINED = [f"{{model}}/{name}" for name in STUDY.training_sets]  # a model's detectors: on each dataset, and each pool
 TRANSFERRED = [method.name for method in STUDY.methods_for("", plugins=True) if method.transfers]
 SAMPLED_RUNS = RUNS if any(shared.name == "sampled" for shared in STUDY.chosen_passes) else []
+COMPARISONS = [name for name in DETECTOR_LAYOUTS if name != "pathways"]
+
+
+def pooled_runs(wildcards):
+    """The runs that a detector is trained on: one, or those of a pool."""
+    return [(wildcards.model, name, wildcards.setup) for name in study(wildcards).training_sets[wildcards.dataset]]
+
+
+def crossed_runs(wildcards):
+    return pooled_runs(wildcards) if study(wildcards).detector_options.crossed else []
+
+
+def model_runs(wildcards):
+    return [run for run in RUNS if run[0] == wildcards.model]
+
+
+def shared_files(wildcards):
+    """The outputs of the shared passes that the job's methods read."""
+    named, own = wildcards.get("method"), study(wildcards)
+    methods = [own.registry.methods[named]] if named else own.methods_for(wildcards.dataset, plugins=False)
+    return of_runs(pooled_runs(wildcards), *sorted({shared.file for method in methods for shared in method.shared}))
+
+
+def passes_helpers(shared):
+    return lambda study: shared.helpers(study.detector_options)
 
 
 for shared in shared_passes().values():
@@ -27,18 +51,16 @@ for shared in shared_passes().values():
             shared.name
         input:
             samples="<run>/samples.parquet",
-            model="<models>/{model}/model.json",
-            weights=ancient("<models>/{model}/weights.json"),
-            helpers=expand("<models>/{name}/model.json", name=list(shared.helpers(STUDY.detector_options))),
-            helpers_weights=ancient(
-                expand("<models>/{name}/weights.json", name=list(shared.helpers(STUDY.detector_options)))
-            ),
+            model="<model>/model.json",
+            weights=ancient("<model>/weights.json"),
+            helpers=helpers("model.json", passes_helpers(shared)),
+            helpers_weights=ancient(helpers("weights.json", passes_helpers(shared))),
         output:
             stored=f"<run>/{shared.file}",
         log:
-            f"<logs>/{shared.name}/{{model}}/{{dataset}}.log",
+            f"<logs>/{shared.name}/{{model}}/{{dataset}}{{setup}}.log",
         benchmark:
-            f"<benchmarks>/{shared.name}/{{model}}/{{dataset}}.tsv"
+            f"<benchmarks>/{shared.name}/{{model}}/{{dataset}}{{setup}}.tsv"
         priority: largest_first
         group:
             PASSES
@@ -57,14 +79,14 @@ rule crossed_pairs:
     """Run training questions with other questions' answers, for the combined detector to learn from."""
     input:
         samples="<run>/samples.parquet",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
         index="<run>/crossed_pairs/index.json",
     log:
-        "<logs>/crossed_pairs/{model}/{dataset}.log",
+        "<logs>/crossed_pairs/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/crossed_pairs/{model}/{dataset}.tsv"
+        "<benchmarks>/crossed_pairs/{model}/{dataset}{setup}.tsv"
     priority: largest_first
     group:
         PASSES
@@ -82,27 +104,27 @@ rule crossed_pairs:
 rule detector:
     """Train every built-in method on a dataset or a pool of them, and save the detector."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=pooled_runs),
-        features=expand("<runs>/{run}/features/index.json", run=pooled_runs),
-        activations=expand("<runs>/{run}/activations/index.json", run=pooled_runs),
-        training_knockouts=expand("<runs>/{run}/training_knockouts/index.json", run=pooled_runs),
-        probes=expand("<runs>/{run}/{probed}/probes.safetensors", run=pooled_runs, probed=PROBED),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=pooled_runs, probed=PROBED),
-        shared=expand("<runs>/{run}/{file}", run=pooled_runs, file=shared_files),
-        crossed=expand("<runs>/{run}/crossed_pairs/index.json", run=pooled_runs if CROSSED else []),
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
-        reader=expand("<models>/{name}/model.json", name=READERS),
-        reader_weights=ancient(expand("<models>/{name}/weights.json", name=READERS)),
+        samples=of_runs(pooled_runs, "samples.parquet"),
+        features=of_runs(pooled_runs, "features/index.json"),
+        activations=of_runs(pooled_runs, "activations/index.json"),
+        training_knockouts=of_runs(pooled_runs, "training_knockouts/index.json"),
+        probes=of_runs(pooled_runs, "{probed}/probes.safetensors"),
+        scores=of_runs(pooled_runs, "{probed}/probes.csv"),
+        shared=shared_files,
+        crossed=of_runs(crossed_runs, "crossed_pairs/index.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
+        reader=helpers("model.json", readers),
+        reader_weights=ancient(helpers("weights.json", readers)),
     output:
-        description="<detectors>/{model}/{dataset}/detector.json",
-        tensors="<detectors>/{model}/{dataset}/detector.safetensors",
-        card="<detectors>/{model}/{dataset}/card.md",
+        description="<detectors>/{model}/{dataset}{setup}/detector.json",
+        tensors="<detectors>/{model}/{dataset}{setup}/detector.safetensors",
+        card="<detectors>/{model}/{dataset}{setup}/card.md",
         scores="<run>/detection.parquet",
     log:
-        "<logs>/detector/{model}/{dataset}.log",
+        "<logs>/detector/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/detector/{model}/{dataset}.tsv"
+        "<benchmarks>/detector/{model}/{dataset}{setup}.tsv"
     wildcard_constraints:
         dataset=one_of(STUDY.training_sets),
     priority: largest_first
@@ -122,25 +144,25 @@ rule detector:
 rule plugin_method:
     """Train one plugin's method, and save it beside the detector."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=pooled_runs),
-        features=expand("<runs>/{run}/features/index.json", run=pooled_runs),
-        activations=expand("<runs>/{run}/activations/index.json", run=pooled_runs),
-        training_knockouts=expand("<runs>/{run}/training_knockouts/index.json", run=pooled_runs),
-        probes=expand("<runs>/{run}/{probed}/probes.safetensors", run=pooled_runs, probed=PROBED),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=pooled_runs, probed=PROBED),
-        shared=expand("<runs>/{run}/{file}", run=pooled_runs, file=shared_files),
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
-        detector=expand("<detectors>/{{model}}/{{dataset}}/{file}", file=DETECTOR_FILES),
+        samples=of_runs(pooled_runs, "samples.parquet"),
+        features=of_runs(pooled_runs, "features/index.json"),
+        activations=of_runs(pooled_runs, "activations/index.json"),
+        training_knockouts=of_runs(pooled_runs, "training_knockouts/index.json"),
+        probes=of_runs(pooled_runs, "{probed}/probes.safetensors"),
+        scores=of_runs(pooled_runs, "{probed}/probes.csv"),
+        shared=shared_files,
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
+        detector=expand("<detectors>/{{model}}/{{dataset}}{{setup}}/{file}", file=DETECTOR_FILES),
         detection="<run>/detection.parquet",
     output:
         scores="<run>/methods/{method}.parquet",
-        description="<detectors>/{model}/{dataset}/plugins/{method}.json",
-        tensors="<detectors>/{model}/{dataset}/plugins/{method}.safetensors",
+        description="<detectors>/{model}/{dataset}{setup}/plugins/{method}.json",
+        tensors="<detectors>/{model}/{dataset}{setup}/plugins/{method}.safetensors",
     log:
-        "<logs>/plugin_method/{model}/{dataset}/{method}.log",
+        "<logs>/plugin_method/{model}/{dataset}{setup}/{method}.log",
     benchmark:
-        "<benchmarks>/plugin_method/{model}/{dataset}/{method}.tsv"
+        "<benchmarks>/plugin_method/{model}/{dataset}{setup}/{method}.tsv"
     wildcard_constraints:
         dataset=one_of(STUDY.training_sets),
         method=one_of(STUDY.registry.methods),
@@ -163,16 +185,16 @@ rule within_question:
     input:
         samples="<run>/samples.parquet",
         sampled="<run>/sampled.parquet",
-        detector=expand("<detectors>/{{model}}/{{dataset}}/{file}", file=DETECTOR_FILES),
+        detector=expand("<detectors>/{{model}}/{{dataset}}{{setup}}/{file}", file=DETECTOR_FILES),
         detection="<run>/detection.parquet",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
         scores="<run>/within_question.parquet",
     log:
-        "<logs>/within_question/{model}/{dataset}.log",
+        "<logs>/within_question/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/within_question/{model}/{dataset}.tsv"
+        "<benchmarks>/within_question/{model}/{dataset}{setup}.tsv"
     priority: largest_first
     group:
         AFTER_PROBES
@@ -190,9 +212,9 @@ rule within_question:
 rule transfer:
     """Try each of a model's detectors on every dataset."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=model_runs),
-        features=expand("<runs>/{run}/features/index.json", run=model_runs),
-        activations=expand("<runs>/{run}/activations/index.json", run=model_runs),
+        samples=of_runs(model_runs, "samples.parquet"),
+        features=of_runs(model_runs, "features/index.json"),
+        activations=of_runs(model_runs, "activations/index.json"),
         scores=expand("<runs>/{trained}/detection.parquet", trained=TRAINED),
         detectors=expand("<detectors>/{trained}/{file}", trained=TRAINED, file=DETECTOR_FILES),
         method_scores=expand("<runs>/{trained}/methods/{name}.parquet", trained=TRAINED, name=TRANSFERRED),
@@ -211,8 +233,7 @@ rule transfer:
     conda:
         "../../envs/model.yaml"
     resources:
-        mem_mb=memory(4),
-        runtime=minutes(120),
+        **without_model(gb=4, minutes=120),
     params:
         step=step(TransferDetectors),
     script:
@@ -222,25 +243,29 @@ rule transfer:
 rule detection:
     """The detectors' tables and figures."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=RUNS),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=RUNS, probed=PROBED),
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=RUNS, probed=PROBED),
-        detection=expand("<runs>/{run}/detection.parquet", run=RUNS),
-        methods=plugin_scores(STUDY.models),
-        within_question=expand("<runs>/{run}/within_question.parquet", run=SAMPLED_RUNS),
+        samples=of_runs(RUNS, "samples.parquet"),
+        scores=of_runs(RUNS, "{probed}/probes.csv"),
+        knockouts=of_runs(RUNS, "{probed}/knockout.parquet"),
+        detection=of_runs(RUNS, *scores_of_methods(STUDY)),
+        within_question=of_runs(SAMPLED_RUNS, "within_question.parquet"),
         transfer=expand("<runs>/{model}/_transfer.parquet", model=STUDY.models),
         # No table needs these. They are named so that a lost detector is saved again.
-        detectors=expand("<detectors>/{run}/{file}", run=RUNS, file=DETECTOR_FILES),
+        detectors=[f"<detectors>/{model}/{dataset}/{file}" for model, dataset, _ in RUNS for file in DETECTOR_FILES],
+        pools=[
+            f"<runs>/{model}/{pool}/methods/{method.name}.parquet"
+            for model in STUDY.models
+            for pool in STUDY.pools
+            for method in STUDY.methods_for(pool, plugins=True)
+        ],
     output:
         detection=report("<tables>/detection.csv", category="Detectors"),
         latex="<tables>/detection.tex",
         mean="<tables>/detection_mean.csv",
-        pathways="<tables>/detection_pathways.csv",
         coverage="<tables>/coverage.csv",
         transfer="<tables>/transfer.csv",
         within_question="<tables>/within_question.csv",
-        png=report(expand("<figures>/detectors/{name}.png", name=DETECTOR_LAYOUTS), category="Detectors"),
-        others=expand("<figures>/detectors/{name}.{kind}", name=DETECTOR_LAYOUTS, kind=["pdf", "csv"]),
+        png=report(expand("<figures>/detectors/{name}.png", name=COMPARISONS), category="Detectors"),
+        others=expand("<figures>/detectors/{name}.{kind}", name=COMPARISONS, kind=["pdf", "csv"]),
     log:
         "<logs>/detection.log",
     benchmark:
@@ -248,9 +273,35 @@ rule detection:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(30),
+        **without_model(gb=3, minutes=30),
     params:
         step=step(CompareDetectors),
     script:
         "../scripts/step.py"
+
+
+rule detection_pathways:
+    """Each method's AUROC and gains, also within each pathway. Their claims rest on this."""
+    input:
+        results=of_runs(own_runs, "samples.parquet", "{probed}/probes.csv", "{probed}/knockout.parquet"),
+        detection=lambda wildcards: of_runs(own_runs(wildcards), *scores_of_methods(study(wildcards))),
+    output:
+        table="<tables>{setup}/detection_pathways.csv",
+        pdf="<figures>{setup}/detectors/pathways.pdf",
+        png=report("<figures>{setup}/detectors/pathways.png", category="Detectors"),
+        csv="<figures>{setup}/detectors/pathways.csv",
+    log:
+        "<logs>/detection_pathways{setup}.log",
+    benchmark:
+        "<benchmarks>/detection_pathways{setup}.tsv"
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        **without_model(gb=3, minutes=30),
+    params:
+        step=step(CompareWithinPathways),
+    script:
+        "../scripts/step.py"
+
+
+DETECTION = only_if(RUNS, *rules.detection.output, *expand(rules.detection_pathways.output, setup=""))

@@ -6,18 +6,17 @@ from anchorprobe.steps.sources import DownloadDataset, DownloadWeights, ResolveM
 rule resolve_model:
     """Pin the model's revision, fetch its config and tokenizer, and find out from those whether it can be run."""
     output:
-        model="<models>/{model}/model.json",
+        model="<model>/model.json",
     log:
-        "<logs>/resolve_model/{model}.log",
+        "<logs>/resolve_model/{model}{setup}.log",
     benchmark:
-        "<benchmarks>/resolve_model/{model}.tsv"
+        "<benchmarks>/resolve_model/{model}{setup}.tsv"
     priority: 3
     localrule: True
     conda:
         "../../envs/model.yaml"
     resources:
-        mem_mb=memory(2),
-        runtime=minutes(10),
+        **without_model(gb=2, minutes=10),
     params:
         step=step(ResolveModel),
     script:
@@ -27,20 +26,19 @@ rule resolve_model:
 rule download_weights:
     """Fetch the weights into the Hugging Face cache. Their list is `ancient` to its readers: fetching changes nothing."""
     input:
-        model="<models>/{model}/model.json",
+        model="<model>/model.json",
     output:
-        weights="<models>/{model}/weights.json",
+        weights="<model>/weights.json",
     log:
-        "<logs>/download_weights/{model}.log",
+        "<logs>/download_weights/{model}{setup}.log",
     benchmark:
-        "<benchmarks>/download_weights/{model}.tsv"
+        "<benchmarks>/download_weights/{model}{setup}.tsv"
     priority: 1
     localrule: True
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(1),
-        runtime=minutes(240),
+        **without_model(gb=1, minutes=240),
     params:
         step=step(DownloadWeights),
     script:
@@ -63,8 +61,7 @@ rule download_dataset:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(2),
-        runtime=minutes(30),
+        **without_model(gb=2, minutes=30),
     params:
         step=step(DownloadDataset),
     script:

@@ -1,6 +1,18 @@
-# The paper's other experiments and our controls. Each experiment that the study knows is a target.
+# The paper's other experiments and our controls.
 
-from anchorprobe.steps.experiments import GatherEvidence, Intervene, Refit
+from anchorprobe.steps.experiments import GatherEvidence, Intervene, Refit, SetInLatex
+
+IN_LATEX = [name for name, experiment in EXPERIMENTS.items() if experiment.latex]
+
+
+def experiment_runs(wildcards):
+    experiment = EXPERIMENTS[wildcards.experiment]
+    return runs_under(*(wildcards.setup + other for other in study(wildcards).setups_for(experiment)))
+
+
+def measures(wildcards):
+    runs = experiment_runs(wildcards) if EXPERIMENTS[wildcards.experiment].measure else []
+    return of_runs(runs, f"experiments/{wildcards.experiment}.parquet")
 
 
 rule intervene:
@@ -15,14 +27,14 @@ rule intervene:
         training_knockouts=lambda wildcards: only_if(
             "knockout" in EXPERIMENTS[wildcards.experiment].needs, "<run>/training_knockouts/index.json"
         ),
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
         results="<run>/experiments/{experiment}.parquet",
     log:
-        "<logs>/intervene/{model}/{dataset}/{experiment}.log",
+        "<logs>/intervene/{model}/{dataset}{setup}/{experiment}.log",
     benchmark:
-        "<benchmarks>/intervene/{model}/{dataset}/{experiment}.tsv"
+        "<benchmarks>/intervene/{model}/{dataset}{setup}/{experiment}.tsv"
     wildcard_constraints:
         experiment=one_of(name for name, one in EXPERIMENTS.items() if "model" in one.needs),
     priority: fills_gaps
@@ -54,9 +66,9 @@ rule refit:
     output:
         results="<run>/experiments/{experiment}.parquet",
     log:
-        "<logs>/refit/{model}/{dataset}/{experiment}.log",
+        "<logs>/refit/{model}/{dataset}{setup}/{experiment}.log",
     benchmark:
-        "<benchmarks>/refit/{model}/{dataset}/{experiment}.tsv"
+        "<benchmarks>/refit/{model}/{dataset}{setup}/{experiment}.tsv"
     wildcard_constraints:
         experiment=one_of(name for name, one in EXPERIMENTS.items() if "model" not in one.needs),
     group:
@@ -75,34 +87,52 @@ rule refit:
 rule evidence:
     """One experiment's table and figure, over all runs."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=experiment_runs),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=experiment_runs, probed=PROBED),
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=experiment_runs, probed=PROBED),
-        measures=expand("<runs>/{run}/experiments/{{experiment}}.parquet", run=measured_runs),
+        samples=of_runs(experiment_runs, "samples.parquet"),
+        scores=of_runs(experiment_runs, "{probed}/probes.csv"),
+        knockouts=of_runs(experiment_runs, "{probed}/knockout.parquet"),
+        measures=measures,
     output:
-        table=report("<tables>/{experiment}.csv", category="Experiments"),
-        pdf="<figures>/experiments/{experiment}.pdf",
-        png=report("<figures>/experiments/{experiment}.png", category="Experiments"),
-        csv="<figures>/experiments/{experiment}.csv",
+        table=report("<tables>{setup}/{experiment}.csv", category="Experiments"),
+        pdf="<figures>{setup}/experiments/{experiment}.pdf",
+        png=report("<figures>{setup}/experiments/{experiment}.png", category="Experiments"),
+        csv="<figures>{setup}/experiments/{experiment}.csv",
     log:
-        "<logs>/evidence/{experiment}.log",
+        "<logs>/evidence/{experiment}{setup}.log",
     benchmark:
-        "<benchmarks>/evidence/{experiment}.tsv"
+        "<benchmarks>/evidence/{experiment}{setup}.tsv"
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(30),
+        **without_model(gb=3, minutes=30),
     params:
         step=step(GatherEvidence),
     script:
         "../scripts/step.py"
 
 
-for experiment in EXPERIMENTS:
+rule experiment_latex:
+    """An experiment's table for a paper."""
+    input:
+        table="<tables>/{experiment}.csv",
+    output:
+        latex="<tables>/{experiment}.tex",
+    log:
+        "<logs>/experiment_latex/{experiment}.log",
+    benchmark:
+        "<benchmarks>/experiment_latex/{experiment}.tsv"
+    wildcard_constraints:
+        experiment=one_of(IN_LATEX),
+    localrule: True
+    conda:
+        "../../envs/data.yaml"
+    resources:
+        **without_model(gb=3, minutes=30),
+    params:
+        step=step(SetInLatex),
+    script:
+        "../scripts/step.py"
 
-    rule:
-        name:
-            experiment
-        input:
-            expand(rules.evidence.output, experiment=experiment),
+
+def experiment_files(name):
+    latex = only_if(name in IN_LATEX, *rules.experiment_latex.output)
+    return expand(rules.evidence.output + latex, experiment=name, setup="")

@@ -1,12 +1,23 @@
 from anchorprobe.steps.figures import DrawBreakdown, DrawCompanion, DrawFigure
+from anchorprobe.study.setups import suffix_of
+
+
+def figure_runs(wildcards):
+    return [(*run, "") for run in STUDY.figure(wildcards.figure).runs]
+
+
+def panel_runs(wildcards):
+    """The same under each set-up that has panels."""
+    shown = STUDY.figure(wildcards.figure)
+    return [run for run in runs_under(*map(suffix_of, shown.setups or ["main"])) if run[:2] in shown.runs]
 
 
 rule figure:
     """ΔP by layer, a panel per model."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=figure_runs),
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=figure_runs, probed=PROBED),
-        curves=expand("<runs>/{run}/{probed}/{anchor}.csv", run=figure_runs, probed=PROBED, anchor=["Q", "A"]),
+        samples=of_runs(panel_runs, "samples.parquet"),
+        knockouts=of_runs(panel_runs, "{probed}/knockout.parquet"),
+        curves=of_runs(panel_runs, "{probed}/Q.csv", "{probed}/A.csv"),
     output:
         pdf="<figures>/{figure}.pdf",
         png=report("<figures>/{figure}.png", category="Knockout"),
@@ -21,8 +32,7 @@ rule figure:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
+        **without_model(gb=1, minutes=10),
     params:
         step=step(DrawFigure),
     script:
@@ -32,10 +42,10 @@ rule figure:
 rule companion:
     """The Q-Anchored share beside its control, and probe AUROC, by layer."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=figure_runs),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=figure_runs, probed=PROBED),
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=figure_runs, probed=PROBED),
-        curves=expand("<runs>/{run}/{probed}/{anchor}.csv", run=figure_runs, probed=PROBED, anchor=["Q", "A"]),
+        samples=of_runs(figure_runs, "samples.parquet"),
+        scores=of_runs(figure_runs, "{probed}/probes.csv"),
+        knockouts=of_runs(figure_runs, "{probed}/knockout.parquet"),
+        curves=of_runs(figure_runs, "{probed}/Q.csv", "{probed}/A.csv"),
     output:
         pdf="<figures>/{figure}.companion.pdf",
         png=report("<figures>/{figure}.companion.png", category="Knockout"),
@@ -48,8 +58,7 @@ rule companion:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
+        **without_model(gb=1, minutes=10),
     params:
         step=step(DrawCompanion),
     script:
@@ -72,9 +81,14 @@ rule breakdown_figure:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(30),
+        **without_model(gb=3, minutes=30),
     params:
         step=step(DrawBreakdown),
     script:
         "../scripts/step.py"
+
+
+rule figures:
+    """Every figure of ΔP. A finished study's need no language model."""
+    input:
+        expand(rules.figure.output + rules.companion.output, figure=STUDY.figures if RUNS else []),

@@ -3,10 +3,10 @@
 from anchorprobe.config.paths import ENTAILMENT
 from anchorprobe.steps.long_answers import CompareTokenMethods, ReadTokens, ScoreTokenRivals, TrainTokenDetector
 
-JUDGES = only_if(STUDY.detector_options.entailment_rival, ENTAILMENT)
+RIVALS = only_if(STUDY.detector_options.entailment_rival, ENTAILMENT)
 
 
-# Snakemake does not constrain the wildcards inside <run>, so these two rules would take a dataset with spans as well.
+# <run> stands for any dataset, so these two rules would take a dataset with spans as well.
 ruleorder: read_tokens > label
 ruleorder: read_tokens > features
 
@@ -16,15 +16,15 @@ rule read_tokens:
     input:
         questions="<datasets>/{dataset}/questions.parquet",
         prompts="<run>/prompts.parquet",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
-        samples="<runs>/{model}/{dataset}/samples.parquet",
-        index="<runs>/{model}/{dataset}/features/index.json",
+        samples="<runs>/{model}/{dataset}{setup}/samples.parquet",
+        index="<runs>/{model}/{dataset}{setup}/features/index.json",
     log:
-        "<logs>/read_tokens/{model}/{dataset}.log",
+        "<logs>/read_tokens/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/read_tokens/{model}/{dataset}.tsv"
+        "<benchmarks>/read_tokens/{model}/{dataset}{setup}.tsv"
     wildcard_constraints:
         dataset=one_of(STUDY.long_datasets),
     priority: largest_first
@@ -46,18 +46,18 @@ rule token_detector:
     input:
         samples="<run>/samples.parquet",
         index="<run>/features/index.json",
-        model="<models>/{model}/model.json",
-        weights=ancient("<models>/{model}/weights.json"),
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
     output:
-        description="<detectors>/{model}/{dataset}/detector.json",
-        tensors="<detectors>/{model}/{dataset}/detector.safetensors",
-        card="<detectors>/{model}/{dataset}/card.md",
+        description="<detectors>/{model}/{dataset}{setup}/detector.json",
+        tensors="<detectors>/{model}/{dataset}{setup}/detector.safetensors",
+        card="<detectors>/{model}/{dataset}{setup}/card.md",
         scores="<run>/token_scores.parquet",
         knockout="<run>/token_knockout.parquet",
     log:
-        "<logs>/token_detector/{model}/{dataset}.log",
+        "<logs>/token_detector/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/token_detector/{model}/{dataset}.tsv"
+        "<benchmarks>/token_detector/{model}/{dataset}{setup}.tsv"
     wildcard_constraints:
         dataset=one_of(STUDY.long_datasets),
     priority: largest_first
@@ -78,20 +78,19 @@ rule token_rivals:
     """Score the same rows by their length, their overlap with the prompt and, if asked for, entailment."""
     input:
         samples="<run>/samples.parquet",
-        judge=expand("<models>/{name}/model.json", name=JUDGES),
-        judge_weights=ancient(expand("<models>/{name}/weights.json", name=JUDGES)),
+        judge=expand("<models>/{name}/model.json", name=RIVALS),
+        judge_weights=ancient(expand("<models>/{name}/weights.json", name=RIVALS)),
     output:
         scores="<run>/token_rivals.parquet",
     log:
-        "<logs>/token_rivals/{model}/{dataset}.log",
+        "<logs>/token_rivals/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/token_rivals/{model}/{dataset}.tsv"
+        "<benchmarks>/token_rivals/{model}/{dataset}{setup}.tsv"
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(240 if JUDGES else 10),
+        **without_model(gb=3, minutes=240 if RIVALS else 10),
     params:
         step=step(ScoreTokenRivals),
     script:
@@ -101,10 +100,10 @@ rule token_rivals:
 rule long_answers:
     """Compare the methods on the test rows."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=LONG_RUNS),
-        scores=expand("<runs>/{run}/token_scores.parquet", run=LONG_RUNS),
-        rivals=expand("<runs>/{run}/token_rivals.parquet", run=LONG_RUNS),
-        detectors=expand("<detectors>/{run}/{file}", run=LONG_RUNS, file=DETECTOR_FILES),
+        samples=of_runs(LONG_RUNS, "samples.parquet"),
+        scores=of_runs(LONG_RUNS, "token_scores.parquet"),
+        rivals=of_runs(LONG_RUNS, "token_rivals.parquet"),
+        detectors=[f"<detectors>/{model}/{name}/{file}" for model, name, _ in LONG_RUNS for file in DETECTOR_FILES],
     output:
         table=report("<tables>/long_answers.csv", category="Detectors"),
     log:
@@ -114,8 +113,7 @@ rule long_answers:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(30),
+        **without_model(gb=3, minutes=30),
     params:
         step=step(CompareTokenMethods),
     script:
@@ -124,5 +122,5 @@ rule long_answers:
 
 rule detectors:
     input:
-        only_if(RUNS, *rules.detection.output),
+        DETECTION,
         only_if(LONG_RUNS, *rules.long_answers.output),

@@ -8,11 +8,11 @@ rule questions:
             STUDY.on_hub(wildcards.dataset), "<datasets>/{dataset}/raw.jsonl", "<datasets>/{dataset}/source.json"
         ),
     output:
-        questions="<datasets>/{dataset}/questions.parquet",
+        questions="<datasets>/{dataset}{setup}/questions.parquet",
     log:
-        "<logs>/questions/{dataset}.log",
+        "<logs>/questions/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/questions/{dataset}.tsv"
+        "<benchmarks>/questions/{dataset}{setup}.tsv"
     wildcard_constraints:
         dataset=ANY_DATASET,
     priority: 2
@@ -20,8 +20,7 @@ rule questions:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(2),
-        runtime=minutes(10),
+        **without_model(gb=2, minutes=10),
     params:
         step=step(DrawQuestions),
     script:

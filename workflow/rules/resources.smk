@@ -5,6 +5,7 @@ import math
 from anchorprobe.runner.admission import DISK
 
 MACHINE = RUNNER.machine
+PARTITIONS = STUDY.compute.cpu_partition, STUDY.compute.gpu_partition
 FIRST_FIGURE_RUNS = STUDY.figure(next(iter(STUDY.figures), None)).runs
 
 
@@ -17,9 +18,12 @@ def shared_threads(wildcards):
 
 
 def largest_first(wildcards):
-    """Long runs start early, so that no core waits at the end. Always below 1/2."""
+    """Long runs start early, so that no core waits at the end. Always below 1/2.
+
+    A set-up comes last, when it finds the most rows done.
+    """
     work = MACHINE.size(wildcards.model).billions * STUDY.samples_for(wildcards.dataset)
-    return (1 - 1 / math.log(10 + work)) / 2
+    return (1 - 1 / math.log(10 + work)) / 2 / (100 if wildcards.get("setup") else 1)
 
 
 def fills_gaps(wildcards):
@@ -29,7 +33,8 @@ def fills_gaps(wildcards):
 
 def figure_first(wildcards):
     """What the study's first figure rests on goes before all else. Always below 1, the priority of the early checks."""
-    return largest_first(wildcards) + ((wildcards.model, wildcards.dataset) in FIRST_FIGURE_RUNS) / 2
+    is_shown = not wildcards.setup and (wildcards.model, wildcards.dataset) in FIRST_FIGURE_RUNS
+    return largest_first(wildcards) + is_shown / 2
 
 
 def memory(gb):
@@ -37,8 +42,10 @@ def memory(gb):
     return lambda wildcards, attempt: min(attempt * 1000 * gb, MACHINE.memory_mb)
 
 
-def minutes(count):
-    return lambda wildcards, attempt: attempt * count
+def without_model(gb, minutes):
+    """The resources of a job that needs no language model."""
+    named = {"slurm_partition": PARTITIONS[0]} if PARTITIONS[0] else {}
+    return {"mem_mb": memory(gb), "runtime": lambda wildcards, attempt: attempt * minutes} | named
 
 
 def model_memory(wildcards, attempt):
@@ -58,6 +65,8 @@ def with_model(**changes):
     usual = {"model_worker": 1, "gpu": model_gpus, "mem_mb": model_memory, "runtime": model_minutes}
     usual["nodes"] = 1  # or SLURM may give a model one GPU on each of two nodes
     disk = {} if STUDY.keep_activations else {DISK: lambda wildcards: MACHINE.disk_mb(wildcards.model)}
+    if any(PARTITIONS):
+        usual["slurm_partition"] = lambda wildcards: PARTITIONS[bool((usual | changes)["gpu"](wildcards))]
     return usual | disk | changes
 
 

@@ -1,4 +1,14 @@
+from anchorprobe.config.paths import GRADER
 from anchorprobe.steps.samples import FindExactTokens, Label
+
+# Where a rule runs, and in which environment, must suit all of its jobs. Compute nodes may have no network.
+EXTRACTS = any(one.spans.extractor for one in STUDY.variants.values())
+JUDGES = any(one.labels.judge for one in STUDY.variants.values())
+ENTAILS = any(one.labels.entailment for one in STUDY.variants.values())
+
+
+def graders(study):
+    return only_if(study.labels.entailment, GRADER)
 
 
 rule exact_tokens:
@@ -6,22 +16,21 @@ rule exact_tokens:
     input:
         answers="<run>/answers.parquet",
         reader_spans="<run>/reader_spans.json",
-        reader=expand("<models>/{name}/model.json", name=READERS),
-        reader_weights=ancient(expand("<models>/{name}/weights.json", name=READERS)),
+        reader=helpers("model.json", readers),
+        reader_weights=ancient(helpers("weights.json", readers)),
     output:
         spans="<run>/spans.parquet",
     log:
-        "<logs>/exact_tokens/{model}/{dataset}.log",
+        "<logs>/exact_tokens/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/exact_tokens/{model}/{dataset}.tsv"
+        "<benchmarks>/exact_tokens/{model}/{dataset}{setup}.tsv"
     priority: figure_first
-    localrule: STUDY.spans.extractor is not None  # compute nodes may have no network
+    localrule: EXTRACTS
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(60),
+        **without_model(gb=3, minutes=60),
     params:
         step=step(FindExactTokens),
     script:
@@ -31,23 +40,22 @@ rule exact_tokens:
 rule label:
     """Grade the answers."""
     input:
-        questions=lambda wildcards: f"<datasets>/{questions_of(wildcards)}/questions.parquet",
+        questions="<datasets>/{dataset}{setup}/questions.parquet",
         spans="<run>/spans.parquet",
-        grader=expand("<models>/{name}/model.json", name=GRADERS),
-        grader_weights=ancient(expand("<models>/{name}/weights.json", name=GRADERS)),
+        grader=helpers("model.json", graders),
+        grader_weights=ancient(helpers("weights.json", graders)),
     output:
         samples="<run>/samples.parquet",
     log:
-        "<logs>/label/{model}/{dataset}.log",
+        "<logs>/label/{model}/{dataset}{setup}.log",
     benchmark:
-        "<benchmarks>/label/{model}/{dataset}.tsv"
+        "<benchmarks>/label/{model}/{dataset}{setup}.tsv"
     priority: figure_first
-    localrule: STUDY.labels.judge is not None or not STUDY.labels.entailment
+    localrule: JUDGES or not ENTAILS
     conda:
-        "../../envs/model.yaml" if STUDY.labels.entailment else "../../envs/data.yaml"
+        "../../envs/model.yaml" if ENTAILS else "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3 if STUDY.labels.entailment else 1),
-        runtime=minutes(60 if STUDY.labels.entailment else 10),
+        **without_model(gb=3 if ENTAILS else 1, minutes=60 if ENTAILS else 10),
     params:
         step=step(Label),
     script:

@@ -1,50 +1,44 @@
 from anchorprobe.steps.knockout import AverageCurves
 from anchorprobe.steps.tables import BreakDown, GatherTables
+from anchorprobe.tables.table import gathered_tables
 
+for ending, setups, folders in by_probes():
 
-rule curves:
-    """One anchor's mean ΔP by layer."""
-    input:
-        samples="<run>/samples.parquet",
-        knockouts=each_probe("<run>/{probed}/knockout.parquet"),
-    output:
-        curves=each_probe("<run>/{probed}/{anchor}.csv"),
-    log:
-        "<logs>/curves/{model}/{dataset}/{anchor}.log",
-    benchmark:
-        "<benchmarks>/curves/{model}/{dataset}/{anchor}.tsv"
-    priority: figure_first
-    localrule: True
-    conda:
-        "../../envs/data.yaml"
-    resources:
-        mem_mb=memory(1),
-        runtime=minutes(10),
-    params:
-        step=step(AverageCurves),
-    script:
-        "../scripts/step.py"
+    rule:
+        """One anchor's mean ΔP by layer."""
+        name:
+            "curves" + ending
+        input:
+            samples="<run>/samples.parquet",
+            knockouts=each_probe("<run>/{probed}/knockout.parquet"),
+        output:
+            curves=expand("<runs>/{model}/{dataset}{setup}/{probed}/{anchor}.csv", probed=folders, allow_missing=True),
+        log:
+            "<logs>/curves/{model}/{dataset}{setup}/{anchor}.log",
+        benchmark:
+            "<benchmarks>/curves/{model}/{dataset}{setup}/{anchor}.tsv"
+        wildcard_constraints:
+            setup=setups,
+        priority: figure_first
+        localrule: True
+        conda:
+            "../../envs/data.yaml"
+        resources:
+            **without_model(gb=1, minutes=10),
+        params:
+            step=step(AverageCurves),
+        script:
+            "../scripts/step.py"
 
 
 rule tables:
-    """Gather all runs."""
+    """Gather all runs into each table of src/anchorprobe/tables/gathered."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=RUNS),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=RUNS, probed=PROBED),
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=RUNS, probed=PROBED),
-        curves=expand("<runs>/{run}/{probed}/{anchor}.csv", run=RUNS, probed=PROBED, anchor=["Q", "A"]),
-        free_form=expand("<runs>/{run}/samples.parquet", run=FREE_FORM_RUNS),
+        samples=of_runs(runs_under(*STUDY.setups_for(*STUDY.chosen_experiments)), "samples.parquet"),
+        results=of_runs(RUNS, "{probed}/probes.csv", "{probed}/knockout.parquet", "{probed}/Q.csv", "{probed}/A.csv"),
     output:
-        delta_p="<tables>/delta_p.csv",
-        delta_p_matched="<tables>/delta_p_matched.csv",
-        delta_p_control="<tables>/delta_p_control.csv",
-        anchoring="<tables>/anchoring.csv",
-        excess="<tables>/excess.csv",
-        probes="<tables>/probes.csv",
-        summary="<tables>/summary.csv",
-        exclusions="<tables>/exclusions.csv",
-        gaps="<tables>/gaps.csv",
-        doubtful_labels="<tables>/doubtful_labels.csv",
+        tables=expand("<tables>/{name}.csv", name=gathered_tables()),
+        latex=[f"<tables>/{name}.tex" for name, table in gathered_tables().items() if table.latex],
     log:
         "<logs>/tables.log",
     benchmark:
@@ -52,8 +46,7 @@ rule tables:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(30),
+        **without_model(gb=3, minutes=30),
     params:
         step=step(GatherTables),
     script:
@@ -63,11 +56,10 @@ rule tables:
 rule breakdown:
     """The main tables for each value of the column that `by` names."""
     input:
-        samples=expand("<runs>/{run}/samples.parquet", run=RUNS),
-        scores=expand("<runs>/{run}/{probed}/probes.csv", run=RUNS, probed=PROBED),
-        knockouts=expand("<runs>/{run}/{probed}/knockout.parquet", run=RUNS, probed=PROBED),
-        detection=expand("<runs>/{run}/detection.parquet", run=RUNS if STUDY.detectors else []),
-        methods=plugin_scores(STUDY.models if STUDY.detectors else []),
+        samples=of_runs(RUNS, "samples.parquet"),
+        scores=of_runs(RUNS, "{probed}/probes.csv"),
+        knockouts=of_runs(RUNS, "{probed}/knockout.parquet"),
+        detection=of_runs(RUNS if STUDY.detectors else [], *scores_of_methods(STUDY)),
     output:
         summary="<tables>/by/summary.csv",
         delta_p="<tables>/by/delta_p.csv",
@@ -80,8 +72,7 @@ rule breakdown:
     conda:
         "../../envs/data.yaml"
     resources:
-        mem_mb=memory(3),
-        runtime=minutes(30),
+        **without_model(gb=3, minutes=30),
     params:
         step=step(BreakDown),
     script:

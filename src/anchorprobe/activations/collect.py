@@ -1,7 +1,7 @@
 """Runs the model on the samples under the knockouts, and stores the activations at the probed tokens."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -57,20 +57,18 @@ def collect_activations(
 def collect_training_knockouts(
     samples: pd.DataFrame,
     session: Session,
-    sites: Sequence[str],
-    tokens: Sequence[str],
+    site: str,
+    token: str,
     shards: Shards,
     renormalise: bool,
 ) -> None:
     """Store the activations of the train and validation rows with E_Q cut. A gate learns the pathway from them."""
     rows = usable(samples).query("split != 'test'")
     traces = [
-        Trace(
-            sample.input_ids, [probed_position(sample, token) for token in tokens], sample.question_tokens, renormalise
-        )
+        Trace(sample.input_ids, [probed_position(sample, token)], sample.question_tokens, renormalise)
         for sample in rows.itertuples()
     ]
-    store_traces(session, traces, list(rows.id), sites, tokens, shards)
+    store_traces(session, traces, list(rows.id), [site], [token], shards)
 
 
 def _knock_out(engine: Engine, tested: list[Row], stored: Pass, reducers: Reducers) -> dict[str, Tensor]:

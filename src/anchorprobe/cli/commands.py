@@ -147,6 +147,10 @@ def _check(options: argparse.Namespace) -> None:
             print(re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "�", found))  # a question must not steer the terminal
         else:
             problems.append(str(found))
+    if study.plugins and not problems:  # only the rules know which names they take
+        from anchorprobe.cli.targets import jobs_of
+
+        jobs_of(config, study, [])
     if problems:
         raise AnchorprobeError("\nError: ".join(problems))
     print("\nNo problem found.")
@@ -169,7 +173,7 @@ def _plan(options: argparse.Namespace) -> None:
         )
     study = parse_study(config)
     machine = Planned(options.cluster, options.gpus, options.gpu_gb, options.memory_gb, options.cores, limits)
-    print(describe_plan(study, machine, jobs_of(config, study, targets) if targets else None))
+    print(describe_plan(study, machine, jobs_of(config, study, targets), bool(targets)))
     if left_out.plugins:
         print("Warning: the plugins' work is left out. --run-plugins counts it, and runs their code to do so.")
 

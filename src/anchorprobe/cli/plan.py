@@ -1,16 +1,16 @@
 """`anchorprobe plan`: what a study will need, before anything runs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import psutil
 
-from anchorprobe.cli.targets import Jobs, narrowed
+from anchorprobe.cli.targets import Jobs
 from anchorprobe.config.options import Size
-from anchorprobe.config.paths import FREE_FORM, Wildcards
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.models.placement import Hardware, size_of
@@ -20,9 +20,10 @@ from anchorprobe.runner.terminal.display import about
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import visible_gpus
 from anchorprobe.runtime.storage import read_csv
+from anchorprobe.steps.activations import FreeDisk
 from anchorprobe.steps.sources import DrawQuestions
 from anchorprobe.study import needs
-from anchorprobe.study.costs import BUS_GB_PER_SECOND, DISK_GB_PER_SECOND, GPU_GFLOPS, Costs, costly_jobs, usable_cores
+from anchorprobe.study.costs import BUS_GB_PER_SECOND, DISK_GB_PER_SECOND, GPU_GFLOPS, Costed, Costs, usable_cores
 from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload, usual_workload
 from anchorprobe.tables.describe import in_words
@@ -55,7 +56,7 @@ class Planned:
 
     def hardware(self, study: Study) -> Hardware:
         if self.cluster:
-            offered = needs.hardware(study, needs.uses_gpus(study, True))
+            offered: Hardware = needs.Cluster.of(study)
         else:
             gpus = min(self.cards, self.limits.get("gpu", self.cards))
             on_gpu = study.compute.device == "cuda" or (study.compute.device == "auto" and gpus > 0)
@@ -64,42 +65,40 @@ class Planned:
         return replace(offered, gpu_gb=self.gpu_gb) if self.gpu_gb and offered.gpus else offered
 
 
-def describe_plan(study: Study, machine: Planned, jobs: Jobs | None = None) -> str:
-    """The text that `plan` prints, for the whole study or for some `jobs`.
+def describe_plan(study: Study, machine: Planned, jobs: Jobs, is_part: bool = False) -> str:
+    """The text that `plan` prints for these jobs of the study.
 
     A model of unknown size has its config fetched, but no weights.
     """
-    whole, study = study, study if jobs is None else narrowed(study, jobs)
     offered, notes, sizes = machine.hardware(study), [], {}
-    for name in study.models:
+    for name in (name for name in study.models if any(job.model == name for _, job in jobs)):
         try:
             sizes[name] = _size(study, name)
         except AnchorprobeError as error:
             notes.append(f"{name} is left out. {error} Or state models.{name}.size.")
-    if not (sizes and study.datasets):
+    workloads = {name: _workload(study, name) for name in study.datasets if any(job.dataset == name for _, job in jobs)}
+    if not (sizes and workloads):
         raise AnchorprobeError("\n".join(notes) or "These targets run no model on any dataset, so they need little.")
-    workloads = {dataset: _workload(study, dataset) for dataset in study.datasets}
+    costs, costed = _costs(study, machine, offered, sizes, workloads), [(step.cost, job) for step, job in jobs]
     rows = {dataset: workload.rows for dataset, workload in workloads.items()}
-    table = pd.DataFrame(_row(study, name, size, offered, rows) for name, size in sizes.items())
-    # A model's activations are deleted only in a run of everything.
-    kept = study if jobs is None else study.model_copy(update={"keep_activations": not _frees_disk(jobs)})
-    results_gb, free_gb = (
-        results_disk_gb(kept, sizes, table["activations GB"].tolist(), rows),
-        needs.free_disk_gb(study),
-    )
+    table = pd.DataFrame(_row(costs, name, costed) for name in sizes)
+    frees = any(step is FreeDisk for step, _ in jobs)
+    results_gb = results_disk_gb(study, sizes, table["activations GB"].tolist(), rows, frees)
+    free_gb = needs.free_disk_gb(study)
     lines = [
         f"Estimates per job on {'GPUs' if offered.gpus else 'the CPU (add --cluster for GPU nodes)'}; "
-        f"activations for all {len(study.datasets)} dataset(s).",
+        f"activations for all {len(workloads)} dataset(s).",
         table.to_string(index=False, float_format="{:.2f}".format),
         f"Disk: {table['download GB'].sum():.1f} GB in the Hugging Face cache, and "
         f"{results_gb:.1f} GB in {study.results_dir}, where {free_gb:.0f} GB are free.",
     ]
-    if not kept.keep_activations:
+    if frees:
         lines.append("That is the peak. Models take turns, and each one's activations are deleted when it is done.")
     if results_gb > free_gb and not machine.is_described:
         advice = "Set `keep_activations: false`, lower" if study.keep_activations else "Lower"
         notes.append(f"The activations will not fit. {advice} `samples`, probe fewer sites, or move results_dir.")
-    lines += _samples_needed(study, rows)
+    if any(job.experiment == "bimodality" for _, job in jobs):
+        lines += _samples_needed(study, rows)
     if not machine.cluster:
         cards = f"{machine.cards} GPU(s)" + f" of {offered.gpu_gb:.0f} GB" * bool(offered.gpus)
         whose = "The machine described" if machine.is_described else "This machine"
@@ -108,19 +107,12 @@ def describe_plan(study: Study, machine: Planned, jobs: Jobs | None = None) -> s
         is_too_large = (table.GPUs > machine.cards) | (table["memory GB"] > offered.memory_gb + 0.01)
         if too_large := list(table.model[is_too_large]):
             notes.append(f"Too large for this machine: {', '.join(too_large)}.")
-    costs = _costs(whole, machine, offered, sizes, workloads)
-    lines.append(_time(costs, machine, list(costly_jobs(study)) if jobs is None else jobs, jobs is None))
+    lines.append(_time(costs, machine, costed, not is_part))
     return "\n".join(lines + [f"Warning: {note}" for note in notes])
-
-
-def _frees_disk(jobs: Jobs) -> bool:
-    return any(rule == "free_disk" for rule, _ in jobs)
 
 
 def _samples_needed(study: Study, rows: dict[str, int]) -> Iterator[str]:
     """For the verdict on two pathways: from the study's own results if it has any, and else from those of others."""
-    if not (study.runs and any(one.name == "bimodality" for one in study.chosen_experiments)):
-        return
     table = read_csv(path) if (path := study.paths.table("bimodality")).exists() else pd.DataFrame()
     if "more_questions" not in table:
         low, high = (round(count / study.splits.test, -2) for count in USUALLY_NEEDED)
@@ -135,18 +127,23 @@ def _samples_needed(study: Study, rows: dict[str, int]) -> Iterator[str]:
     yield f"By the last run, the verdict on two pathways needs: {'; '.join(needs)}."
 
 
-def results_disk_gb(study: Study, sizes: dict[str, Size], activations_gb: list[float], rows: dict[str, int]) -> float:
+def results_disk_gb(
+    study: Study, sizes: dict[str, Size], activations_gb: list[float], rows: dict[str, int], frees: bool
+) -> float:
     """The most that the results folder holds: the activations, and the tables, probes and detectors that stay."""
     peak = sum(activations_gb)
-    if not study.keep_activations:  # the largest sum that the scheduler can admit
+    if frees:  # the largest sum that the scheduler can admit
         limit, sums = needs.disk_limit_gb(study), {0.0}
         for size in activations_gb:
             sums |= {math.ceil(10 * (total + size)) / 10 for total in sums if total + size <= limit}
         peak = max(*sums, *activations_gb)
-    vectors = len(study.datasets) * len(study.probed)
+    vectors = len(rows) * len(study.probed)
     vectors += len(study.training_sets) * bool(study.detectors) * 12 * len(study.probe.sites)
     numbers = sum(rows.values()) * study.splits.test * 20 * (len(study.probed) + len(study.chosen_experiments) / 3)
-    return peak + sum(4 * size.layers * (vectors * size.width + numbers) for size in sizes.values()) / 1e9
+    return (
+        peak
+        + len(study.variants) * sum(4 * size.layers * (vectors * size.width + numbers) for size in sizes.values()) / 1e9
+    )
 
 
 def _size(study: Study, name: str) -> Size:
@@ -158,8 +155,8 @@ def _size(study: Study, name: str) -> Size:
     return size_of(preflight(resolve(model.id, model.revision))[0])
 
 
-def _row(study: Study, name: str, size: Size, offered: Hardware, rows: dict[str, int]) -> dict[str, object]:
-    job = needs.estimate(study, name, size, offered)
+def _row(costs: Costs, name: str, jobs: Sequence[tuple[Costed, Wildcards]]) -> dict[str, object]:
+    job, size = costs.needs(name), costs.sizes[name]
     return {
         "model": name,
         "billions": size.billions,
@@ -168,7 +165,7 @@ def _row(study: Study, name: str, size: Size, offered: Hardware, rows: dict[str,
         "GPU memory GB": float(job.gpu_gb),
         "memory GB": job.memory_gb,
         "download GB": job.download_gb,
-        "activations GB": needs.activations_gb(study, name, size, bool(offered.gpus), rows),
+        "activations GB": costs.activations_gb(name, jobs),
         "offloaded": "yes" if job.room else "no",
     }
 
@@ -185,8 +182,7 @@ def _costs(
     study: Study, machine: Planned, offered: Hardware, sizes: dict[str, Size], workloads: dict[str, Workload]
 ) -> Costs:
     def workload(dataset: str) -> Workload:
-        name = dataset.removesuffix(FREE_FORM)
-        return workloads.get(name) or usual_workload(study, name)
+        return workloads.get(dataset) or usual_workload(study, dataset)
 
     if machine.cluster:
         gpus = max(needs.estimate(study, name, size, offered).gpus for name, size in sizes.items())
@@ -196,7 +192,7 @@ def _costs(
     return Costs(study, sizes, workload, machine.cores or usable_cores(), gpus, offered, machine.total_gb)
 
 
-def _time(costs: Costs, machine: Planned, jobs: Jobs, is_whole: bool) -> str:
+def _time(costs: Costs, machine: Planned, jobs: Sequence[tuple[Costed, Wildcards]], is_whole: bool) -> str:
     """The time, or a cluster's hours, and every rate that was assumed for it."""
     what = "the whole study" if is_whole else "these targets"
     assumed = [f"{GPU_GFLOPS // 1000} TFLOP/s of each GPU"] if costs.gpus else []
@@ -210,6 +206,6 @@ def _time(costs: Costs, machine: Planned, jobs: Jobs, is_whole: bool) -> str:
     if not costs.gpus:
         hours = sum(costs.wall_seconds(*job) for job in jobs) * costs.cores / 3600
         return f"Core-hours: about {hours:.2g} for {what}.{said}"
-    held = [(rule, job) for rule, job in jobs if any(costs.work(rule, job)[1:])]
-    hours = sum(costs.job_seconds(rule, job) * costs.gpus_of(job.model) for rule, job in held) / 3600
+    held = [(cost, job) for cost, job in jobs if (work := costs.work(cost, job)).fitting or work.passes]
+    hours = sum(costs.job_seconds(cost, job) * costs.gpus_of(job.model) for cost, job in held) / 3600
     return f"GPU-hours: about {hours:.1f} for {what}, without loading the weights.{said}"

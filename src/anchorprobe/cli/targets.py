@@ -1,19 +1,22 @@
-"""Asks Snakemake which jobs some targets take, so that `plan` counts those alone."""
+"""Asks Snakemake which jobs a study or some of its targets take, so that `plan` can sum their costs."""
 
 import json
 import os
+import pkgutil
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from anchorprobe.cli.snakemake_command import snakemake_command
-from anchorprobe.config.paths import FREE_FORM, Wildcards
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runner.workflow import JOBS_VARIABLE
+from anchorprobe.steps.step import Step
 from anchorprobe.study.study import Study
 
-Jobs = list[tuple[str, Wildcards]]  # each with its rule
+Jobs = list[tuple[type[Step], Wildcards]]
 
 
 def jobs_of(config: Mapping[str, object], study: Study, targets: Sequence[str]) -> Jobs:
@@ -24,35 +27,21 @@ def jobs_of(config: Mapping[str, object], study: Study, targets: Sequence[str]) 
         inside = {name: Path(name).resolve().relative_to(root) for name in targets if _is_in(name, root)}
         moved = [str(results / inside[name]) if name in inside else name for name in targets]
         file.write_text(json.dumps({**config, "results_dir": str(results)}, default=str))
+        for model in filter(Path.exists, map(study.paths.checkpoint, study.checkpoints)):  # whose folder may be gone
+            (copy := results / model.relative_to(study.paths.root)).parent.mkdir(parents=True)
+            shutil.copyfile(model, copy)
         command, environment = snakemake_command([file], ["--dry-run", "--", *moved])
         done = subprocess.run(command, env=environment | {JOBS_VARIABLE: os.fspath(listing)}, capture_output=True)
         if done.returncode or not listing.exists():
             said = done.stderr.decode(errors="replace").replace(str(results), study.results_dir).strip().splitlines()
+            if not targets:
+                raise AnchorprobeError("\n".join(said).rpartition("Error: ")[2])
             example = study.paths.figure(next(iter(study.figures), "main")).pdf
             raise AnchorprobeError(
                 f"Cannot plan for {' '.join(targets)}. Give a file that the study makes, such as {example}, or a "
                 f"rule such as tables. Snakemake says: {said[-1] if said else 'nothing'}"
             )
-        return [(rule, Wildcards(*values)) for rule, values in json.loads(listing.read_bytes())]
-
-
-def narrowed(study: Study, jobs: Jobs) -> Study:
-    """The part of the study that has these jobs, as far as its models and its disk go."""
-    rules, (models, datasets, experiments) = {rule for rule, _ in jobs}, (set[str]() for _ in range(3))
-    for _, job in jobs:
-        models.add(job.model)
-        datasets.add(job.dataset.removesuffix(FREE_FORM))
-        experiments.add(job.experiment)
-    off = {name: False for name in study.registry.experiments if name not in experiments}
-    return study.model_copy(
-        update={
-            "models": {name: one for name, one in study.models.items() if name in models},
-            "datasets": {name: one for name, one in study.datasets.items() if name in datasets},
-            "experiments": study.experiments.model_copy(update=off),
-            "detectors": study.detector_options if "detector" in rules else None,
-            "robustness": study.robustness if "variants" in rules else None,
-        }
-    )
+        return [(pkgutil.resolve_name(step), Wildcards(*values)) for step, values in json.loads(listing.read_bytes())]
 
 
 def _is_in(name: str, root: Path) -> bool:

@@ -32,18 +32,19 @@ def what_it_trusts(study: Study, left_out: LeftOut) -> Iterator[str | Anchorprob
     if left_out.plugins:
         unchecked = f", and neither were the keys {list(left_out.keys)}" * bool(left_out.keys)
         yield f"  They were not run or checked{unchecked}. If you trust them, add --run-plugins."
-    servers = list(_servers(study))
+    servers = list(dict.fromkeys(_servers(study)))
     yield "Servers that a run contacts:" if servers else "Servers: none."
     yield from servers
     yield ""
 
 
 def _servers(study: Study) -> Iterator[str]:
-    if repositories := _repositories(study):
+    varied = study.variants.values()
+    if repositories := list(dict.fromkeys(name for one in varied for name in _repositories(one))):
         yield f"  {constants.ENDPOINT}, with your Hugging Face token if you have one, to download {repositories}"
     for role, server, sent in [
-        ("judge", study.labels.judge, "questions, gold answers and responses"),
-        ("extractor", study.spans.extractor, "questions and responses"),
+        *(("judge", one.labels.judge, "questions, gold answers and responses") for one in varied),
+        *(("extractor", one.spans.extractor, "questions and responses") for one in varied),
     ]:
         if server:
             yield f"  {server.url!r}, the {role}, which is sent the {sent}, and {describe_key(server)}."

@@ -4,17 +4,23 @@ A stamp has the hashes of what its job read. Such a hash may be out of date beca
 job that did so has then noted it under `replaces`. If it has not, the two stamps come from different folders.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.paths import RunPaths, StudyPaths
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import read_json
 
 Stamp = Mapping[str, Any]
+
+
+def stamp_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(str(path.stat().st_size).encode())).hexdigest()[:24]
 
 
 def replaced(stamp: Stamp, others: Iterable[Stamp]) -> list[str]:
@@ -50,10 +56,11 @@ def _has_had(stamp: Stamp, name: str, read: str) -> bool:
     return read == stamp["outputs"][name] or read in stamp.get("replaces", [read])
 
 
-def require_unmixed_run(paths: StudyPaths, model: str, dataset: str) -> None:
+def require_unmixed_run(paths: StudyPaths, run: RunPaths) -> None:
     """The same for all jobs of one run. A stamp that cannot be read tells nothing."""
-    own = [path for path in paths.stamps.glob("*/*/**/*.json") if _job(paths, path).split("/")[1:3] == [model, dataset]]
-    sources = [paths.stamp(f"questions/{dataset}"), paths.stamp(f"resolve_model/{model}")]
+    named = [run.model, run.folder.name]
+    own = [path for path in paths.stamps.glob("*/*/**/*.json") if _job(paths, path).split("/")[1:3] == named]
+    sources = [paths.stamp(f"questions/{run.dataset}"), paths.stamp(f"resolve_model/{run.model}")]
     stamps = {}
     for path in own + sources:
         with suppress(AnchorprobeError, OSError):

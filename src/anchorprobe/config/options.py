@@ -141,6 +141,7 @@ class DatasetOptions(Options):
 class SplitOptions(Options):
     validation: Share = 0.2
     test: Share = 0.3
+    seed: int | None = added_later()  # by default the study's
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -215,7 +216,6 @@ class MainProbe(Options):
     renormalise: bool = True  # whether the cut comes before the softmax
     probe: Fitting = Fitting()
     seed: int = 0
-    matching: Literal["loose", "strict"] | None = added_later()  # in the place of the study's labels
 
 
 class KnockoutOptions(Options):
@@ -252,6 +252,20 @@ class RobustnessOptions(Options):
     without: Annotated[list[str], Distinct] = []  # claims that are not judged again
 
 
+Changes = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
+
+
+class SetupOptions(Options):
+    """For each of these sections, the keys that a set-up changes."""
+
+    prompt: Changes = {}
+    splits: Changes = {}
+    labels: Changes = {}
+    spans: Changes = {}
+    probe: Changes = {}
+    knockout: Changes = {}
+
+
 class Appearance(Options):
     """How a figure is set for a paper. The defaults are the look of the paper that anchorprobe implements."""
 
@@ -271,6 +285,7 @@ class FigureOptions(Appearance):
     venue: Annotated[str, AfterValidator(_known_venue)] | None = None
     models: Annotated[list[str], Field(min_length=1), Distinct] | None = None
     datasets: Annotated[list[str], Field(min_length=1), Distinct] | None = None
+    setups: Annotated[list[str], Field(min_length=1), Distinct] | None = None
     site: Site | None = None
     token: Token | None = None
     condition: Condition = "question"
@@ -302,10 +317,14 @@ class FigureSettings(Appearance):
     columns: int | None = None
     venue: str | None = None
     fewest: int = 0  # a mean of fewer samples is drawn faint
+    setups: dict[str, tuple[Site, Token]] | None = added_later()  # those with panels, and what each panel shows
 
     @property
     def runs(self) -> list[tuple[str, str]]:
         return [(model, dataset) for model in self.models for dataset in self.datasets]
+
+
+Partition = Annotated[str, Field(pattern=r"^\w[\w.,-]*$")]
 
 
 class ComputeOptions(Options):
@@ -317,3 +336,5 @@ class ComputeOptions(Options):
     jobs_per_gpu: Count = 1
     gpu_memory_gb: Positive | None = None
     disk_gb: Positive | None = None
+    gpu_partition: Partition | None = None  # of SLURM, for the jobs that ask for a GPU
+    cpu_partition: Partition | None = None  # for all others

@@ -1,16 +1,20 @@
-"""Where the library finds stored results. The rules in workflow/rules say which job writes each of them."""
+"""How the library asks for stored results by name. The rules in workflow/rules say which job writes each of them.
 
-from dataclasses import dataclass, fields
+In a job, such a name leads to one of its inputs or to an error. So a step can read nothing that its rule lacks.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
+
+from anchorprobe.errors import AnchorprobeError
 
 READER = "_reader"  # the reader's name under models/; no name in a study starts with an underscore
 GRADER = "_grader"  # that of `labels.entailment`
 ENTAILMENT = "_entailment"  # that of `detectors.entailment`
-FREE_FORM = "+free"  # after a dataset's name, the run with free-form answers; no name in a study has a plus
-
-ProbeFile = Literal["probes.safetensors", "probes.csv", "knockout.parquet"]
-
+# A set-up's folders are named as the study's own, with a plus and its name. No name in a study has a plus.
+FREE_FORM = "+free"  # for the set-up free_form
 
 INDEX = "index.json"  # lists the shards of activations in its folder
 
@@ -25,6 +29,7 @@ class Wildcards(NamedTuple):
     figure: str = ""
     anchor: str = ""
     shared_pass: str = ""
+    setup: str = ""  # as in +bare; empty for the study's own
 
 
 class FigureFiles(NamedTuple):
@@ -36,21 +41,33 @@ class FigureFiles(NamedTuple):
 
 
 def _inside(name: str) -> Any:
-    """An attribute with the path of that name, in the folder that is its owner's first field."""
-    return property(lambda paths: getattr(paths, fields(paths)[0].name) / name)
+    """An attribute with the path of that name, in the folder that is its owner's last field."""
+    return property(lambda paths: getattr(paths, fields(paths)[-1].name) / name)
+
+
+def not_an_input(path: Path) -> AnchorprobeError:
+    return AnchorprobeError(
+        f"{path} is not among this job's inputs, so a change to it would go unnoticed. Declare it in the `needs` of "
+        "the experiment or method, or as an input of the rule."
+    )
 
 
 @dataclass(frozen=True)
-class RunPaths:
-    """The files of one model's run on one dataset."""
+class _Results:
+    # For each input of a job, where it lies: a set-up shares the files that it does not change. None outside a job.
+    inputs: Mapping[Path, Path] | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def _found(self, path: Path) -> Path:
+        if self.inputs is not None and path not in self.inputs:
+            raise not_an_input(path)
+        return self.inputs[path] if self.inputs else path
+
+
+@dataclass(frozen=True)
+class RunPaths(_Results):
+    """The files of one model's run on one dataset, under one set-up."""
 
     folder: Path
-    answers = _inside("answers.parquet")
-    samples = _inside("samples.parquet")
-    detection = _inside("detection.parquet")
-    within_question = _inside("within_question.parquet")
-    token_scores = _inside("token_scores.parquet")
-    token_knockout = _inside("token_knockout.parquet")
 
     @property
     def model(self) -> str:
@@ -58,45 +75,25 @@ class RunPaths:
 
     @property
     def dataset(self) -> str:
-        return self.folder.name
+        return self.folder.name.partition("+")[0]
 
-    def index(self, kind: str) -> Path:
-        """The index of stored activations: `features`, `activations`, `training_knockouts` or `crossed_pairs`."""
-        return self.folder / kind / INDEX
+    @property
+    def setup(self) -> str:
+        return self.folder.name.removeprefix(self.dataset)
 
-    def probed(self, site: str, token: str, name: ProbeFile) -> Path:
-        return self.folder / f"{site}.{token}" / name
-
-    def curve(self, site: str, token: str, anchor: str) -> Path:
-        return self.folder / f"{site}.{token}" / f"{anchor}.csv"
-
-    def experiment(self, name: str) -> Path:
-        return self.folder / "experiments" / f"{name}.parquet"
-
-    def plugin_scores(self, method: str) -> Path:
-        return self.folder / "methods" / f"{method}.parquet"
-
-
-@dataclass(frozen=True)
-class VariantPaths(RunPaths):
-    """A run under another set-up: its samples and passes are the run's, and what follows from them is in `own`."""
-
-    own: Path
-    relabelled: bool = False
+    def file(self, name: str) -> Path:
+        return self._found(self.folder / name)
 
     @property
     def samples(self) -> Path:
-        return RunPaths(self.own if self.relabelled else self.folder).samples
+        return self.file("samples.parquet")
 
-    @property
-    def detection(self) -> Path:
-        return RunPaths(self.own).detection
+    def index(self, kind: str) -> Path:
+        """The index of stored activations, such as `features` or `activations`."""
+        return self.file(f"{kind}/{INDEX}")
 
-    def probed(self, site: str, token: str, name: ProbeFile) -> Path:
-        return RunPaths(self.own).probed(site, token, name)
-
-    def experiment(self, name: str) -> Path:
-        return RunPaths(self.own).experiment(name)
+    def probed(self, site: str, token: str, name: str) -> Path:
+        return self.file(f"{site}.{token}/{name}")
 
 
 @dataclass(frozen=True)
@@ -114,7 +111,7 @@ class DetectorPaths:
 
 
 @dataclass(frozen=True)
-class StudyPaths:
+class StudyPaths(_Results):
     """The files under a study's `results_dir`."""
 
     root: Path
@@ -123,30 +120,23 @@ class StudyPaths:
     logs = _inside("logs")
     stamps = _inside("stamps")
     owner = _inside("owner.json")  # says which study file these are the results of
-    defaults = _inside("defaults.json")  # names the datasets that keep an earlier version's
     lock = _inside(".lock")
 
     def run(self, model: str, dataset: str) -> RunPaths:
-        return RunPaths(self.root / "runs" / model / dataset)
-
-    def detector(self, model: str, dataset: str) -> DetectorPaths:
-        return DetectorPaths(self.root / "detectors" / model / dataset)
-
-    def transfer(self, model: str) -> Path:
-        return self.root / "runs" / model / "_transfer.parquet"
+        return RunPaths(self.root / "runs" / model / dataset, inputs=self.inputs)
 
     def checkpoint(self, model: str) -> Path:
-        return self.root / "models" / model / "model.json"
+        return self._found(self.root / "models" / model / "model.json")
 
     def questions(self, dataset: str) -> Path:
-        return self.root / "datasets" / dataset / "questions.parquet"
+        return self._found(self.root / "datasets" / dataset / "questions.parquet")
 
     def table(self, name: str) -> Path:
-        return self.root / "tables" / f"{name}.csv"
+        return self._found(self.root / "tables" / f"{name}.csv")
 
     def figure(self, name: str) -> FigureFiles:
         """`name` may lie in a folder, as in experiments/saliency."""
-        return FigureFiles(*(self.root / "figures" / f"{name}.{kind}" for kind in FigureFiles._fields))
+        return FigureFiles(*(self._found(self.root / "figures" / f"{name}.{kind}") for kind in FigureFiles._fields))
 
     def stamp(self, job: str) -> Path:
         return self.stamps / f"{job}.json"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:
@@ -81,6 +81,20 @@ class Options(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
         return {} if given is None else given  # `popqa:` with nothing after it
+
+
+def problems(error: ValidationError) -> list[str]:
+    """A sentence for each mistake, after the key at which it is."""
+    found = []
+    for problem in error.errors():
+        where = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if problem["type"] in ("model_type", "dict_type"):
+            message = "give keys and values here, as in {key: value}"
+        if problem["type"] not in ("value_error", "missing"):
+            message += f" (got {problem['input']!r})"
+        found.append(f"{where}: {message}." if where else f"{message}.")
+    return found
 
 
 def require_identifier(name: str) -> None:

@@ -29,7 +29,7 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
     from anchorprobe.engine.trace import Trace
     from anchorprobe.spans.exact_tokens import overlapping
 
-    answers = read_table(run.paths.answers).set_index("id")
+    answers = read_table(run.paths.file("answers.parquet")).set_index("id")
     keeps_prompt = run.options.answer_only_keeps_prompt
     bos = None if keeps_prompt else load_tokenizer(run.session().checkpoint).bos_token_id
     variants: list[Variant] = []
@@ -58,6 +58,7 @@ EXPERIMENT = Experiment(
     needs=["model"],
     stored_passes=1,
     options=AnswerOnlyOptions,
+    passes=0.15,
     measure=measure,
     estimates=estimates,
     description="**Paper.** The answer is run without its question. **Ours:** the question's tokens and any reasoning "

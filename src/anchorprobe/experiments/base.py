@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import pandas as pd
 
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.validation import Options, require_identifier, require_known
 from anchorprobe.figures.layout import Layout
 from anchorprobe.tables.claims import Claim
+from anchorprobe.tables.listing import Finding, Listing
 from anchorprobe.tables.rows import Estimates
 
 if TYPE_CHECKING:
@@ -40,7 +42,16 @@ class Experiment:
     version: int = 1  # raise it when the results change; a plugin's edits are noticed without
     order: float = 100  # its place among the others, in the report and the claims
     default: bool = True  # whether it runs unless the study switches it off
-    stored_passes: int = 0  # how many variants of each test sample it runs, for the estimate of disk space
+    # From its table: tables/NAME.tex; rows that the report shows under its figure; and a sentence for the report's
+    # opening, with which it gets a section of its own.
+    latex: Callable[[pd.DataFrame, FigureSettings], str] | None = None
+    listing: Callable[[pd.DataFrame, FigureSettings], Listing] | None = None
+    finding: Callable[[pd.DataFrame], Finding] | None = None
+    # The rest is for the estimates of time and disk space.
+    stored_passes: int = 0  # how many variants of each test sample it stores
+    passes: float | None = None  # the tokens that it runs for one, over those of answering it. By default the same
+    most_rows: str | None = None  # the option that limits its test samples
+    fitting: float = 0  # GFLOP for each million numbers of the run's activations
 
     def __post_init__(self) -> None:
         require_identifier(self.name)

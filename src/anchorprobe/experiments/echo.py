@@ -48,6 +48,7 @@ EXPERIMENT = Experiment(
     name="echo",
     order=80,
     needs=["model", "free_form"],
+    passes=0.1,
     measure=measure,
     estimates=estimates,
     description='**Ours.** Is "A-Anchored" only "the answer repeats the question"? It also cuts the answer\'s tokens '

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.config.validation import Count, Options
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions
@@ -14,8 +15,10 @@ from anchorprobe.runtime.timing import arithmetic
 from anchorprobe.spans.positions import probed_position
 from anchorprobe.stats.estimates import Estimate, mean, resamples
 from anchorprobe.stats.groups import group_numbers
+from anchorprobe.tables.listing import Listing, run_cells
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
+from anchorprobe.tables.wording import estimate_in, number
 
 if TYPE_CHECKING:
     from anchorprobe.engine.trace import Trace
@@ -151,14 +154,30 @@ def _heads_for_half(by_count: pd.DataFrame) -> Estimate:
     return Estimate(n, groups, found[0], *np.percentile(found[1:], [2.5, 97.5], method="nearest"))
 
 
+def listing(heads: pd.DataFrame, shown: FigureSettings) -> Listing:
+    """The rows of heads.csv that sum up each run."""
+    sums = heads.query("measure in ['rank_agreement', 'heads_for_half']").groupby(["model", "dataset"], sort=False)
+    runs = [{row.condition: row for row in rows.itertuples()} for _, rows in sums]
+    return Listing.of(
+        run_cells(run["top"], shown)
+        | {"Gradient against real cut, Spearman": estimate_in(run["question"])}
+        | {"Top heads for half the effect": estimate_in(run["top"]), "Random heads": estimate_in(run["random"])}
+        | {"Heads up to the probe": number(run["top"].heads, 0)}
+        for run in runs
+    )
+
+
 EXPERIMENT = Experiment(
     name="heads",
     order=13,
     default=False,
     needs=["model"],
     options=HeadOptions,
+    passes=20,
+    most_rows="head_samples",
     measure=measure,
     estimates=estimates,
+    listing=listing,
     description="**Ours.** Off by default. A [map](maps.md) of layers against heads. One backward pass over validation "
     "rows ranks the heads by their attention to E_Q, and real cuts on test rows confirm the top ones.",
     figure=Layout(

@@ -49,6 +49,7 @@ EXPERIMENT = Experiment(
     order=10,
     needs=["model"],
     stored_passes=3,
+    passes=2.2,
     measure=measure,
     estimates=estimates,
     description="**Ours.** Does the result depend on the cut? It cuts the subject alone, the property alone, and on "

@@ -75,6 +75,7 @@ EXPERIMENT = Experiment(
     order=50,
     needs=["model"],
     options=RefusalOptions,
+    passes=1,
     measure=measure,
     estimates=estimates,
     description="**Paper.** Accuracy by layer, refusals and popularity, for each pathway. **Ours:** the questions are "

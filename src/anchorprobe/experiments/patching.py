@@ -103,6 +103,7 @@ EXPERIMENT = Experiment(
     order=30,
     needs=["model"],
     stored_passes=1,
+    passes=0.5,
     measure=measure,
     estimates=estimates,
     description="**Paper.** In right answers, E_Q is swapped for that of a wrongly answered sample. **Ours:** token "

@@ -81,6 +81,7 @@ EXPERIMENT = Experiment(
     name="saliency",
     order=20,
     needs=["model"],
+    passes=2.6,
     measure=measure,
     estimates=estimates,
     description="**Paper.** |A ⊙ ∂L/∂A| of the probe's loss, for attention to E_Q. **Ours:** it is summed over heads, "

@@ -54,6 +54,7 @@ EXPERIMENT = Experiment(
     name="self_awareness",
     order=60,
     needs=["knockout"],
+    fitting=2,
     measure=measure,
     estimates=estimates,
     description="**Paper.** A second probe, the gate, predicts the pathway from untouched activations. **Ours:** it "

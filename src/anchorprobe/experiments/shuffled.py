@@ -73,6 +73,7 @@ def estimates(results: Results) -> Iterator[Row]:
 EXPERIMENT = Experiment(
     name="shuffled",
     order=95,
+    fitting=4.5,
     measure=measure,
     estimates=estimates,
     description="**Ours.** Would any probe show this? It fits probes on ten shuffles of the training labels.",

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from itertools import product
 
+import pandas as pd
+
+from anchorprobe.config.options import FigureSettings
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import FLIPPED, PATHWAYS, Layout, Panel
 from anchorprobe.stats.estimates import kappa, share
+from anchorprobe.tables.listing import Listing, run_cells, too_few_note
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
+from anchorprobe.tables.wording import estimate_in
 
 
 def estimates(results: Results) -> Iterator[Row]:
@@ -24,10 +29,21 @@ def estimates(results: Results) -> Iterator[Row]:
     yield row("kappa_with_label", kappa(best.flipped, best.correct))
 
 
+def listing(verdicts: pd.DataFrame, shown: FigureSettings) -> Listing:
+    verdict, label = (verdicts[verdicts.measure == f"kappa_with_{name}"].itertuples() for name in ("verdict", "label"))
+    return Listing.of(
+        run_cells(first, shown)
+        | {"κ of pathway and the probe's verdict": estimate_in(first), "κ of pathway and label": estimate_in(second)}
+        | {"Note": too_few_note(first)}
+        for first, second in zip(verdict, label, strict=True)
+    )
+
+
 EXPERIMENT = Experiment(
     name="verdicts",
     order=70,
     estimates=estimates,
+    listing=listing,
     description='**Ours.** Is "Q-Anchored" only "the probe first said right"? It gives the pathway × verdict × label '
     "table, and Cohen's κ between the pathway and each.",
     figure=Layout(

@@ -34,6 +34,7 @@ def write_delta_p(
     paths: FigureFiles,
     svg: Path | None = None,
     values: Sequence[str] = (),
+    column: str = "by_value",
 ) -> None:
     """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows.
 
@@ -47,7 +48,7 @@ def write_delta_p(
     if options.x == "depth":
         shown = shown.assign(depth=shown.layer / shown.groupby("model").layer.transform("max").clip(lower=1))
     with mpl.rc_context(style_of(options)):
-        figure = draw_delta_p(shown, options, values)
+        figure = draw_delta_p(shown, options, values, column)
         for axes, model in zip(figure.axes, cycle(options.models), strict=False):
             ends = compared[compared.model == model][_BAND].stack().agg(["min", "max"]).dropna()
             axes.update_datalim([(0, end) for end in ends], updatex=False)
@@ -55,17 +56,19 @@ def write_delta_p(
         save_figure(figure, shown, paths, options.dpi, svg, bool(options.venue))
 
 
-def draw_delta_p(curves: pd.DataFrame, options: FigureSettings, values: Sequence[str] = ()) -> Figure:
+def draw_delta_p(
+    curves: pd.DataFrame, options: FigureSettings, values: Sequence[str] = (), column: str = "by_value"
+) -> Figure:
     """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset.
 
-    With `values` of the column `by_value`, each model has a panel for each of them.
+    With `values` of the `column`, each model has a panel for each of them.
     """
     datasets, by_model = (
         options.datasets,
         [(title, curves[curves.model == name]) for name, title in options.models.items()],
     )
     parts = [
-        (f"{title}: {value}", rows[rows.by_value == value]) for value in values for title, rows in by_model
+        (f"{title}: {value}", rows[rows[column] == value]) for value in values for title, rows in by_model
     ] or by_model
     columns = min(len(parts), options.columns or (3 if len(by_model) == 3 else 2))
     figure, grid = panels(
@@ -83,7 +86,7 @@ def draw_delta_p(curves: pd.DataFrame, options: FigureSettings, values: Sequence
         set_title(axes, title + {"random": ", random control", "context": ", passage cut"}.get(options.condition, ""))
         if options.x == "depth":
             axes.set(xlabel="Depth", xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
-        note_gaps(axes, own, datasets, "No test rows" if values else "Cannot be probed")
+        note_gaps(axes, own, datasets, "No test rows" if column == "by_value" and values else "Cannot be probed")
         axes.set_ylabel("ΔP")
     for axes in grid.flat[len(parts) :]:
         axes.remove()

@@ -133,15 +133,8 @@ class ExperimentRun:
 
     @cached_property
     def _other_knockouts(self) -> Activations:
-        return self.training_knockouts(list(self.samples.id[self.samples.split != "test"]))
-
-    def training_knockouts(self, ids: list[str]) -> Activations:
+        ids = list(self.samples.id[self.samples.split != "test"])
         return Activations(self.paths.index("training_knockouts"), self.site, self.token, ids)
-
-    @property
-    def kept_sites(self) -> Sequence[str]:
-        """Those that `compare` stores."""
-        return [self.site]
 
     def compare(self, variants: Sequence[Variant]) -> pd.DataFrame:
         """Run each (sample id, condition, trace), and compare the probes on it with those on the untouched sample.
@@ -155,7 +148,7 @@ class ExperimentRun:
         if (rows < 0).any() or any(len(trace.read) != 1 for trace in traces):
             raise AnchorprobeError("Give each variant the id of one of run.samples, and a trace that reads one token.")
         shards = self.shards.inside(str(number)) if (number := next(self._comparisons)) else self.shards
-        store_traces(self.session(), traces, ids, self.kept_sites, [self.token], shards)
+        store_traces(self.session(), traces, ids, [self.site], [self.token], shards)
         distinct, places = np.unique(rows, return_inverse=True)
         wanted = torch.from_numpy(np.isin(np.arange(len(self.samples)), distinct))
         before = after = self.probes.p_wrong(self.stored, CLEAN, wanted).numpy()[:, places].ravel()

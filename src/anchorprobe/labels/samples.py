@@ -58,12 +58,6 @@ def labelled_by_rule(rows: pd.DataFrame, loose: bool, kind: Kind | None) -> pd.D
     return rows.assign(label_rule=pd.array(rules, dtype="str"), correct=correct)
 
 
-def relabelled(samples: pd.DataFrame, loose: bool, kind: Kind | None) -> pd.DataFrame:
-    """The samples as the rules alone would label them. The user's own labels stand, and no row's exclusion changes."""
-    own = samples.get("label_rule", pd.Series("", samples.index)).isin(["given", "correction"])
-    return samples.assign(correct=samples.correct.where(own, labelled_by_rule(samples, loose, kind).correct))
-
-
 def _apply_judge(samples: pd.DataFrame, unlabelled: pd.Series, chat: Chat) -> None:
     asked = samples[samples.excluded.isna() & unlabelled]
     verdicts = judge(chat, zip(asked.question, asked.gold, asked.response, strict=True))

@@ -16,7 +16,7 @@ ORDER = ["train", "validation", "test"]
 
 
 def drawn_split(group: str, splits: SplitOptions, seed: int) -> str:
-    draw = _draw(group, seed)
+    draw = _draw(group, splits, seed)
     return "test" if draw < splits.test else "validation" if draw < splits.test + splits.validation else "train"
 
 
@@ -51,9 +51,9 @@ def with_official_splits(
     rows = rows.assign(group=rows.group.mask(straddles, rows.group + " (" + rows.split + ")"))
     if "validation" in set(rows.split):
         return rows
-    held_out = rows.group.map(lambda group: _draw(group, seed) < splits.validation / (1 - splits.test))
+    held_out = rows.group.map(lambda group: _draw(group, splits, seed) < splits.validation / (1 - splits.test))
     return rows.assign(split=rows.split.mask(held_out & (rows.split == "train"), "validation"))
 
 
-def _draw(group: str, seed: int) -> float:
-    return int(digest("split", seed, group)[:12], 16) / 16**12
+def _draw(group: str, splits: SplitOptions, seed: int) -> float:
+    return int(digest("split", seed if splits.seed is None else splits.seed, group)[:12], 16) / 16**12

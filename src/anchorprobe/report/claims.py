@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from anchorprobe.report.contents import Contents, ReportedClaim
-from anchorprobe.report.tables import Table
-from anchorprobe.report.wording import estimate_in, listed, models_by_conclusion, number, p_value, with_unit
 from anchorprobe.stats.estimates import ALPHA, ENOUGH_POWER
 from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, SUPPORTED, TOO_FEW, Criterion
 from anchorprobe.tables.describe import in_words
+from anchorprobe.tables.listing import Listing
+from anchorprobe.tables.wording import estimate_in, listed, models_by_conclusion, number, p_value, with_unit
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Test:
     """A claim's own criterion, or its control."""
 
     rule: str
-    table: Table
+    table: Listing
     chart: dict[str, Any]
 
 
@@ -67,7 +67,7 @@ def _rule(test: Criterion, fewest: int) -> str:
     )
 
 
-def _table(test: Criterion, means: pd.DataFrame, parts: pd.DataFrame, contents: Contents) -> Table:
+def _table(test: Criterion, means: pd.DataFrame, parts: pd.DataFrame, contents: Contents) -> Listing:
     shown, rows = contents.shown, list[dict[str, str]]()
     for mean in means.itertuples():
         own = parts[parts.model == mean.model]
@@ -88,7 +88,7 @@ def _table(test: Criterion, means: pd.DataFrame, parts: pd.DataFrame, contents: 
             | {"Result": mean.conclusion if mean.test == "paper" else mean.verdict}
             | {"Why": _reason(test, mean, own.assign(title=own.dataset.map(shown.datasets))) + holds}
         )
-    return Table.of(rows)
+    return Listing.of(rows)
 
 
 def _result(test: Criterion, part: Any, fewest: int) -> tuple[str, str]:

@@ -17,11 +17,12 @@ class Contents(Options):
     shown: FigureSettings  # every run with short answers
     long_datasets: dict[str, str]  # each one's title
     figures: dict[str, FigureSettings]
-    experiments: dict[str, tuple[str, str]]  # each one's heading and caption
+    experiments: list[str]
     methods: dict[str, tuple[str, str]]  # each one's title and description; empty without detectors
     claims: list[ReportedClaim]
     fewest: int
     robustness: bool
+    setups: bool  # whether it has any beside its own
     by: str | None
     reader: bool  # whether that model found the exact answers
     study: dict[str, JsonValue]  # only to be displayed

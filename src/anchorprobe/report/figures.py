@@ -1,16 +1,17 @@
 """The study's figures, each with its heading, caption and numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from anchorprobe.config.paths import StudyPaths
+from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
 from anchorprobe.report.contents import Contents
 from anchorprobe.report.embedded import Embedded, Picture
-from anchorprobe.report.tables import Table, agreement_table, crossed_table, heads_table
 from anchorprobe.runtime.storage import read_csv
+from anchorprobe.tables.listing import Finding, Listing
 
-_SUMMARIES = {"crossed": crossed_table, "heads": heads_table, "verdicts": agreement_table}
 _CURVES = {
     "question": "ΔP when attention to the key words is cut, for samples whose verdict flips (solid) and the rest "
     "(dashed).",
@@ -34,7 +35,8 @@ class Figure:
     caption: str
     picture: Picture | None
     numbers: str  # the name of its table
-    summary: Table | None = None
+    summary: Listing | None = None
+    finding: Finding | None = None  # with which it has a section of its own
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,28 @@ class Figures:
     named: list[Figure]  # those under `figures`, each with its companion
 
 
-def embed_figures(paths: StudyPaths, contents: Contents, embedded: Embedded) -> Figures:
+def embed_figures(paths: StudyPaths, contents: Contents, chosen: Sequence[Experiment], embedded: Embedded) -> Figures:
     """The named figures come last, since the page draws their curves itself if they find no room."""
 
-    def figure(
-        name: str, heading: str, caption: str, table: Path | None = None, summary: Table | None = None
-    ) -> Figure:
+    def figure(name: str, heading: str, caption: str, table: Path | None = None) -> Figure:
         files = paths.figure(name)
         picture, numbers = embedded.picture(files.png), embedded.table(table or files.csv)
-        return Figure(f"figure-{name.replace('/', '-')}", heading, caption, picture, numbers, summary)
+        return Figure(f"figure-{name.replace('/', '-')}", heading, caption, picture, numbers)
 
     experiments = {}
-    varied = {"robustness": ("Robustness", _ROBUSTNESS)} if contents.robustness else {}
-    for name, (heading, caption) in (contents.experiments | varied).items():
-        table = read_csv(paths.table(name))
-        if name != "passages" or len(table):
-            summary = _SUMMARIES[name](table, contents.shown) if name in _SUMMARIES else None
-            experiments[name] = figure(f"experiments/{name}", heading, caption, paths.table(name), summary)
+    for one in chosen:
+        table = read_csv(path := paths.table(one.name))
+        if len(table) or "passages" not in one.needs:
+            drawn = figure(f"experiments/{one.name}", one.figure.heading, one.figure.caption, path)
+            experiments[one.name] = replace(
+                drawn,
+                summary=one.listing(table, contents.shown) if one.listing else None,
+                finding=one.finding(table)._replace(link=drawn.id) if one.finding else None,
+            )
+    if contents.robustness:
+        experiments["robustness"] = figure(
+            "experiments/robustness", "Robustness", _ROBUSTNESS, paths.table("robustness")
+        )
     layouts = DETECTOR_LAYOUTS if contents.methods else {}
     detectors = [figure(f"detectors/{name}", layout.heading, layout.caption) for name, layout in layouts.items()]
     named = []

@@ -1,26 +1,23 @@
 """The sentences with which the page opens. Each is made from the tables, and worded by what they hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import NamedTuple
 
 import pandas as pd
 
 from anchorprobe.detectors.method import DEFAULT_METHOD
 from anchorprobe.report.contents import Contents
-from anchorprobe.report.wording import estimate, listed, models_by_conclusion, number, spread
 from anchorprobe.stats.estimates import kappa
 from anchorprobe.stats.groups import grouped_by
 from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, QUALIFIED, SUPPORTED, TOO_FEW
-from anchorprobe.tables.crossed import TITLES
 from anchorprobe.tables.describe import in_words
+from anchorprobe.tables.listing import Finding
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import more_questions
+from anchorprobe.tables.wording import estimate, listed, models_by_conclusion, number, spread
 
 NEARLY, LITTLE = 0.8, 0.4  # κ from which two verdicts are nearly the same, and under which they are little alike
 _IN_WORDS = {MIXED: "the datasets disagree", TOO_FEW: LOW_POWER}
-_ESTIMATE = ["value", "ci_low", "ci_high"]
-_READS = TITLES | {"match": "whether question and answer match"}
 _LEADS = {
     "probe": (
         "A probe can tell when the answer is wrong.",
@@ -40,20 +37,15 @@ _LEADS = {
 }
 
 
-class Finding(NamedTuple):
-    lead: str
-    text: str
-    link: str  # the id of its evidence
-
-
 def findings(
     contents: Contents,
     runs: pd.DataFrame,
     results: Sequence[Results],
     claims: pd.DataFrame,
-    tables: Mapping[str, pd.DataFrame],
+    experiments: Iterable[Finding],
+    detection: pd.DataFrame | None,
 ) -> Iterator[Finding]:
-    """`runs` are the rows of summary.csv that `results` belong to. `tables` may have crossed and detection_mean."""
+    """`runs` are the rows of summary.csv that `results` belong to. `detection` is detection_mean.csv."""
     paper = claims[(claims.test == "paper") & (claims.verdict != NOT_RUN)]
     rarer = [min(run.best.correct.sum(), (~run.best.correct).sum()) for run in results]
     enough = [count >= contents.fewest for count in rarer]
@@ -82,8 +74,7 @@ def findings(
         f"activations, the probe, ranks a wrong one above a right one in {spread(sound.test_auroc, '%')} of pairs (its "
         "AUROC; guessing gives 50%).",
     )
-    if "crossed" in tables:
-        yield _what_it_reads(tables["crossed"])
+    yield from experiments
     yield claimed(
         "knockout",
         f"Cutting attention to the question's key words flips the probe's verdict on {spread(sound.q_share, '%')} of "
@@ -108,27 +99,8 @@ def findings(
         f"{text}Each has its rule and numbers below.",
         "claims",
     )
-    if "detection_mean" in tables and tables["detection_mean"].auroc.notna().any():
-        yield _detector(tables["detection_mean"].set_index("method"), contents)
-
-
-def _what_it_reads(crossed: pd.DataFrame) -> Finding:
-    shares = crossed[crossed.best & (crossed.measure == "share")]
-    sound, link = shares[~shares.too_few & shares.ci_low.notna()], "reads"
-    if sound.empty:
-        more = in_words(shares.more_questions.min())
-        why = f"That takes {more}, or more `crossed_samples`." if more else "No probe has a clear gap to split."
-        return Finding("What does the probe read?", f"There are too few crossed pairs to tell. {why}", link)
-    value, low, high = (sound.pivot(index=["model", "dataset"], columns="group", values=name) for name in _ESTIMATE)
-    leading = [name for name in TITLES if (low[name] > high.drop(columns=name).max(axis=1)).all()]
-    parts = ", ".join(f"{spread(value[name], '%')} from {title}" for name, title in TITLES.items())
-    among = f" in the {len(value)} runs with enough of them" * (len(sound) < len(shares))
-    return Finding(
-        f"The probe mostly reads {_READS[leading[0]]}." if leading else "What does the probe read?",
-        "Test questions were also given other questions' answers. Of the gap in the probe's logit between wrong and "
-        f"right answers{among}, it draws {parts}.",
-        link,
-    )
+    if detection is not None and detection.auroc.notna().any():
+        yield _detector(detection.set_index("method"), contents)
 
 
 def _agreement(results: Sequence[Results], contents: Contents) -> Iterator[Finding]:

@@ -14,10 +14,10 @@ from anchorprobe.long_answers.spans import characters, offsets_of
 from anchorprobe.long_answers.table import WHOLE, with_flags
 from anchorprobe.report.contents import Contents
 from anchorprobe.report.embedded import Embedded
-from anchorprobe.report.tables import Table
-from anchorprobe.report.wording import estimate_in, number, shorten
 from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.tables.describe import in_words
+from anchorprobe.tables.listing import Listing
+from anchorprobe.tables.wording import estimate_in, number, shorten
 
 SHOWN, MOST_CHARACTERS = 40, 3000  # responses over all runs, and of each text
 RESTS = -20  # a token rests on the passage if the model's probability of it falls by more points without
@@ -43,7 +43,7 @@ class Response(NamedTuple):
 class LongRun:
     title: str
     counts: str
-    tables: dict[str, Table]  # by subset
+    tables: dict[str, Listing]  # by subset
     responses: list[Response]
 
 
@@ -72,11 +72,11 @@ def _counts(samples: pd.DataFrame) -> str:
     return f"{len(kept):,} responses ({splits}). {marked}% of the test rows have a span. Left out: {reasons or 'none'}."
 
 
-def _compared(rows: pd.DataFrame) -> Table:
+def _compared(rows: pd.DataFrame) -> Listing:
     def note(own: pd.DataFrame) -> str:
         return f"too few samples; needs {in_words(own.more_questions.max())}" * bool(own.too_few.any())
 
-    return Table.of(
+    return Listing.of(
         {"Method": TITLES[str(method)], "Rows": number(own.n.max(), 0)}
         | {f"{HEADINGS[row.measure]}, %": estimate_in(row) for row in own.itertuples() if row.measure in HEADINGS}
         | {"Note": note(own)}
@@ -86,7 +86,8 @@ def _compared(rows: pd.DataFrame) -> Table:
 
 def _responses(run: RunPaths, samples: pd.DataFrame, count: int) -> list[Response]:
     """The first test rows, whether the probe was right on them or not."""
-    scores, changes = read_table(run.token_scores), read_table(run.token_knockout).set_index("id").delta_p_token
+    scores = read_table(run.file("token_scores.parquet"))
+    changes = read_table(run.file("token_knockout.parquet")).set_index("id").delta_p_token
     test = with_flags(samples, scores[scores.method == DEFAULT])[:count]
     return [
         Response(

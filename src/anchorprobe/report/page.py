@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from importlib import metadata
@@ -15,6 +15,7 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from anchorprobe.config.paths import READER, StudyPaths
+from anchorprobe.experiments.base import Experiment
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.report import tables
 from anchorprobe.report.claims import judged
@@ -24,25 +25,25 @@ from anchorprobe.report.figures import embed_figures
 from anchorprobe.report.findings import findings
 from anchorprobe.report.long_answers import long_answers
 from anchorprobe.report.samples import embed_samples
-from anchorprobe.report.wording import listed
 from anchorprobe.runtime.storage import csv_text, read_csv, read_notes, write_text
 from anchorprobe.tables.describe import cautions
 from anchorprobe.tables.results import Results
+from anchorprobe.tables.setups import measures_listing, verdicts_listing
+from anchorprobe.tables.table import gathered_tables
+from anchorprobe.tables.wording import listed
 
 HERE = Path(__file__).parent
 SCRIPTS = ["scripts/page.js"]
 PROBE_SCRIPTS = ["vendor/d3.min.js", "vendor/plot.umd.min.js", "scripts/charts.js", "scripts/samples.js"]
 PACKAGES = ["anchorprobe", "snakemake", "torch", "transformers", "numpy", "pandas", "scipy", "scikit-learn"]
 _CHOICES = ["dataset", "condition", "site", "token"]
-_ALWAYS = ["claims", "claims_by_dataset", "summary", "exclusions", "doubtful_labels", "delta_p", "excess", "probes"]
-_ALWAYS += ["delta_p_control", "differences"]
 
 
-def write_report(paths: StudyPaths, contents: Contents) -> None:
+def write_report(paths: StudyPaths, contents: Contents, experiments: Sequence[Experiment]) -> None:
     """Make report.html from the study's finished tables, figures and samples."""
     shown, embedded = contents.shown, Embedded(paths.root)
     long = long_answers(paths, contents, embedded) if contents.long_datasets else None
-    probed = _probed(paths, contents, embedded) if shown.datasets else {}
+    probed = _probed(paths, contents, experiments, embedded) if shown.datasets else {}
     notes = {run: read_notes(paths.run(*run).samples) for run in product(shown.models, contents.datasets)}
     scripts = [(HERE / name).read_text(encoding="utf-8") for name in SCRIPTS + PROBE_SCRIPTS * bool(probed)]
     loader = FileSystemLoader(HERE / "templates")
@@ -67,40 +68,50 @@ def write_report(paths: StudyPaths, contents: Contents) -> None:
     write_text(paths.report, page)
 
 
-def _probed(paths: StudyPaths, contents: Contents, embedded: Embedded) -> dict[str, object]:
+def _probed(
+    paths: StudyPaths, contents: Contents, experiments: Sequence[Experiment], embedded: Embedded
+) -> dict[str, object]:
     """What the page shows of the runs with short answers."""
     shown = contents.shown
-    summary, exclusions, probes, by_dataset, curves, differences = (
-        read_csv(paths.table(name))
-        for name in ("summary", "exclusions", "probes", "claims_by_dataset", "delta_p", "differences")
+    summary, exclusions, probes, by_dataset, curves = (
+        read_csv(paths.table(name)) for name in ("summary", "exclusions", "probes", "claims_by_dataset", "delta_p")
     )
     runs, claims = summary.drop_duplicates(["model", "dataset"]), _claims(paths, contents)
     probed = runs.dropna(subset="best_layer")
     results = [Results(paths.run(run.model, run.dataset), run.site, run.token) for run in probed.itertuples()]
-    optional = {"detection_mean": contents.methods, "crossed": "crossed" in contents.experiments}
-    more = {
-        name: read_csv(paths.table(name)) for name, wanted in (optional | {"by/summary": contents.by}).items() if wanted
-    }
-    for name in [*_ALWAYS, *more, *["detection", "detection_pathways"] * bool(contents.methods)]:
+    optional = {"detection_mean": contents.methods, "by/summary": contents.by, "setups": contents.setups}
+    more = {name: read_csv(paths.table(name)) for name, wanted in optional.items() if wanted}
+    offered = ["claims", "claims_by_dataset", *(name for name, one in gathered_tables().items() if one.embedded), *more]
+    for name in offered + ["detection", "detection_pathways"] * bool(contents.methods):
         embedded.table(paths.table(name))
+    figures, statements = (
+        embed_figures(paths, contents, experiments, embedded),
+        dict(claims[["claim", "statement"]].values),
+    )
+    found = [one.finding for one in figures.experiments.values() if one.finding]
     return {
         "gaps": read_csv(paths.table("gaps")).to_dict("records"),
         "datasets": tables.datasets_table(results, shown),
-        "findings": list(findings(contents, probed, results, claims, more)),
+        "findings": list(findings(contents, probed, results, claims, found, more.get("detection_mean"))),
         "choices": {name: list(curves[name].unique()) for name in _CHOICES},
         "curves": packed(csv_text(_drawn(curves, read_csv(paths.table("delta_p_control"))))),
         "claims": list(judged(contents, claims, by_dataset)),
-        "figures": embed_figures(paths, contents, embedded),
+        "figures": figures,
         "detectors": tables.detectors_table(more["detection_mean"], contents) if contents.methods else None,
         "methods": tables.methods_table(contents),
         "runs": tables.runs_table(runs, results, by_dataset, shown),
-        "differences": tables.differences_table(differences, shown),
+        "sections": {
+            name: (one.section, one.section.listing(read_csv(paths.table(name), text=USERS_TEXT), shown))
+            for name, one in gathered_tables().items()
+            if one.section
+        },
+        "setups": contents.setups
+        and [measures_listing(more["setups"], shown), verdicts_listing(more["setups"], statements, shown)],
         "by": contents.by,
         "breakdown": tables.breakdown_table(more["by/summary"], shown) if contents.by else None,
         "cautions": cautions(summary, exclusions, probes),
         "resting": tables.resting_table(results, shown),
         "exclusions": tables.exclusions_table(exclusions, shown),
-        "doubtful": tables.doubtful_table(read_csv(paths.table("doubtful_labels"), text=USERS_TEXT), shown),
         "samples": embed_samples(results),
     }
 

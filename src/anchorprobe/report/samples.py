@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from anchorprobe.report.embedded import packed
-from anchorprobe.report.wording import shorten
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.tables.results import Results
+from anchorprobe.tables.wording import shorten
 from anchorprobe.text import Span
 
 PASSAGE_CHARACTERS = 1000
@@ -45,7 +45,7 @@ def browsable(results: Results, every: int) -> list[list[object]]:
     the probe and echoes. Then p before and after the knockout at every layer, in whole percent, from which no verdict
     may be taken. A sample with a passage also has what its verdict rests on, and the start of that passage.
     """
-    offsets = read_table(results.paths.answers).set_index("id")[["prompt_offsets", "answer_offsets"]]
+    offsets = read_table(results.paths.file("answers.parquet")).set_index("id")[["prompt_offsets", "answer_offsets"]]
     table, cut = results.samples[::every].join(offsets), results.knockout.query("condition == 'question'")
     before, after = (
         (100 * cut.pivot(columns="layer", values=name).loc[table.index]).round().astype(int).to_numpy().tolist()

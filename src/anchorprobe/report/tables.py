@@ -1,37 +1,21 @@
 """The page's tables, as text. One macro shows them all."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from anchorprobe.config.options import FigureSettings
 from anchorprobe.report.contents import Contents
-from anchorprobe.report.wording import estimate, estimate_in, number, shorten, without_markdown
-from anchorprobe.tables.crossed import TITLES
-from anchorprobe.tables.describe import in_words
+from anchorprobe.tables.listing import Listing, run_cells, too_few_note
 from anchorprobe.tables.results import Results
+from anchorprobe.tables.wording import estimate, estimate_in, number, shorten, without_markdown
 
 Notes = Mapping[tuple[str, str], Mapping[str, Any]]  # those of each (model, dataset)'s samples.parquet
 SPLITS = {"train": "Train", "validation": "Validation", "test": "Test"}
-DOUBTFUL = 60  # labels that are shown, over all runs
 
 
-@dataclass(frozen=True)
-class Table:
-    headings: list[str]
-    rows: list[list[str]]
-
-    @classmethod
-    def of(cls, rows: Iterable[dict[str, str]]) -> Self:
-        """From rows that all have the same headings. A column without any value is left out."""
-        found = list(rows)
-        headings = [name for name in (found[0] if found else []) if any(row[name] not in ("", "–") for row in found)]
-        return cls(headings, [[row[name] for name in headings] for row in found])
-
-
-def datasets_table(results: Sequence[Results], shown: FigureSettings) -> Table:
+def datasets_table(results: Sequence[Results], shown: FigureSettings) -> Listing:
     """What each dataset asks, by one of its questions, and how many it has."""
     rows = []
     for dataset, run in {run.paths.dataset: run for run in results}.items():
@@ -41,17 +25,17 @@ def datasets_table(results: Sequence[Results], shown: FigureSettings) -> Table:
             | {"Questions": number(counts.sum(), 0)}
             | {heading: number(counts.get(split, 0), 0) for split, heading in SPLITS.items()}
         )
-    return Table.of(rows)
+    return Listing.of(rows)
 
 
 def runs_table(
     runs: pd.DataFrame, results: Sequence[Results], by_dataset: pd.DataFrame, shown: FigureSettings
-) -> Table:
+) -> Listing:
     """From summary.csv. The last two columns are those of the claim `knockout`, from claims_by_dataset.csv."""
     excess = by_dataset[by_dataset.claim == "knockout"][["model", "dataset", "n", "value", "ci_low", "ci_high"]]
     right = {(run.paths.model, run.paths.dataset): 100 * run.best.correct.mean() for run in results}
-    return Table.of(
-        _run(run, shown)
+    return Listing.of(
+        run_cells(run, shown)
         | {"Test rows": number(run.test_rows, 0), "Right, %": number(right.get((run.model, run.dataset), pd.NA))}
         | {"Best layer": number(run.best_layer, 0)}
         | {"AUROC, %": number(run.test_auroc), "Echo, %": number(run.echo_share)}
@@ -61,37 +45,7 @@ def runs_table(
     )
 
 
-def crossed_table(crossed: pd.DataFrame, shown: FigureSettings) -> Table:
-    best = crossed[crossed.best & (crossed.measure == "share")]
-    runs = [{row.group: row for row in rows.itertuples()} for _, rows in best.groupby(["model", "dataset"], sort=False)]
-    return Table.of(
-        _run(run["match"], shown)
-        | {"Test rows that were crossed": number(run["match"].n, 0)}
-        | {f"{title.capitalize()}, %": estimate_in(run[name]) for name, title in TITLES.items()}
-        | {"Note": _too_few(run["match"]) or "the gap may be zero" * bool(pd.isna(run["match"].ci_low))}
-        for run in runs
-    )
-
-
-def differences_table(differences: pd.DataFrame, shown: FigureSettings) -> Table:
-    headings = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "excess": "Flips over the control"}
-    pairs = differences.groupby(["dataset", "model", "other_model"], sort=False)
-    return Table.of(
-        {"Dataset": shown.datasets[dataset], "Models": f"{shown.models[model]} minus {shown.models[other]}"}
-        | {"Shared test rows": number(rows.n.max(), 0)}
-        | {
-            f"{headings[row.measure]}, points": estimate_in(row) + ", too few samples" * bool(row.too_few)
-            for row in rows.itertuples()
-        }
-        for (dataset, model, other), rows in pairs
-    )
-
-
-def _too_few(row: Any) -> str:
-    return f"too few samples; needs {in_words(row.more_questions)}" * bool(row.too_few)
-
-
-def breakdown_table(summary: pd.DataFrame, shown: FigureSettings) -> Table:
+def breakdown_table(summary: pd.DataFrame, shown: FigureSettings) -> Listing:
     """From by/summary.csv."""
     headings = {("accuracy", "question"): "Right, %", ("auroc", "question"): "AUROC, %"}
     headings |= {("flip_rate", "question"): "Q-Anchored, %", ("flip_rate", "random"): "Control flips, %"}
@@ -100,18 +54,18 @@ def breakdown_table(summary: pd.DataFrame, shown: FigureSettings) -> Table:
         found = {(row.measure, row.condition): row for row in rows.itertuples()}
         first = found["accuracy", "question"]
         table.append(
-            _run(first, shown)
+            run_cells(first, shown)
             | {"Value": first.by_value, "Test rows": number(first.n, 0)}
             | {heading: estimate_in(found[key]) for key, heading in headings.items()}
-            | {"Note": _too_few(found["auroc", "question"])}
+            | {"Note": too_few_note(found["auroc", "question"])}
         )
-    return Table.of(table)
+    return Listing.of(table)
 
 
-def resting_table(results: Sequence[Results], shown: FigureSettings) -> Table:
+def resting_table(results: Sequence[Results], shown: FigureSettings) -> Listing:
     sources = {"question": "Question, %", "passage": "Passage, %", "both": "Both, %", "answer": "Answer alone, %"}
-    return Table.of(
-        _run(run.paths, shown)
+    return Listing.of(
+        run_cells(run.paths, shown)
         | {"Test rows with a passage": number(len(run.rests_on), 0)}
         | {heading: number(100 * (run.rests_on == source).mean()) for source, heading in sources.items()}
         for run in results
@@ -119,33 +73,10 @@ def resting_table(results: Sequence[Results], shown: FigureSettings) -> Table:
     )
 
 
-def heads_table(heads: pd.DataFrame, shown: FigureSettings) -> Table:
-    """The rows of heads.csv that sum up each run."""
-    sums = heads.query("measure in ['rank_agreement', 'heads_for_half']").groupby(["model", "dataset"], sort=False)
-    runs = [{row.condition: row for row in rows.itertuples()} for _, rows in sums]
-    return Table.of(
-        _run(run["top"], shown)
-        | {"Gradient against real cut, Spearman": estimate_in(run["question"])}
-        | {"Top heads for half the effect": estimate_in(run["top"]), "Random heads": estimate_in(run["random"])}
-        | {"Heads up to the probe": number(run["top"].heads, 0)}
-        for run in runs
-    )
-
-
-def agreement_table(verdicts: pd.DataFrame, shown: FigureSettings) -> Table:
-    verdict, label = (verdicts[verdicts.measure == f"kappa_with_{name}"].itertuples() for name in ("verdict", "label"))
-    return Table.of(
-        _run(first, shown)
-        | {"κ of pathway and the probe's verdict": estimate_in(first), "κ of pathway and label": estimate_in(second)}
-        | {"Note": _too_few(first)}
-        for first, second in zip(verdict, label, strict=True)
-    )
-
-
-def detectors_table(means: pd.DataFrame, contents: Contents) -> Table:
+def detectors_table(means: pd.DataFrame, contents: Contents) -> Listing:
     gains = {"gain": "the probe", "gain_best_rival": f"the best rival ({contents.methods[means.best_rival[0]][0]})"}
     gains["gain_question_only"] = "the question-only probe"
-    return Table.of(
+    return Listing.of(
         {"Method": contents.methods[row["method"]][0], "Passes": f"{row['passes']:g}"}
         | {"Test AUROC, %": estimate(row["auroc"], row["ci_low"], row["ci_high"])}
         | {
@@ -157,43 +88,32 @@ def detectors_table(means: pd.DataFrame, contents: Contents) -> Table:
     )
 
 
-def methods_table(contents: Contents) -> Table:
-    return Table.of(
+def methods_table(contents: Contents) -> Listing:
+    return Listing.of(
         {"Method": title, "What it is": without_markdown(text)} for title, text in contents.methods.values()
     )
 
 
-def exclusions_table(exclusions: pd.DataFrame, shown: FigureSettings) -> Table:
-    return Table.of(
-        _run(row, shown)
+def exclusions_table(exclusions: pd.DataFrame, shown: FigureSettings) -> Listing:
+    return Listing.of(
+        run_cells(row, shown)
         | {"Left out": "before sampling" if row.stage == "dataset" else "after sampling"}
         | {"Reason": row.reason.replace("_", " "), "Rows": number(row.n, 0)}
         for row in exclusions.itertuples()
     )
 
 
-def doubtful_table(doubtful: pd.DataFrame, shown: FigureSettings) -> Table:
-    """The first rows of each run in doubtful_labels.csv."""
-    rank = doubtful.groupby(["model", "dataset"]).cumcount().sort_values(kind="stable")
-    return Table.of(
-        _run(row, shown)
-        | {"Question": row.question, "Answer": row.response, "Gold": row.gold}
-        | {"Label": "right" if row.correct else "wrong", "Rule": row.label_rule.replace("_", " ")}
-        for row in doubtful.loc[sorted(rank.index[:DOUBTFUL])].itertuples()
-    )
-
-
-def models_table(notes: Notes, contents: Contents) -> Table:
+def models_table(notes: Notes, contents: Contents) -> Listing:
     rows = [
         {"Model": contents.shown.models[model], "Id": own["model_id"], "Adapter": own.get("adapter") or ""}
         | {"Revision": own["revision"], "Type": own["dtype"], "Device": own["device"]}
         for (model, _), own in notes.items()
     ]
-    return Table.of({tuple(row.values()): row for row in rows}.values())
+    return Listing.of({tuple(row.values()): row for row in rows}.values())
 
 
-def sources_table(notes: Notes, contents: Contents) -> Table:
-    return Table.of(
+def sources_table(notes: Notes, contents: Contents) -> Listing:
+    return Listing.of(
         {
             "Dataset": contents.datasets[dataset],
             "Source": own["source"],
@@ -201,7 +121,3 @@ def sources_table(notes: Notes, contents: Contents) -> Table:
         }
         for dataset, own in {dataset: own for (_, dataset), own in notes.items()}.items()
     )
-
-
-def _run(row: Any, shown: FigureSettings) -> dict[str, str]:
-    return {"Model": shown.models[row.model], "Dataset": shown.datasets[row.dataset]}

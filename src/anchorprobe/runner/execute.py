@@ -6,23 +6,20 @@ from functools import cache
 from pathlib import Path
 
 from anchorprobe.config.joins import replaced
-from anchorprobe.errors import AnchorprobeError, DamagedError
-from anchorprobe.runner.outdated import retire_report, tidy_after_report
+from anchorprobe.config.paths import StudyPaths, not_an_input
+from anchorprobe.errors import DamagedError
+from anchorprobe.runner.outdated import drop_outdated
 from anchorprobe.runner.stamps import JobSpec, Stamps
+from anchorprobe.runtime.borrowing import borrow_from
 from anchorprobe.runtime.storage import watching_reads, write_json
 from anchorprobe.steps.gaps import write_placeholder
-from anchorprobe.steps.sources import ledger_beside
 from anchorprobe.steps.step import Job
 
 
 def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object]) -> None:
-    """Write the job's outputs and its stamp. `devices` is held while it computes.
-
-    If the report rests on this job, and the job is not merely making a lost file again, the report is retired first.
-    """
-    stamps, paths = Stamps(job.paths), job.paths
-    if paths.report.exists() and not stamps.is_current(spec) and stamps.rests_on("report", spec):
-        retire_report(paths)
+    """Write the job's outputs and its stamp. `devices` is held while it computes."""
+    paths = job.paths
+    stamps = Stamps(paths)
     stamps.drop(spec.name)  # so a job that fails half-way leaves none
     try:
         with watching_reads(_guard(spec, job, stamps)):
@@ -30,6 +27,7 @@ def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object]) ->
                 for path in spec.outputs.paths():
                     write_placeholder(path, cause)
             else:
+                borrow_from(_same_job_elsewhere(spec, job), job.shards.folder)
                 with devices:
                     spec.step.run(spec.inputs, spec.outputs, job)
     except DamagedError as error:
@@ -38,9 +36,19 @@ def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object]) ->
         stamps.drop(writer)
         raise DamagedError(error.path, error.reason, remedy="The next run remakes it.") from error
     stamp = stamps.of(spec)
-    write_json(paths.stamp(spec.name), stamp | {"replaces": replaced(stamp, stamps.all().values())})
-    if spec.name == "report":
-        tidy_after_report(paths)
+    others = [*stamps.all().values(), *Stamps(StudyPaths(paths.outdated(paths.root))).all().values()]
+    write_json(paths.stamp(spec.name), stamp | {"replaces": replaced(stamp, others)})
+    drop_outdated(paths, spec)
+
+
+def _same_job_elsewhere(spec: JobSpec, job: Job) -> list[Path]:
+    """For a job of a set-up's run, its folder of shards under the other set-ups."""
+    own = spec.wildcards
+    run = job.paths.run(own.model, own.dataset + own.setup).folder
+    if not (own.setup and job.shards.folder.is_relative_to(run)):
+        return []
+    others = {run.with_name(own.dataset), *run.parent.glob(f"{own.dataset}+*")} - {run}
+    return [other / job.shards.folder.relative_to(run) for other in others]
 
 
 def _guard(spec: JobSpec, job: Job, stamps: Stamps) -> Callable[[Path], None]:
@@ -49,16 +57,13 @@ def _guard(spec: JobSpec, job: Job, stamps: Stamps) -> Callable[[Path], None]:
     A change to the latter would rerun nothing.
     """
     inputs, outputs = set(spec.inputs.paths()), spec.outputs.paths()
-    own = [*outputs, ledger_beside(outputs[0]), job.shards.folder, job.paths.replies]
+    own = [*outputs, *spec.step.by_products(spec.outputs), job.paths.replies]
 
     @cache
     def check(path: Path) -> None:
         if path in inputs:
             stamps.require_as_written(path)
         elif path.is_relative_to(job.paths.root) and not any(map(path.is_relative_to, own)):
-            raise AnchorprobeError(
-                f"{path} is not among this job's inputs, so a change to it would go unnoticed. Declare it in the "
-                "`needs` of the experiment or method, or as an input of the rule."
-            )
+            raise not_an_input(path)
 
     return check

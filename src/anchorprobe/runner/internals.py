@@ -1,15 +1,36 @@
 """Every use of Snakemake's objects beyond what its manual describes.
 
-Snakemake has no public way to do these. The workflow's tests cover each, so a release that changes one is noticed.
+Snakemake has no public way to do these. pyproject.toml pins the minor release with which the tests cover each, and a
+run stops at its start if an attribute that is replaced here is gone, since setting it would then do nothing.
 """
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from anchorprobe.errors import AnchorprobeError
+
 Workflow = Any  # the library never imports Snakemake
+
+
+def _patch(owner: Any, name: str, value: object) -> Any:
+    """Replace an attribute, and return what it was."""
+    before = _required(owner, name)
+    setattr(owner, name, value)
+    return before
+
+
+def _required(owner: Any, name: str) -> Any:
+    if not hasattr(owner, name):
+        pinned = next((one for one in metadata.requires("anchorprobe") or () if one.startswith("snakemake<")), "")
+        raise AnchorprobeError(
+            f"Snakemake {metadata.version('snakemake')} has no `{name}`, which anchorprobe needs to tell stale "
+            f"results from current ones. Install a release that it is tested with: pip install '{pinned}'"
+        )
+    return getattr(owner, name)
 
 
 def included_folder(workflow: Workflow) -> Path:
@@ -56,28 +77,27 @@ def before_choosing_jobs(
     workflow: Workflow, prepare: Callable[[], None], callback: Callable[[list[Any]], None]
 ) -> None:
     """Call `prepare` before the graph is built, and `callback` with its jobs before Snakemake decides which run."""
-    build = workflow._build_dag
 
     def build_with_callback() -> None:
-        dag, choose = workflow.dag, workflow.dag.update_needrun
+        dag = workflow.dag
 
         async def choose_after_callback(*arguments: Any, **named: Any) -> None:
             callback(list(dag.jobs))
             # With `bfs`, Snakemake skips the reasons of every job after one that runs. Where only an `ancient` input
             # joins the two, the later job would then not run, even if it is forced.
-            dag.bfs = lambda *_: ()
+            _patch(dag, "bfs", lambda *_: ())
             try:
                 await choose(*arguments, **named)
             finally:
                 del dag.bfs
             for job in dag.jobs:  # worked out before any group was formed, and a dry run would keep them
-                job._resources = None
+                _patch(job, "_resources", None)
 
-        dag.update_needrun = choose_after_callback
+        choose = _patch(dag, "update_needrun", choose_after_callback)
         prepare()
         build()
 
-    workflow._build_dag = build_with_callback
+    build = _patch(workflow, "_build_dag", build_with_callback)
 
 
 def force(workflow: Workflow, job: Any) -> None:
@@ -96,6 +116,7 @@ def _always_newer(kind: type) -> type:
     async def never(job: Any) -> float:
         return math.inf
 
+    _required(kind, "output_mintime")
     return type(kind.__name__, (kind,), {"__slots__": (), "output_mintime": property(never)})
 
 
@@ -108,10 +129,63 @@ def wildcard_names(rule: Any) -> set[str]:
     return set(rule.wildcard_names)
 
 
-def files_of(rule: Any, wildcards: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any], list[Path]]:
-    """The named inputs and outputs of one of the rule's jobs, and the inputs that are marked `ancient`."""
-    inputs, outputs = rule.expand_input(wildcards)[0], rule.expand_output(wildcards)[0]
-    return dict(inputs.items()), dict(outputs.items()), [Path(path) for path in inputs if path.is_ancient]
+def inputs_of(rule: Any, wildcards: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """The named inputs of one of the rule's jobs as the rule spells them, and those that are marked `ancient`."""
+    inputs = type(rule).expand_input(rule, {name: wildcards[name] for name in rule.wildcard_names})[0]
+    return _plain(inputs), [str(path) for path in inputs if path.is_ancient]
+
+
+def outputs_of(rule: Any, wildcards: Mapping[str, str]) -> dict[str, Any]:
+    return _plain(rule.expand_output({name: wildcards[name] for name in rule.wildcard_names})[0])
+
+
+def _plain(files: Any) -> dict[str, Any]:
+    return {name: str(one) if isinstance(one, str) else list(map(str, one)) for name, one in files.items()}
+
+
+def producer(rules: Iterable[Any], path: str) -> tuple[Any, dict[str, str]] | None:
+    """The one of these rules that Snakemake would choose to make the file, and the wildcards of its job."""
+    found = [rule for rule in rules if path.endswith(_endings(rule)) and rule.is_producer(path)]
+    return (rule := max(found), rule.get_wildcards(path)) if found else None
+
+
+@cache
+def _endings(rule: Any) -> tuple[str, ...]:
+    return tuple(str(path.constant_suffix()) for path in rule.output)
+
+
+def redirect_inputs(rule: Any, place: Callable[[str], str]) -> None:
+    """Have the rule's jobs read each input from its `place`. An input function could do so for one input only."""
+
+    def moved(file: Any) -> Any:
+        if (path := place(str(file))) == file:
+            return file
+        new = type(file)(path, file.rule)
+        new.clone_flags(file)
+        return new
+
+    def redirected(*arguments: Any, **named: Any) -> Any:
+        inputs, *others = expand(*arguments, **named)
+        return type(inputs)(toclone=inputs, custom_map=moved), *others
+
+    expand = _patch(rule, "expand_input", redirected)
+
+
+def forget_files(workflow: Workflow) -> None:
+    """Snakemake remembers which files exist."""
+    workflow.iocache.clear()
+
+
+def skip_lock(workflow: Workflow) -> None:
+    """Do what --nolock does."""
+    _patch(workflow.persistence, "lock", workflow.persistence.noop)
+
+
+def names_taken(workflow: Workflow, tables: Path) -> set[str]:
+    """The rules that have been read so far, as the Snakefile that is being read calls them, and their tables."""
+    rules = workflow.modifier.rule_proxies._rules
+    outputs = (Path(path.replace("{setup}", "")) for rule in rules.values() for path in rule.output)
+    return set(rules) | {path.stem for path in outputs if path.parent == tables}
 
 
 def limit(workflow: Workflow, resource: str) -> int | None:
@@ -132,7 +206,7 @@ def jobs_to_run(workflow: Workflow) -> list[Any]:
 def join_groups(workflow: Workflow, groups: Iterable[str]) -> None:
     """Do what --group-components does, so that all jobs of each group share one cluster job, unless the user says."""
     settings = workflow.group_settings
-    settings.group_components = dict.fromkeys(groups, 10**6) | dict(settings.group_components)
+    _patch(settings, "group_components", dict.fromkeys(groups, 10**6) | dict(settings.group_components))
 
 
 def group_size(workflow: Workflow, job: Any) -> int:

@@ -1,6 +1,7 @@
 """What this machine or cluster offers, and what a model's jobs need of it."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.placement import ROWS, ROWS_ON_GPU, Hardware
 from anchorprobe.runner import internals
 from anchorprobe.runner.admission import DISK, MOST_WORKERS
+from anchorprobe.runner.stamps import JobSpec
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import require_gpus, visible_gpus
 from anchorprobe.study import needs
@@ -28,6 +30,7 @@ FULL_PACE, LEAST_PACE, USUAL_TOKENS = 40, 1 / 16, 15
 class Machine:
     workflow: internals.Workflow
     study: Study
+    whole_study: Callable[[], Iterable[JobSpec]]
 
     @property
     def is_cluster(self) -> bool:
@@ -50,9 +53,9 @@ class Machine:
 
     @property
     def hardware(self) -> Hardware:
-        on_gpu = needs.uses_gpus(self.study, self.is_cluster)
         if self.is_cluster:
-            return needs.hardware(self.study, on_gpu)
+            return needs.Cluster.of(self.study)
+        on_gpu = needs.uses_gpus(self.study, cluster=False)
         cards = min(self.gpu_slots, len(visible_gpus()))
         return needs.hardware(self.study, on_gpu, self.memory_mb / 1000, cards or math.inf)
 
@@ -78,9 +81,12 @@ class Machine:
 
     def disk_mb(self, model: str) -> int:
         """Snakemake lowers this to the limit, so a model that is larger still runs, alone."""
-        study, on_gpu = self.study, needs.uses_gpus(self.study, self.is_cluster)
-        rows = {dataset: study.samples_for(dataset) for dataset in study.datasets}
-        return math.ceil(1000 * needs.activations_gb(study, model, self.size(model), on_gpu, rows))
+        return self._disk_mb[model]
+
+    @cached_property
+    def _disk_mb(self) -> dict[str, int]:
+        costs, jobs = self.costs(), [(job.step.cost, job.wildcards) for job in self.whole_study()]
+        return {model: math.ceil(1000 * costs.activations_gb(model, jobs)) for model in self.study.models}
 
     def threads(self, model: str) -> int:
         """Runs go side by side where memory allows, since threads help only with a part of each job."""

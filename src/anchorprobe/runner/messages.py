@@ -1,32 +1,35 @@
 """What the workflow prints when it starts, and when it ends, well or badly."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn, TextIO
 
-from anchorprobe.config.paths import FREE_FORM, StudyPaths, Wildcards
+from anchorprobe.config.paths import FREE_FORM, StudyPaths
 from anchorprobe.errors import logged_causes
 from anchorprobe.labels.corrections import describe_corrections
 from anchorprobe.runner.interrupt import interrupted
+from anchorprobe.runner.stamps import JobSpec
 from anchorprobe.runner.terminal.board import Board, Entry
 from anchorprobe.runner.terminal.display import Display
 from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.study.costs import Costs
 from anchorprobe.study.study import Study
 from anchorprobe.tables.describe import describe, describe_gap, describe_long_answers, describe_verdicts
+from anchorprobe.tables.setups import describe_setups
 
 
-def show_jobs(study: Study, jobs: Mapping[str, tuple[str, Wildcards]], costs: Callable[[], Costs]) -> None:
-    """Give the jobs that are about to run to the display, if there is one. `jobs` has each log's name and wildcards."""
+def show_jobs(study: Study, jobs: Mapping[str, JobSpec], costs: Callable[[], Costs]) -> None:
+    """Give the jobs that are about to run to the display, if there is one. `jobs` are by their logs."""
     if Display.current:
         estimates, entries, first = costs(), {}, list(study.figures)[:2]
-        for log, (name, wildcards) in jobs.items():
+        for log, job in jobs.items():
+            name, wildcards = job.name, job.wildcards
             is_told = name.startswith("figure/") and wildcards.figure in first
             announcement = f"Figure: {study.paths.figure(wildcards.figure).pdf}" if is_told else ""
-            seconds = partial(estimates.wall_seconds, name.partition("/")[0], wildcards)
+            seconds = partial(estimates.wall_seconds, job.step.cost, wildcards)
             entries[log] = Entry(name.replace("/", " ", 1), seconds, announcement)
         Display.current.show(Board(entries))
 
@@ -35,7 +38,7 @@ def print_results(study: Study) -> None:
     """Each run's main figures, the gaps, the verdicts, and where the results are. Nothing without a report."""
     paths = study.paths
     names = ["summary", "exclusions", "probes", "gaps", "claims"] * bool(study.runs)
-    tables = map(paths.table, names + ["long_answers"] * bool(study.long_runs))
+    tables = map(paths.table, names + ["long_answers"] * bool(study.long_runs) + ["setups"] * (len(study.variants) > 1))
     if not all(path.exists() for path in [paths.report, *tables]):  # as after --until
         return
     lines = []
@@ -46,6 +49,8 @@ def print_results(study: Study) -> None:
             dataset = gap.dataset + FREE_FORM * (gap.answers == "free_form")
             lines.append(f"Warning: {describe_gap(gap.model, dataset, gap.cause)}")
         lines += ["", describe_verdicts(claims)]
+    if len(study.variants) > 1:
+        lines += ["", describe_setups(read_csv(paths.table("setups")))]
     if study.long_runs:
         lines += ["", describe_long_answers(read_csv(paths.table("long_answers"), text=["subset"]))]
     lines += ["", f"Tables: {paths.table('summary').parent}"]
@@ -57,10 +62,19 @@ def print_results(study: Study) -> None:
 
 def print_corrections(study: Study) -> None:
     """A correction holds for any run, so only all of them together tell whether it was applied."""
-    files = [study.paths.run(*run).samples for run in study.runs_for(study.chosen_experiments)]
+    runs = study.runs_under(study.setups_for(*study.chosen_experiments))
+    files = [study.paths.run(*run).samples for run in runs]
     if study.labels.corrections and (found := list(filter(Path.exists, files))):
         said = describe_corrections(study.labels.corrections, map(read_table, found))
         _say([f"{said}" + " Some runs have no labels yet." * (len(found) < len(files))], sys.stdout)
+
+
+def print_retired(paths: StudyPaths, retired: Iterable[Path]) -> None:
+    """Say where the results are that this run has moved away and not made again."""
+    left = {path.relative_to(paths.root).parts[0] for path in retired if paths.outdated(path).exists()}
+    if folders := ", ".join(sorted(left - {"stamps", "logs", "benchmarks"})):
+        said = f"Results that no longer fit the study are now in {paths.outdated(paths.root)} ({folders})."
+        _say([f"{said} They come back if it has them again, and you may delete them."], sys.stdout)
 
 
 def print_causes(paths: StudyPaths, since: float) -> None:

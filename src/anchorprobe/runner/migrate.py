@@ -15,10 +15,14 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint, stored_parts
 from anchorprobe.models.local import local_revision, model_files
+from anchorprobe.runner.corrections import wrong_files
+from anchorprobe.runner.graph import Graph
 from anchorprobe.runner.stamps import SMALL_BYTES, JobSpec, Stamp, Stamps, read_stamp
 from anchorprobe.runtime.storage import FORMAT, digest, read_json, read_notes, read_table, write_json
+from anchorprobe.steps.experiments import ExperimentSettings
 from anchorprobe.steps.samples import Label, list_shards
 from anchorprobe.steps.sources import DrawQuestions, ledger_beside
+from anchorprobe.study.setups import robustness_setups
 from anchorprobe.study.study import Study
 from anchorprobe.text import UNSPACED, split_options
 
@@ -70,7 +74,39 @@ def _changes(study: Study, describe: Describe) -> Changes:
         spec = describe(job) if stamp != old else None
         if spec and Stamps(study.paths, {study.paths.stamp(job): stamp}).is_current(spec) and _stands(spec):
             found[study.paths.stamp(job)] = stamp
-    return found
+    for spec in filter(None, (describe(job) for job in {*stamps.jobs, *older} if job.count("/") > 1)):
+        if wrong := wrong_files(spec):  # its outputs are moved away, or replaced
+            shards = [path for path in wrong if path not in spec.outputs.paths()]
+            found |= dict.fromkeys([study.paths.stamp(spec.name), *shards])
+    return found | {study.paths.root / "defaults.json": None}
+
+
+def stored_variants(study: Study, graph: Graph) -> list[Path]:
+    """What format 3 kept of `robustness`, a file for each run, if all of those still hold. They need no model."""
+    stamps, setups = Stamps(study.paths), robustness_setups(study)
+    varied = study.under(setups[0].suffix)
+    methods = varied.chosen_methods if study.detectors else []
+    now = {
+        "setups": ["study", *(one.name for one in setups)],
+        "experiments": [
+            ExperimentSettings.of(study, one.name).model_dump(mode="json") for one in varied.chosen_experiments
+        ],
+        "methods": {one.name: [one.version, study.registry.source(one)] for one in methods},
+        "seeds": study.detector_options.seeds,
+        "fewest": study.experiments.fewest,
+    }
+    files = []
+    for model, dataset in varied.runs:
+        if not (stamp := stamps.read(f"variants/{model}/{dataset}")) or stamp["versions"]["variants"] != 2:
+            return []
+        then = {key: stamp["settings"][key] for key in now} | {"setups": list(stamp["settings"]["setups"])}
+        sources = graph.behind(study.paths.root / name for name in stamp["inputs"]).values()
+        if then != now or not (
+            stamps.agree(stamp["inputs"] | stamp["outputs"]) and all(map(stamps.is_current, sources))
+        ):
+            return []
+        files += [study.paths.root / name for name in stamp["outputs"]]
+    return files if all(map(Path.exists, files)) else []
 
 
 def _raised(versions: dict[str, int]) -> dict[str, int]:
@@ -216,8 +252,6 @@ def _same_questions(spec: JobSpec, step: DrawQuestions) -> bool:
     stored = read_table(spec.outputs.questions)
     rows = step.file or (spec.name.partition("/")[2] if step.source else spec.inputs.download[0])
     is_format_1 = "rules" not in stored.attrs
-    if is_format_1 and "context" not in stored:  # a run from before any passage was read stays without them
-        step = step.model_copy(update={"columns": step.columns.model_copy(update={"context": False})})
     try:
         now = step.draw(rows)
     except AnchorprobeError:  # a file that is refused today was misread

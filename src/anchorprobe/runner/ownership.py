@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 from anchorprobe.config.files import read_config
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import read_json, write_json
-from anchorprobe.study.earlier import note_earlier_datasets
 from anchorprobe.study.study import Study
 
 _held = ExitStack()  # until the process ends, when the system frees the lock even after a kill
@@ -20,24 +19,28 @@ _held = ExitStack()  # until the process ends, when the system frees the lock ev
 def require_own_results(study: Study, files: Sequence[Path], is_default: bool) -> None:
     """Raise if the study in `files`, or the default one, would overwrite another study's tables and report.
 
-    The default study's results may be overwritten, and so may those of a file that has been renamed or deleted.
+    Only the results of a file that has been renamed or deleted may be taken over.
     """
-    paths, owners = study.paths, list[Path]()
+    paths, of_default = study.paths, False
     if paths.owner.exists():
         stored = read_json(paths.owner)
-        owners = [Path(os.path.normpath(paths.root.resolve() / name)) for name in stored["files"]]
-        present = [owner for owner in owners if owner.is_file()]
+        # The folder may have moved with its study file, or without it and have left a link.
+        places = [place / name for place in (paths.root.resolve(), paths.root.absolute()) for name in stored["files"]]
+        owners = [Path(os.path.normpath(path)) for path in [*places, *stored.get("places", [])]]
+        present = list(dict.fromkeys(owner.resolve() for owner in owners if owner.is_file()))
         same = {owner.read_bytes() for owner in present} & {file.read_bytes() for file in files if file.is_file()}
-        taken = not stored["default"] and (is_default or (present and not same))
-        owners = present
+        taken = stored["default"] != is_default or (not is_default and present and not same)
+        owners, of_default = present, stored["default"]
     else:
         owners = _likely_owners(study) if is_default else []
-        taken = owners or (is_default and not _stored_runs(study) <= set(study.runs + study.free_form_runs))
+        taken = bool(owners) or (is_default and not _stored_runs(study) <= set(study.runs_under(study.all_setups)))
     if not taken:
         return
     names = [shlex.quote(os.path.relpath(owner)) for owner in owners]
     command = " ".join(["anchorprobe run", *(f"--configfile {name}" for name in names or ["FILE"])])
     whose = f"the study in {' and '.join(names)}" if names else "another study"
+    if of_default:
+        command, whose = "anchorprobe run", "the default study"
     other = (
         "For the default study, choose another folder: anchorprobe run --config results_dir=demo"
         if is_default
@@ -66,8 +69,7 @@ def take_results(study: Study, files: Sequence[Path], is_default: bool) -> bool:
         raise AnchorprobeError(f"Cannot lock {paths.lock} ({error.strerror}). Choose another results_dir.") from error
     require_own_results(study, files, is_default)  # another run may have ended since this one was read
     names = [os.path.relpath(file.resolve(), paths.root.resolve()) for file in files]
-    write_json(paths.owner, {"files": names, "default": is_default})
-    note_earlier_datasets(paths)
+    write_json(paths.owner, {"files": names, "places": [str(file.resolve()) for file in files], "default": is_default})
     return True
 
 

@@ -23,7 +23,6 @@ def run_step(snakemake: Any) -> NoReturn:
     request: Request = {
         **{key: getattr(snakemake, key) for key in ("threads", "config")},
         **snakemake.params.step,
-        "inputs": dict(snakemake.input.items()),
         "outputs": dict(snakemake.output.items()),
         "log": snakemake.log[0],
         "keeps_model": bool(snakemake.resources.get("model_worker")),

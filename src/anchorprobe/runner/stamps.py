@@ -5,7 +5,6 @@ wrote. Results count as current only while all of these still hold. Snakemake's 
 lie in the working folder, and without them any existing output passes.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,7 +15,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.joins import stamp_hash
+from anchorprobe.config.paths import StudyPaths, Wildcards
 from anchorprobe.errors import DamagedError
 from anchorprobe.runtime.storage import check_format, digest, write_json
 from anchorprobe.steps.step import Files, Step
@@ -30,6 +30,7 @@ class JobSpec:
     """A job as its rule defines it."""
 
     name: str  # as in generate/smol/cities. Its stamp has this name
+    wildcards: Wildcards
     step: Step
     inputs: Files
     outputs: Files
@@ -92,19 +93,8 @@ class Stamps:
 
         This finds damage that leaves a file's dates alone, such as a failing disk's, which a start does not look for.
         """
-        if path.exists() and self._as_written(self.name(path)) not in (None, _read_hash(path)):
+        if path.exists() and self._as_written(self.name(path)) not in (None, stamp_hash(path)):
             raise DamagedError(path, "it has changed since it was written")
-
-    def rests_on(self, later: str, job: JobSpec) -> bool:
-        """Whether the job `later` read an output of `job`, or anything made from one. True if no stamp tells."""
-        outputs, seen, waiting = set(map(self.name, job.outputs.paths())), set(), [later]
-        while waiting:
-            if (name := waiting.pop()) not in seen:
-                seen.add(name)
-                if not (stamp := self.read(name)) or not outputs.isdisjoint(stamp["inputs"]):
-                    return True
-                waiting += filter(None, map(self.writers.get, stamp["inputs"]))
-        return False
 
     @cached_property
     def jobs(self) -> list[str]:
@@ -151,15 +141,10 @@ def _hash(path: Path, size: int, changed: int, folder: Path, name: str) -> str:
     """A large file's hash is kept in `folder` until the file is touched, so that a start need not read it."""
     cached = folder / f"{digest(name)[:24]}.json"
     if size <= SMALL_BYTES:
-        return _read_hash(path)
+        return stamp_hash(path)
     if (known := read_stamp(cached)) and known.get("state") == [size, changed]:
         return known["hash"]
-    found = _read_hash(path)
+    found = stamp_hash(path)
     with suppress(OSError):  # results may be read-only
         write_json(cached, {"state": [size, changed], "hash": found})
     return found
-
-
-def _read_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.sha256(str(path.stat().st_size).encode())).hexdigest()[:24]

@@ -78,9 +78,13 @@ class JobWorker:
 
             torch.set_num_threads(request["threads"])
             self._threads = request["threads"]
-        inputs, outputs = (Files.of(request[side]) for side in ("inputs", "outputs"))
-        spec = JobSpec(request["name"], step, inputs, outputs, list(map(Path, request["ancient"])))
-        paths, compute = StudyPaths(Path(config["results_dir"])), ComputeOptions(**config["compute"])
+        inputs = Files.of(request["inputs"], lambda path: request["shared"].get(path, path))
+        outputs = Files.of(request["outputs"])
+        spec = JobSpec(request["name"], wildcards, step, inputs, outputs, list(map(Path, request["ancient"])))
+        paths, compute = (
+            StudyPaths(Path(config["results_dir"]), inputs=inputs.located),
+            ComputeOptions(**config["compute"]),
+        )
         shards = replace(step.shards(outputs), pace=request["pace"])
         job = Job(wildcards, paths, compute, shards, config["plugins"], request["room"] and Room(**request["room"]))
         devices = self._leased_gpus(wildcards.model, request["gpus"], request["granted_gpus"], compute.jobs_per_gpu)

@@ -4,9 +4,10 @@ import json
 import math
 import os
 import re
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -19,15 +20,16 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import stored_parts
 from anchorprobe.runner import internals, messages, migrate
+from anchorprobe.runner.graph import Graph, Jobs, RuleStep
 from anchorprobe.runner.machine import Machine
-from anchorprobe.runner.outdated import retire_report
+from anchorprobe.runner.outdated import bring_back, retire
 from anchorprobe.runner.ownership import require_own_results, take_results
 from anchorprobe.runner.stamps import JobSpec, Stamps
-from anchorprobe.steps.step import Files, Step
+from anchorprobe.steps.step import Step
 from anchorprobe.study.reading import parse_study
 
 TIME_MARGIN = 3  # a job's time limit, over its estimate
-JOBS_VARIABLE = "ANCHORPROBE_JOBS"  # a file in which to list the jobs, for `plan`
+JOBS_VARIABLE = "ANCHORPROBE_JOBS"  # a file in which to list the jobs, for `plan`, in the place of running them
 
 
 class WorkflowRunner:
@@ -36,10 +38,9 @@ class WorkflowRunner:
     def __init__(self, workflow: internals.Workflow, config: Mapping[str, Any], groups: list[str]) -> None:
         self._workflow, self._started = workflow, time.time()
         self._results_dir = config.get("results_dir", "results")
-        self._steps: dict[Callable[..., object], tuple[type[Step], dict[str, str]]] = {}  # by the rule's param
-        self._specs: dict[str, JobSpec] = {}
-        self._jobs: dict[str, Any] = {}  # Snakemake's
-        self._is_current: dict[str, bool] = {}
+        self.targets: list[str] = []  # of the whole study. The Snakefile names them
+        self._jobs: dict[str, Any] = {}  # Snakemake's, by name
+        self._retired: set[Path] = set()
         home = internals.included_folder(workflow).parents[1]
         # Snakemake would merge a user's file into a `configfile:`, and so run the default models as well.
         default, files = home / "config" / "config.yaml", internals.study_files(workflow)
@@ -54,10 +55,11 @@ class WorkflowRunner:
             self.study = parse_study({**({} if is_given else read_config(default)), **config})
             if internals.is_main_process(workflow):
                 require_own_results(self.study, *self._owner)
-            self.machine = Machine(workflow, self.study)
+            self.graph = Graph(workflow, self.study)
+            self.machine = Machine(workflow, self.study, lambda: self._whole_study.values())
             for model in self.study.models:  # Snakemake would bury a refusal in a traceback
                 self.machine.job_needs(model)
-        internals.before_choosing_jobs(workflow, lambda: self.machine.set_limits(groups), self._mark_stale)
+            internals.before_choosing_jobs(workflow, lambda: self._prepare(groups), self._mark_stale)
 
     @property
     def job_config(self) -> dict[str, object]:
@@ -69,24 +71,28 @@ class WorkflowRunner:
             "library": str(Path(anchorprobe.__file__).parents[1]),
         }
 
-    def step(self, kind: type[Step], **fixed: str) -> Callable[..., object]:
+    def step(
+        self, kind: type[Step], settings: Callable[[Wildcards], dict[str, object]] | None = None, **fixed: str
+    ) -> Callable[..., object]:
         """A rule's param `step`, which gives its job the step and its settings. `fixed` count as further wildcards."""
 
         def param(wildcards: Any, resources: Any) -> dict[str, object]:
             # Since this takes `resources`, Snakemake leaves it out of its own reasons to rerun.
-            own = Wildcards(**wildcards, **fixed)
+            rule = next(rule for rule, step in self.graph.rules.items() if step is self.graph.steps[param])
             try:
-                spec = self._spec(next(rule for rule, known in self._params.items() if known is param), own)
+                job = self.graph.job(rule, dict(wildcards.items()))
             except AnchorprobeError:  # Snakemake would bury it in a traceback, and `_mark_stale` meets it again
                 return {}
-            loads = bool(resources.get("model_worker"))
+            own, loads = job.wildcards, bool(resources.get("model_worker"))
             room = self.machine.job_needs(own.model).room if loads else None
             return {
-                "name": spec.name,
+                "name": job.name,
                 "wildcards": own._asdict(),
-                "class": f"{kind.__module__}:{kind.__name__}",
-                "fields": spec.step.model_dump(mode="json"),
-                "ancient": list(map(str, spec.ancient)),
+                "class": _class_name(job),
+                "fields": job.step.model_dump(mode="json"),
+                "inputs": internals.inputs_of(rule, own._asdict())[0],
+                "shared": {str(asked): str(path) for asked, path in job.inputs.located.items() if asked != path},
+                "ancient": list(map(str, job.ancient)),
                 "online": kind.online,
                 # Snakemake lowers a job's `gpu` to the limit without a word, so the job is told the true need.
                 "gpus": self.machine.gpus(own.model) if resources.get("gpu") else 0,
@@ -94,109 +100,125 @@ class WorkflowRunner:
                 "pace": self.machine.pace(own) if loads else 1,
             }
 
-        self._steps[param] = kind, fixed
+        self.graph.steps[param] = RuleStep(kind, fixed, settings)
         return param
 
     def minutes(self, rule: str, wildcards: Any) -> int:
         """The time limit of a job that may load its model. Those of a group add up, and so share the load's time."""
-        kind, fixed = next(self._steps[param] for known, param in self._params.items() if known.name == rule)
-        own = Wildcards(**wildcards, **fixed)
-        name = _job_name(kind, own)
-        work = TIME_MARGIN * self.machine.costs(own.model).job_seconds(name.partition("/")[0], own) / 60
-        sharing = internals.group_size(self._workflow, self._jobs[name]) if name in self._jobs else 1
-        return math.ceil(work + self.machine.job_needs(own.model).load_minutes / sharing)
+        job = self.graph.job(next(one for one in self.graph.rules if one.name == rule), dict(wildcards.items()))
+        model = job.wildcards.model
+        work = TIME_MARGIN * self.machine.costs(model).job_seconds(job.step.cost, job.wildcards) / 60
+        sharing = internals.group_size(self._workflow, self._jobs[job.name]) if job.name in self._jobs else 1
+        return math.ceil(work + self.machine.job_needs(model).load_minutes / sharing)
+
+    def activations(self, targets: Iterable[str], model: str) -> tuple[list[Path], list[Path]]:
+        """Of the model's jobs behind the targets: their folders of activations, and all that is made from those."""
+        jobs = [job for job in self.graph.behind(targets).values() if job.wildcards.model == model]
+        folders = {folder for job in jobs for folder in job.step.freeable(job.outputs)}
+        readers = [job for job in jobs if any(path.parent in folders for path in job.inputs.paths())]
+        return sorted(folders), [path for job in readers for path in job.outputs.paths() if path.parent not in folders]
+
+    def require_free(self, experiment: str) -> None:
+        """An experiment's name becomes that of a rule and of a table, so none of those read so far may have it."""
+        with self._stopping():
+            if experiment in internals.names_taken(self._workflow, self.study.paths.table(experiment).parent):
+                raise AnchorprobeError(f"A plugin uses the name {experiment!r}, which is taken. Choose another.")
 
     def on_start(self) -> None:
         """Stop at once if a job cannot succeed, and give the jobs to the display."""
         jobs = {job: own for job in internals.jobs_to_run(self._workflow) if (own := self._identify(job))}
         with self._stopping():
-            self.machine.require_gpus({own.model for job, (_, own) in jobs.items() if job.resources.get("gpu")})
-            for model in {
-                own.model for name, own in jobs.values() if name.startswith(("detector/", "token_detector/"))
-            }:
-                self._require_folders(model)
-        names = {name for name, _ in jobs.values()}
-        if "report" in names and not all(map(self._is_current.get, names)):  # such as a new model's jobs
-            retire_report(self.study.paths)
+            self.machine.require_gpus({own.wildcards.model for job, own in jobs.items() if job.resources.get("gpu")})
         messages.show_jobs(self.study, {str(job.log[0]): own for job, own in jobs.items()}, self.machine.costs)
 
     def on_success(self) -> None:
         if internals.builds_everything(self._workflow):
             messages.print_results(self.study)
         messages.print_corrections(self.study)
+        messages.print_retired(self.study.paths, self._retired)
 
     def on_error(self) -> None:
         messages.print_causes(self.study.paths, self._started)
 
+    def _prepare(self, groups: list[str]) -> None:
+        with self._stopping():
+            self.machine.set_limits(groups)
+            for rule in self.graph.rules:
+                internals.redirect_inputs(rule, self.graph.shared)
+            if self._stamps:
+                len(self._whole_study)  # any mistake in a job's settings shows here, and not in a traceback
+
     def _mark_stale(self, jobs: list[Any]) -> None:
         """Have the stamps, and not the files' dates, decide which jobs run."""
         with self._stopping():
-            stamps = self._stamps
-            for job in jobs:
-                if (found := self._identify(job)) and found[0] not in self._is_current:
-                    spec = self._spec(job.rule, found[1])
-                    self._is_current[spec.name] = not stamps or stamps.is_current(spec)
-                    self._jobs[spec.name] = job
-                    internals.ignore_dates(job)
-                    if not self._is_current[spec.name]:
-                        internals.force(self._workflow, job)
-            if stamps and (stale := [name for name, is_current in self._is_current.items() if not is_current]):
-                require_one_origin(self.study.paths, stamps.all(), stale)
+            new = {own.name: job for job in jobs if (own := self._identify(job)) and own.name not in self._jobs}
+            asked = self.graph.behind(str(job.output[0]) for job in new.values()) if self._stamps else {}
             if listing := os.environ.get(JOBS_VARIABLE):
-                named = filter(None, map(self._identify, jobs))
-                Path(listing).write_text(json.dumps([(name.partition("/")[0], own) for name, own in named]))
+                Path(listing).write_text(json.dumps([(_class_name(job), job.wildcards) for job in asked.values()]))
+                sys.exit(0)
+            stale = self._stale(asked, tidy=not self._jobs) if asked else set()
+            if self._may_write and all(self._identify(job) or not job.output for job in jobs):
+                internals.skip_lock(self._workflow)  # ours covers these files, and no killed run leaves it behind
+            self._jobs |= new
+            for name, job in new.items():
+                internals.ignore_dates(job)
+                if name in stale:
+                    internals.force(self._workflow, job)
+
+    def _stale(self, asked: Jobs, tidy: bool) -> set[str]:
+        """The jobs whose own stamps do not hold. With `tidy`, the folder is left with only what is current."""
+        paths, stamps, tidy = self.study.paths, self._stamps, tidy and self._may_write
+        today = self._whole_study | asked if tidy else asked
+        if returned := bring_back(paths, today.values()) if self._may_write else set():
+            stamps = migrate.converted(self.study, self.graph.named, may_write=True)
+        assert stamps
+        stale = {name for name, job in today.items() if not stamps.is_current(job)}
+        if stale & set(asked):
+            require_one_origin(paths, stamps.all(), sorted(stale & set(asked)))
+        if tidy:
+            affected = set(stale)
+            for name, job in today.items():
+                if any(writer and writer.name in affected for writer in map(self.graph.writer, job.shaping_inputs)):
+                    affected.add(name)
+            self._require_models(job for name, job in asked.items() if name in affected)
+            self._retired = retire(stamps, self.graph, today, affected) - returned
+        internals.forget_files(self._workflow)
+        return stale
+
+    @cached_property
+    def _whole_study(self) -> Jobs:
+        return self.graph.behind(self.targets)
+
+    @cached_property
+    def stored_variants(self) -> list[Path]:
+        return migrate.stored_variants(self.study, self.graph)
+
+    @cached_property
+    def _may_write(self) -> bool:
+        """Lock the results, if this process is to run jobs. Snakemake's own lock is in the working folder."""
+        is_main = internals.is_main_process(self._workflow)
+        return is_main and internals.runs_jobs(self._workflow) and take_results(self.study, *self._owner)
 
     @cached_property
     def _stamps(self) -> Stamps | None:
-        """Lock and convert the results. In the Snakemake that a cluster starts for one job, no stamp is needed."""
+        """Convert the results. In the Snakemake that a cluster starts for one job, no stamp is needed."""
         if not internals.is_main_process(self._workflow):
             return None
-        # Snakemake's own lock is in the working folder, which two runs need not share.
-        may_write = internals.runs_jobs(self._workflow) and take_results(self.study, *self._owner)
-        return migrate.converted(self.study, self._describe, may_write)
+        return migrate.converted(self.study, self.graph.named, self._may_write)
 
-    @cached_property
-    def _params(self) -> dict[Any, Any]:
-        """The param `step` of each rule that runs one."""
-        found = internals.rules_by_param(self._workflow, "step")
-        return {rule: param for rule, param in found.items() if param in self._steps}
+    def _identify(self, job: Any) -> JobSpec | None:
+        """One of Snakemake's jobs, if it runs a step."""
+        return self.graph.job(job.rule, dict(job.wildcards.items())) if job.rule in self.graph.rules else None
 
-    def _identify(self, job: Any) -> tuple[str, Wildcards] | None:
-        """The name and wildcards of one of Snakemake's jobs, if it runs a step."""
-        if job.rule not in self._params:
-            return None
-        kind, fixed = self._steps[self._params[job.rule]]
-        own = Wildcards(**job.wildcards, **fixed)
-        return _job_name(kind, own), own
-
-    def _spec(self, rule: Any, own: Wildcards) -> JobSpec:
-        kind = self._steps[self._params[rule]][0]
-        if (name := _job_name(kind, own)) not in self._specs:
-            step, named = kind.of(self.study, own), {key: getattr(own, key) for key in internals.wildcard_names(rule)}
-            inputs, outputs, ancient = internals.files_of(rule, named)
-            self._specs[name] = JobSpec(name, step, Files.of(inputs), Files.of(outputs), ancient)
-        return self._specs[name]
-
-    def _describe(self, job: str) -> JobSpec | None:
-        """The job of that name, whether or not this run asks for it. None if the study can have no such job."""
-        first, *values = job.split("/")
-        for rule, param in self._params.items():
-            kind, fixed = self._steps[param]
-            if _job_name(kind, Wildcards(**fixed)) == first:
-                names = [name for name in Wildcards._fields if name in internals.wildcard_names(rule)]
-                with suppress(KeyError, ValueError, AnchorprobeError):
-                    return self._spec(rule, Wildcards(**dict(zip(names, values, strict=True)), **fixed))
-        return None
-
-    def _require_folders(self, model: str) -> None:
-        """Snakemake deletes a saved detector before its job starts, so that job must not lack its model."""
-        options, parts = self.study.models[model], stored_parts(self.study.paths.checkpoint(model))
-        for part in (parts[name] for name in (options.id, options.adapter) if name in parts):
-            if part.local and not part.folder.is_dir():
-                raise AnchorprobeError(
-                    f"The detectors of {model} are out of date, and there is no model at {part.id}. Put it back, set "
-                    "`detectors: false`, or ask for a figure of ΔP alone."
-                )
+    def _require_models(self, jobs: Iterable[JobSpec]) -> None:
+        for model in {job.wildcards.model for job in jobs if job.step.always_loads}:
+            options, parts = self.study.models[model], stored_parts(self.study.paths.checkpoint(model))
+            for part in (parts[name] for name in (options.id, options.adapter) if name in parts):
+                if part.local and not part.folder.is_dir():
+                    raise AnchorprobeError(
+                        f"The detectors of {model} are out of date, and there is no model at {part.id}. Put it back, "
+                        "or ask for the target `figures`, which redraws those of ΔP without it."
+                    )
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:
@@ -206,5 +228,5 @@ class WorkflowRunner:
             messages.stop(error, self._results_dir)
 
 
-def _job_name(kind: type[Step], own: Wildcards) -> str:
-    return "/".join([own.shared_pass or kind.name, *filter(None, own._replace(shared_pass=""))])
+def _class_name(job: JobSpec) -> str:
+    return f"{type(job.step).__module__}:{type(job.step).__name__}"

@@ -200,7 +200,7 @@ def read_csv(*paths: StrPath, text: Sequence[str] = ()) -> "pd.DataFrame":
     for path in paths:
         with reading(path):
             names = dict.fromkeys(
-                ["model", "other_model", "dataset", "trained_on", "revision", "by", "by_value", *text], str
+                ["model", "other_model", "dataset", "trained_on", "revision", "by", "by_value", "setup", *text], str
             )
             tables.append(pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""]))
     return pd.concat(tables, ignore_index=True)

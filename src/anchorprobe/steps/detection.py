@@ -1,4 +1,4 @@
-"""The step that compares the detector methods, in tables and figures over all runs."""
+"""The steps that compare the detector methods, in tables and figures over all runs."""
 
 from typing import Self
 
@@ -7,8 +7,10 @@ from anchorprobe.config.paths import FigureFiles, Wildcards
 from anchorprobe.detectors.method import Method
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
 from anchorprobe.runtime.storage import write_csv, write_text
+from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.step import Files, Job, Step
+from anchorprobe.study.costs import Cost, Load
 from anchorprobe.study.study import Study
 from anchorprobe.tables import detection
 from anchorprobe.tables.latex import detection_latex
@@ -17,7 +19,7 @@ from anchorprobe.tables.within_question import within_question_table
 
 
 class CompareDetectors(Step):
-    name, version = "detection", 5
+    name, version = "detection", 6
 
     methods: list[detection.ComparedMethod]
     training_sets: dict[str, list[str]]
@@ -33,13 +35,17 @@ class CompareDetectors(Step):
             fewest=study.experiments.fewest,
         )
 
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return load.drawing(2 + 0.001 * load.rows)
+
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.detectors import write_comparison, write_cost, write_transfer
         from anchorprobe.figures.evidence import write_evidence
 
         shown, titles = self.shown, {method.name: method.title for method in self.methods}
         figures = {png.stem: FigureFiles(png.with_suffix(".pdf"), png, png.with_suffix(".csv")) for png in outputs.png}
-        probed = without_gaps(inputs.samples)
+        probed = without_gaps(inputs.runs())
         runs = [detection.Scores(run, shown.site, shown.token, methods=self.methods) for run in probed]
         compared = detection.detection_table(runs, self.fewest)
         write_csv(outputs.detection, compared)
@@ -51,15 +57,40 @@ class CompareDetectors(Step):
         write_csv(outputs.mean, means)
         write_cost(means, "passes", titles, shown, figures["cost"])
 
-        named = [(run.model, run.dataset) for run in probed]
-        transfers = detection.transfer_table(job.paths, named, self.training_sets, self.fewest)
+        files = {path.parent.name: path for path in inputs.transfer}
+        transfers = detection.transfer_table(probed, files, self.training_sets, self.fewest)
         write_csv(outputs.transfer, transfers)
         write_transfer(transfers, titles, shown, figures["transfer"])
-        write_csv(outputs.within_question, within_question_table(job.paths, named if inputs.within_question else []))
-        for name, estimates in [("coverage", detection.coverage), ("pathways", detection.pathways)]:
-            table = study_table(estimates, runs, self.fewest)
-            write_csv(getattr(outputs, name), table)
-            write_evidence(table, DETECTOR_LAYOUTS[name], shown, figures[name])
+        write_csv(outputs.within_question, within_question_table(probed if inputs.within_question else []))
+        coverage = study_table(detection.coverage, runs, self.fewest)
+        write_csv(outputs.coverage, coverage)
+        write_evidence(coverage, DETECTOR_LAYOUTS["coverage"], shown, figures["coverage"])
+
+
+class CompareWithinPathways(Step):
+    """The table on which the methods' claims are judged, and its figure."""
+
+    name = "detection_pathways"
+
+    methods: list[detection.ComparedMethod]
+    shown: FigureSettings
+    fewest: int
+
+    @classmethod
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        return cls(methods=compared_methods(study), shown=study.figure(), fewest=study.experiments.fewest)
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return load.drawing(0.6)
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        from anchorprobe.figures.evidence import write_evidence
+
+        shown, probed = self.shown, without_gaps(inputs.runs())
+        runs = (detection.Scores(run, shown.site, shown.token, methods=self.methods) for run in probed)
+        write_csv(outputs.table, table := study_table(detection.pathways, runs, self.fewest))
+        write_evidence(table, DETECTOR_LAYOUTS["pathways"], shown, figure_files(outputs))
 
 
 def compared_methods(study: Study) -> list[detection.ComparedMethod]:

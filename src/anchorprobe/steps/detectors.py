@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import JsonValue
 
 from anchorprobe.config.options import Dtype, Kind, MainProbe, PromptOptions, Site, SpanOptions
-from anchorprobe.config.paths import DetectorPaths, RunPaths, Wildcards
+from anchorprobe.config.paths import DetectorPaths, Wildcards
 from anchorprobe.config.validation import added_later
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.shared_pass import PassInputs, shared_passes
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.knockout.crossing import MOST_TRAINING_QUESTIONS, TRAINING_SWAPS
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.storage import read_notes, read_table, write_table
 from anchorprobe.steps.activations import RunKnockouts
 from anchorprobe.steps.gaps import RunStep, gaps_among, without_gaps
 from anchorprobe.steps.step import Files, Job, Step
+from anchorprobe.study.costs import Cost, Load
 from anchorprobe.study.study import Study
 
 if TYPE_CHECKING:
@@ -37,6 +39,16 @@ class RunSharedPass(RunStep):
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         shared, prompt = shared_passes()[wildcards.shared_pass], study.prompt_for(wildcards.model)
         return cls(shared=shared.name, options=shared.options(study.detector_options, prompt, study.seed))
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        shared = shared_passes()[load.job.shared_pass]
+        passes = shared.work(load.study.detector_options) * (load.test if shared.test_rows_only else 1)
+        row_bytes = shared.row_bytes(load.size) if shared.row_bytes and load.size else 0
+        return Cost(passes=passes * load.one_pass, stored_gb=row_bytes * load.rows / 1e9)
+
+    def freeable(self, outputs: Files) -> list[Path]:
+        return super().freeable(outputs) if shared_passes()[self.shared].row_bytes else []
 
     def versions(self) -> dict[str, int]:
         return {self.shared: shared_passes()[self.shared].version, RunKnockouts.name: RunKnockouts.version}
@@ -62,6 +74,12 @@ class RunCrossedPairs(RunStep):
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         loose, kind = study.labels.matching == "loose", study.datasets[wildcards.dataset].kind
         return cls(sites=sorted(study.probe.sites), seed=study.seed, loose=loose, kind=kind)
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        share = min(1 - load.test - load.study.splits.validation, MOST_TRAINING_QUESTIONS / max(1, load.rows))
+        vectors = share * TRAINING_SWAPS * load.positions * len(load.study.probe.sites)
+        return Cost(0.006 * load.numbers, passes=share * load.one_pass, stored_gb=vectors * load.vector_gb)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.detectors.training.crossed import store_crossed_pairs
@@ -94,14 +112,14 @@ class Trains(Step):
         return super().versions() | ({"pool": POOL_VERSION} if len(self.datasets) > 1 else {})
 
     def gap(self, inputs: Files) -> str | None:
-        gaps = gaps_among(inputs.samples)
+        gaps = gaps_among(inputs.runs())
         return next(iter(gaps.values())) if len(gaps) == len(self.datasets) else None
 
     def pool(self, inputs: Files, job: Job) -> "Pool":
         from anchorprobe.detectors.training.pool import Pool
         from anchorprobe.knockout.run import ExperimentRun
 
-        members, (model, name) = without_gaps(inputs.samples), job.wildcards[:2]
+        members, (model, name) = without_gaps(inputs.runs()), job.wildcards[:2]
         if len(dtypes := {read_notes(member.samples)["dtype"] for member in members}) > 1:
             raise AnchorprobeError(
                 f"The runs of {model} in the pool {name} differ in precision ({', '.join(sorted(dtypes))}), "
@@ -110,14 +128,20 @@ class Trains(Step):
         session = cache(partial(job.session, inputs.model, dtypes.pop()))
         runs = [ExperimentRun(member, self.main, job.shards) for member in members]
         return Pool(
-            job.paths.run(model, name), self.main, job.shards, session, self.prompt, runs=runs, sites=self.sites
+            job.paths.run(model, name + job.wildcards.setup),
+            self.main,
+            job.shards,
+            session,
+            self.prompt,
+            runs=runs,
+            sites=self.sites,
         )
 
 
 class TrainDetector(Trains):
     """All built-in methods, in one job because they share gates, views and passes."""
 
-    name = "detector"
+    name, always_loads = "detector", True
     not_in_shard_names = frozenset([*Trains.model_fields, "methods", "dtype", "spans", "crossed"])
 
     methods: dict[str, int]  # each one's version
@@ -133,10 +157,19 @@ class TrainDetector(Trains):
             study, wildcards, methods=methods, dtype=dtype, spans=study.spans, crossed=study.detector_options.crossed
         )
 
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        numbers, reweights = (
+            load.numbers * len(load.study.probe.sites),
+            any("model" in one.needs for one in load.study.chosen_methods),
+        )
+        return Cost(0.01 * load.rows + 0.012 * numbers, 12 * numbers, 2.5 * reweights * load.one_pass)
+
     def versions(self) -> dict[str, int]:
         return super().versions() | self.methods
 
-    def shard_folder(self, outputs: Files) -> Path:
+    @classmethod
+    def shard_folder(cls, outputs: Files) -> Path:
         return outputs.scores.with_name("reweighting")
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
@@ -210,18 +243,25 @@ class TransferDetectors(Step):
             sites=sorted(study.probe.sites),
         )
 
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        numbers = load.numbers * len(load.study.probe.sites)
+        return Cost(0.003 * numbers, 0.4 * numbers)
+
     def gap(self, inputs: Files) -> str | None:
-        model = RunPaths(inputs.samples[0].parent).model
-        return None if without_gaps(inputs.samples, required=False) else f"No run of {model} can be probed."
+        runs = inputs.runs()
+        return None if without_gaps(runs, required=False) else f"No run of {runs[0].model} can be probed."
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.detectors.training.pool import Pool
         from anchorprobe.detectors.training.transfer import transfer
         from anchorprobe.knockout.run import ExperimentRun
 
-        runs = [ExperimentRun(run, self.main, job.shards) for run in without_gaps(inputs.samples)]
+        runs = [ExperimentRun(run, self.main, job.shards) for run in without_gaps(inputs.runs())]
         pools = [Pool(run.paths, self.main, job.shards, runs=[run], sites=self.sites) for run in runs]
         trained = [path.parent.name for path in inputs.scores if "gap" not in read_notes(path)]
-        detectors = {name: job.paths.detector(job.wildcards.model, name) for name in trained}
+        detectors = {
+            path.parent.name: DetectorPaths(path.parent) for path in inputs.detectors if path.parent.name in trained
+        }
         added = [job.registry.methods[name] for name in self.added]
         write_table(outputs.scores, transfer(pools, detectors, added))

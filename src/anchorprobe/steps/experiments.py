@@ -15,16 +15,17 @@ from anchorprobe.config.options import (
     Site,
     Token,
 )
-from anchorprobe.config.paths import FREE_FORM, RunPaths, Wildcards
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.config.validation import Options, added_later
 from anchorprobe.errors import wrong_result
 from anchorprobe.experiments.base import Experiment, Need
-from anchorprobe.runtime.storage import write_csv, write_table
+from anchorprobe.runtime.storage import read_csv, write_csv, write_table, write_text
 from anchorprobe.steps.activations import RunKnockouts
 from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import RunStep, without_gaps
 from anchorprobe.steps.samples import Generate
 from anchorprobe.steps.step import Files, Job, Step
+from anchorprobe.study.costs import Cost, Load
 from anchorprobe.study.registry import load_registry
 from anchorprobe.study.study import Study
 from anchorprobe.tables.results import Results
@@ -62,7 +63,7 @@ class ExperimentSettings(Options):
         return found, found.options.model_validate(self.options)
 
 
-def measured(experiment: Experiment, run: "ExperimentRun") -> pd.DataFrame:
+def _measured(experiment: Experiment, run: "ExperimentRun") -> pd.DataFrame:
     """The experiment's results for the run, in the form in which they are stored."""
     assert experiment.measure
     if "passages" in experiment.needs and not run.has_passages:
@@ -91,12 +92,21 @@ class Refit(RunStep):
         grades = "labels" in study.registry.experiments[wildcards.experiment].needs
         return cls(
             matching=study.labels.matching if grades else None,
-            kind=study.datasets[wildcards.dataset.removesuffix(FREE_FORM)].kind if grades else None,
+            kind=study.datasets[wildcards.dataset].kind if grades else None,
             experiment=ExperimentSettings.of(study, wildcards.experiment),
             main=study.main_probe,
             prompt=study.prompt_for(wildcards.model, wildcards.dataset),
             keep=study.keep_activations,
         )
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        study = load.study
+        one = study.registry.experiments[load.job.experiment]
+        share = min(load.test, getattr(study.experiments, one.most_rows or "", load.rows) / max(1, load.rows))
+        passes = ("model" in one.needs) * share * (one.passes or one.stored_passes or 1) * load.one_pass
+        stored, keep = load.test * one.stored_passes * load.vector_gb, study.keep_activations
+        return Cost(0, one.fitting * load.numbers, passes, stored * keep, stored * (not keep))
 
     def versions(self) -> dict[str, int]:
         return super().versions() | {self.experiment.name: self.experiment.version}
@@ -106,9 +116,10 @@ class Refit(RunStep):
 
         experiment, options = self.experiment.load(job)
         session = partial(job.session, inputs.model, inputs.samples) if "model" in experiment.needs else no_model
-        paths, grading = RunPaths(inputs.samples.parent), (self.matching, self.kind)
-        run = ExperimentRun(paths, self.main, job.shards, session, self.prompt, options, *grading)
-        write_table(outputs.results, measured(experiment, run), site=self.main.site, token=self.main.token)
+        run = ExperimentRun(
+            inputs.run(), self.main, job.shards, session, self.prompt, options, self.matching, self.kind
+        )
+        write_table(outputs.results, _measured(experiment, run), site=self.main.site, token=self.main.token)
         if not self.keep:
             shutil.rmtree(job.shards.folder, ignore_errors=True)
 
@@ -132,11 +143,15 @@ class GatherEvidence(Step):
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(
             experiment=ExperimentSettings.of(study, wildcards.experiment),
-            runs=study.runs_for([study.registry.experiments[wildcards.experiment]]),
+            runs=study.runs_under(study.setups_for(study.registry.experiments[wildcards.experiment])),
             probed=sorted(study.probed),
             shown=study.figure(),
             fewest=study.experiments.fewest,
         )
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return load.drawing(0.6 + load.rows / 10_000)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.evidence import write_evidence
@@ -144,9 +159,27 @@ class GatherEvidence(Step):
         shown, (experiment, options) = self.shown, self.experiment.load(job)
         runs = (
             Results(run, shown.site, shown.token, experiment.name, self.probed, options)
-            for run in without_gaps(inputs.samples)
+            for run in without_gaps(inputs.runs())
         )
         runs = (run for run in runs if "passages" not in experiment.needs or run.samples.context.ne("").any())
         table = study_table(experiment.estimates, runs, self.fewest)
         write_csv(outputs.table, table)
         write_evidence(table, experiment.figure, shown, figure_files(outputs))
+
+
+class SetInLatex(Step):
+    """The table of an experiment that has `latex`."""
+
+    name = "experiment_latex"
+
+    experiment: ExperimentSettings
+    shown: FigureSettings
+
+    @classmethod
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        return cls(experiment=ExperimentSettings.of(study, wildcards.experiment), shown=study.figure())
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        latex = self.experiment.load(job)[0].latex
+        assert latex
+        write_text(outputs.latex, latex(read_csv(inputs.table), self.shown))

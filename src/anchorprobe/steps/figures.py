@@ -10,6 +10,8 @@ from anchorprobe.config.paths import FigureFiles, RunPaths, Wildcards
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.step import Files, Job, Step
+from anchorprobe.study.costs import Cost, Load
+from anchorprobe.study.setups import suffix_of
 from anchorprobe.study.study import Study
 from anchorprobe.tables.curves import CURVE_COLUMNS, control_curves, grouped_knockout, labelled
 from anchorprobe.tables.results import Results
@@ -33,23 +35,34 @@ class DrawFigure(Step):
         shown = study.figure(wildcards.figure)
         return cls(shown=shown, whole_study=len(shown.runs) == len(study.runs))
 
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return load.drawing(1.5)
+
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.delta_p import write_delta_p
 
-        runs = without_gaps(inputs.samples, required=self.whole_study)
-        curves = self.curves(runs)
-        if self.shown.condition == "random" and runs:
-            curves = pd.concat([*map(self._control, runs), curves[curves.condition == "question"]], ignore_index=True)
-        write_delta_p(curves, self.shown, figure_files(outputs), outputs.svg)
+        shown = self.shown
+        if shown.setups:
+            parts = [
+                labelled(self._drawn(without_gaps(inputs.runs(suffix_of(name)), required=False), *probed), setup=name)
+                for name, probed in shown.setups.items()
+            ]
+            curves = pd.concat(parts, ignore_index=True)
+        else:
+            curves = self._drawn(without_gaps(inputs.runs(), self.whole_study), shown.site, shown.token)
+        write_delta_p(curves, shown, figure_files(outputs), outputs.svg, list(shown.setups or ()), "setup")
 
-    def curves(self, runs: list[RunPaths]) -> pd.DataFrame:
-        files = [run.curve(self.shown.site, self.shown.token, anchor) for anchor in "QA" for run in runs]
-        return _read(files, [*_KEYS, *CURVE_COLUMNS])
-
-    def _control(self, run: RunPaths) -> pd.DataFrame:
-        site, token = self.shown.site, self.shown.token
-        curves = control_curves(grouped_knockout(run, site, token))
-        return labelled(curves, model=run.model, dataset=run.dataset, site=site, token=token)
+    def _drawn(self, runs: list[RunPaths], site: str, token: str) -> pd.DataFrame:
+        curves = _curves(runs, site, token)
+        if self.shown.condition != "random" or not runs:
+            return curves
+        control = [
+            labelled(own, model=run.model, dataset=run.dataset, site=site, token=token)
+            for run in runs
+            for own in [control_curves(grouped_knockout(run, site, token))]
+        ]
+        return pd.concat([*control, curves[curves.condition == "question"]], ignore_index=True)
 
 
 class DrawCompanion(DrawFigure):
@@ -58,11 +71,11 @@ class DrawCompanion(DrawFigure):
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.companion import write_companion
 
-        shown, runs = self.shown, without_gaps(inputs.samples, required=self.whole_study)
+        shown, runs = self.shown, without_gaps(inputs.runs(), self.whole_study)
         files = [run.probed(shown.site, shown.token, "probes.csv") for run in runs]
         results = [Results(run, shown.site, shown.token) for run in runs]
         scores = _read(files, [*_KEYS, "layer", "test_auroc"])
-        write_companion(self.curves(runs), scores, results, shown, figure_files(outputs))
+        write_companion(_curves(runs, shown.site, shown.token), scores, results, shown, figure_files(outputs))
 
 
 class DrawBreakdown(Step):
@@ -75,6 +88,10 @@ class DrawBreakdown(Step):
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(shown=study.figure(wildcards.figure))
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return load.drawing(4)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.delta_p import write_delta_p
@@ -92,6 +109,10 @@ class DrawBreakdown(Step):
         datasets = {name: title for name, title in shown.datasets.items() if name in set(curves.dataset)}
         options = shown.model_copy(update={"datasets": datasets or shown.datasets})
         write_delta_p(curves[curves.by_value.isin(values)], options, figure_files(outputs), values=values)
+
+
+def _curves(runs: list[RunPaths], site: str, token: str) -> pd.DataFrame:
+    return _read([run.probed(site, token, f"{anchor}.csv") for anchor in "QA" for run in runs], _KEYS + CURVE_COLUMNS)
 
 
 def _read(paths: list[Path], columns: list[str]) -> pd.DataFrame:

@@ -14,7 +14,8 @@ from anchorprobe.labels.gaps import too_few_marked, usable
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.storage import read_table, write_csv, write_table
 from anchorprobe.steps.step import Files, Job, Step
-from anchorprobe.study.study import Study
+from anchorprobe.study.costs import Cost, Load
+from anchorprobe.study.study import LONG_ANSWER_TOKENS, Study
 from anchorprobe.tables.breakdown import values_by
 
 
@@ -29,8 +30,16 @@ class ReadTokens(Step):
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(dtype=study.models[wildcards.model].dtype)
 
-    def shard_folder(self, outputs: Files) -> Path:
+    @classmethod
+    def shard_folder(cls, outputs: Files) -> Path:
         return outputs.index.parent
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        size = load.size
+        # Four layers, and two numbers for each head.
+        token_bytes = size.width * (4 * load.bytes_each + 0.12 * size.layers) if size else 0
+        return Cost(load.tokens / 1e4, 0, 1.1 * load.one_pass, LONG_ANSWER_TOKENS * token_bytes * load.rows / 1e9)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.answers.generate import response_format, with_answers
@@ -58,6 +67,7 @@ class TrainTokenDetector(Step):
     """Also runs some test rows with their passages cut, for each token's ΔP."""
 
     name, borrows = "token_detector", (ReadTokens,)
+    always_loads = True
 
     prompt: PromptOptions
     dtype: Dtype
@@ -67,6 +77,10 @@ class TrainTokenDetector(Step):
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         prompt, dtype = study.prompt_for(wildcards.model, wildcards.dataset), study.models[wildcards.model].dtype
         return cls(prompt=prompt, dtype=dtype, seed=study.seed)
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return Cost(load.tokens / 1e4, passes=0.08 * load.one_pass)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.detectors.saved import load_detector
@@ -88,6 +102,11 @@ class ScoreTokenRivals(Step):
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(entailment=bool(study.detector_options.entailment_rival))
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        entailed = load.study.detector_options.entailment_rival * (load.test + load.study.splits.validation)
+        return Cost(load.tokens / 1e4, passes=0.2 * entailed * load.tokens)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.long_answers.rivals import WITHOUT_A_MODEL, entailment

@@ -35,6 +35,7 @@ from anchorprobe.runtime.storage import (
 )
 from anchorprobe.steps.activations import untouched_pass
 from anchorprobe.steps.step import Files, Job, Step
+from anchorprobe.study.costs import START_SECONDS, Cost, Load
 from anchorprobe.study.study import Study
 from anchorprobe.tables.describe import describe_accuracy, describe_gap
 
@@ -47,20 +48,31 @@ EMPTY_THINK_BLOCK = 20  # characters
 
 
 class TokenizePrompts(Step):
-    name = "prompts"
+    name, not_in_stamp = "prompts", frozenset(["answers_anew"])
 
     prompt: PromptOptions
+    answers_anew: bool = False  # even where the dataset has responses. The job's name says so
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        return cls(prompt=study.prompt_for(wildcards.model, wildcards.dataset))
+        return cls(
+            prompt=study.prompt_for(wildcards.model, wildcards.dataset), answers_anew=wildcards.setup == FREE_FORM
+        )
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return Cost(0.002 * load.rows)
+
+    @property
+    def identity(self) -> object:
+        return super().identity, self.answers_anew
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
 
         model, questions = Checkpoint.load(inputs.model), read_table(inputs.questions)
         questions = questions.drop(columns=questions.attrs.get("others", []))  # one may give the answer away
-        if job.wildcards.dataset.endswith(FREE_FORM):  # the model answers anew
+        if self.answers_anew:
             questions = questions.drop(columns="given", errors="ignore")
         if warning := passage_problem(questions, self.prompt, job.wildcards.dataset):
             log.warning(warning)
@@ -89,6 +101,16 @@ class Generate(Step):
             recorded_sites=None if study.spans.answer == "llm" else sorted(study.probe.sites),
         )
 
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        study = load.study
+        host = START_SECONDS / len(study.datasets) + 0.007 * load.numbers * len(study.probe.sites)
+        stored, budget = (
+            load.vector_gb * load.positions * len(study.probe.sites),
+            study.prompt_for(load.job.model).answer_budget,
+        )
+        return Cost(host, passes=load.one_pass, stored_gb=stored, decoded=budget)
+
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.activations.recording import GenerationRecorder
         from anchorprobe.answers.generate import generate_answers
@@ -105,6 +127,13 @@ class Generate(Step):
         write_json(outputs.untouched, list_shards(folder))
         spans = [[*pair, *span] for pair, span in recorder.spans.items()]
         write_json(outputs.reader_spans, {"reader": reader and reader.identity, "spans": spans})
+
+    @classmethod
+    def by_products(cls, outputs: Files) -> list[Path]:
+        return [cls.shard_folder(outputs), outputs.untouched.with_suffix("")]
+
+    def freeable(self, outputs: Files) -> list[Path]:
+        return [outputs.untouched.with_suffix("")]
 
     def changed_outside(self, outputs: Files) -> bool:
         """Answers that were stored without the column `reasoning` may have lost theirs, or its echo."""
@@ -132,6 +161,10 @@ class FindExactTokens(Step):
         # Which reader it is comes from an input.
         return cls(spans=SpanOptions(**study.spans.model_dump(exclude={"reader", "reader_revision"})), seed=study.seed)
 
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return Cost(0.0015 * load.rows)
+
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.spans.exact_tokens import find_exact_tokens
 
@@ -154,9 +187,13 @@ class Label(Step):
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(
             labels=study.labels.model_copy(update={"corrections": None}),  # what counts is the file's contents
-            kind=study.datasets[wildcards.dataset.removesuffix(FREE_FORM)].kind,
+            kind=study.datasets[wildcards.dataset].kind,
             corrections=read_corrections(study.labels.corrections) or None,
         )
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return Cost(0.0015 * load.rows)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.labels.samples import label_samples
@@ -174,7 +211,9 @@ class Label(Step):
         )
         write_table(outputs.samples, samples)
         if cause := gap_cause(samples):
-            log.warning("Warning: %s", describe_gap(job.wildcards.model, job.wildcards.dataset, cause))
+            log.warning(
+                "Warning: %s", describe_gap(job.wildcards.model, job.wildcards.dataset + job.wildcards.setup, cause)
+            )
         else:
             notices.info(describe_accuracy(samples))
 

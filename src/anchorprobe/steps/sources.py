@@ -32,9 +32,9 @@ class ResolveModel(Step):
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        sites = study.probe.sites if wildcards.model in study.models else None
+        read = (site for one in study.variants.values() if wildcards.model in one.models for site in one.probe.sites)
         named = study.checkpoints[wildcards.model].model_dump(include=set(cls.model_fields))
-        return cls(**named, sites=sites, default_cut=study.needs_only_default_cut)
+        return cls(**named, sites=list(dict.fromkeys(read)) or None, default_cut=study.needs_only_default_cut)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         ledger = ledger_beside(outputs.model)
@@ -44,6 +44,10 @@ class ResolveModel(Step):
 
             checkpoint = preflight(checkpoint, self.sites, self.default_cut)[0]
         checkpoint.save(outputs.model)
+
+    @classmethod
+    def by_products(cls, outputs: Files) -> list[Path]:
+        return [ledger_beside(outputs.model)]
 
     def changed_outside(self, outputs: Files) -> bool:
         """Whether any local folder has other contents, also that of a base model which only its adapter names."""
@@ -116,7 +120,7 @@ class DrawQuestions(Step):
             columns=study.columns_of(name),
             source=source,
             samples=study.samples_for(name),
-            splits=study.splits,
+            splits=study.splits.model_copy(update={"seed": None} if study.splits.seed == study.seed else {}),
             seed=study.seed,
             file=file,
             needs_other_columns=bool(study.by),

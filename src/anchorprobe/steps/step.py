@@ -6,7 +6,7 @@ writes is said by its rule, in workflow/rules.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +14,13 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from anchorprobe.config.options import ComputeOptions
-from anchorprobe.config.paths import INDEX, StudyPaths, Wildcards
+from anchorprobe.config.paths import INDEX, RunPaths, StudyPaths, Wildcards
 from anchorprobe.config.validation import Options
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.room import Room
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import read_notes
+from anchorprobe.study.costs import Cost, Load
 from anchorprobe.study.registry import Registry, load_registry
 from anchorprobe.study.study import Study
 
@@ -27,15 +28,40 @@ if TYPE_CHECKING:
     from anchorprobe.models.session import Session
 
 
+Named = Mapping[str, str | Sequence[str]]
+
+
 class Files(SimpleNamespace):
     """A job's inputs or outputs, by the names that its rule gives them. Each is a path or a list of paths."""
 
+    __slots__ = ("located",)
+    located: dict[Path, Path]  # for each path as the rule spells it, where the file lies
+
     @classmethod
-    def of(cls, named: Mapping[str, str | Sequence[str]]) -> Self:
-        return cls(**{name: Path(one) if isinstance(one, str) else list(map(Path, one)) for name, one in named.items()})
+    def of(cls, named: Named, shared: Callable[[str], str] = str) -> Self:
+        """`shared` gives the place of each file, which for a set-up may be with an earlier one."""
+        files = cls()
+        files.located = {}
+
+        def locate(name: str) -> Path:
+            return files.located.setdefault(Path(name), Path(shared(name)))
+
+        vars(files).update(
+            {key: locate(one) if isinstance(one, str) else [*map(locate, one)] for key, one in named.items()}
+        )
+        return files
 
     def paths(self) -> list[Path]:
         return [path for named in vars(self).values() for path in ([named] if isinstance(named, Path) else named)]
+
+    def runs(self, setup: str | None = None) -> list[RunPaths]:
+        """The runs whose samples are among these files: all, or those of one set-up."""
+        found = (RunPaths(path.parent, inputs=self.located) for path in self.located if path.name == "samples.parquet")
+        return [run for run in found if setup in (None, run.setup)]
+
+    def run(self) -> RunPaths:
+        (only,) = self.runs()
+        return only
 
 
 @dataclass(frozen=True)
@@ -43,7 +69,7 @@ class Job:
     """What a running step has beside its settings and files. None of it may change a result by more than rounding."""
 
     wildcards: Wildcards
-    paths: StudyPaths
+    paths: StudyPaths  # of the stored results, it finds only the job's inputs
     compute: ComputeOptions
     shards: Shards
     plugins: Sequence[str]
@@ -69,6 +95,7 @@ class Step(Options):
     version: ClassVar[int] = 1  # Snakemake does not see edits to the library: raise it when the results change
     borrows: ClassVar[tuple[type["Step"], ...]] = ()  # the steps whose code it runs too
     online: ClassVar[bool] = False  # whether it may use the hub
+    always_loads: ClassVar[bool] = False  # whether it needs its language model even if all of its shards are there
     # Fields that change how the job works and not what it finds, and so rerun nothing. Each needs a default.
     not_in_stamp: ClassVar[frozenset[str]] = frozenset()
     # Fields that reach a shard only through its rows and what its maker is `given`, or not at all. Any other setting
@@ -77,8 +104,13 @@ class Step(Options):
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        """The settings of one job, taken from the study."""
+        """The settings of one job, taken from the study as the job's set-up has it."""
         return cls()
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        """What a job takes beyond its start."""
+        return Cost()
 
     @abstractmethod
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
@@ -87,6 +119,11 @@ class Step(Options):
     @property
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(self.not_in_stamp))
+
+    @property
+    def identity(self) -> object:
+        """Two set-ups share a job if this and its inputs are the same."""
+        return self.versions(), self.settings
 
     def versions(self) -> dict[str, int]:
         """The versions of all code that shapes the results: the step's own, and any that it borrows."""
@@ -100,10 +137,20 @@ class Step(Options):
         """Whether something that is neither a setting nor an input has changed since the job ran."""
         return False
 
-    def shard_folder(self, outputs: Files) -> Path:
+    @classmethod
+    def shard_folder(cls, outputs: Files) -> Path:
         """Where the job may keep shards. The default is named like its first output."""
         first = outputs.paths()[0]
         return first.parent if first.name == INDEX else first.with_suffix("")
+
+    @classmethod
+    def by_products(cls, outputs: Files) -> list[Path]:
+        """The folders and files that the job may write beside its outputs."""
+        return [cls.shard_folder(outputs)]
+
+    def freeable(self, outputs: Files) -> list[Path]:
+        """Its folders of activations, which `keep_activations: false` deletes once every job has read them."""
+        return [path.parent for path in outputs.paths() if path.name == INDEX]
 
     def shards(self, outputs: Files) -> Shards:
         # Only versions that were raised are named, so that a new borrowed one does not orphan every stored shard.

@@ -2,48 +2,42 @@
 
 from typing import Self
 
-import pandas as pd
-
-from anchorprobe.config.options import Site, Token
-from anchorprobe.config.paths import FREE_FORM, RunPaths, Wildcards
+from anchorprobe.config.options import FigureSettings, Site, Token
+from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.runtime.storage import write_csv
+from anchorprobe.runtime.storage import write_csv, write_text
 from anchorprobe.steps.detection import compared_methods
 from anchorprobe.steps.gaps import gaps_among, without_gaps
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.study import Study
 from anchorprobe.tables import detection
-from anchorprobe.tables.aggregate import study_tables
 from anchorprobe.tables.breakdown import breakdown_tables
+from anchorprobe.tables.table import Runs, gathered_tables
 
 
 class GatherTables(Step):
-    name, version = "tables", 3
+    """Every `Table` in tables/gathered."""
 
-    runs: list[tuple[str, str]]
-    free_form_runs: list[tuple[str, str]]  # those that an experiment uses; they are only checked for gaps
+    name, version = "tables", 4
+
     probed: list[tuple[Site, Token]]
+    shown: FigureSettings
+    runs: list[tuple[str, str]]
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        free_form_runs = study.runs_for(study.chosen_experiments)[len(study.runs) :]
-        return cls(runs=study.runs, free_form_runs=free_form_runs, probed=study.probed)
+        runs = study.runs_under(study.setups_for(*study.chosen_experiments))
+        return cls(probed=study.probed, shown=study.figure(), runs=runs)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
-        without_gaps(inputs.samples)
-        tables = study_tables([RunPaths(path.parent) for path in inputs.samples], self.probed)
-        gaps = [
-            (
-                run.model,
-                run.dataset.removesuffix(FREE_FORM),
-                "free_form" if FREE_FORM in run.dataset else "study",
-                cause,
-            )
-            for run, cause in gaps_among(inputs.samples + inputs.free_form).items()
-        ]
-        tables["gaps"] = pd.DataFrame(gaps, columns=["model", "dataset", "answers", "cause"])
-        for path in outputs.paths():
-            write_csv(path, tables[path.stem])
+        without_gaps(inputs.runs(""))
+        runs = Runs(inputs.runs(""), self.probed, self.shown.fewest, gaps_among(inputs.runs()))
+        latex = {path.stem: path for path in outputs.latex}
+        for path in outputs.tables:
+            table = gathered_tables()[path.stem]
+            write_csv(path, rows := table.rows(runs))
+            if table.latex:
+                write_text(latex[table.name], table.latex(rows, self.shown))
 
 
 class BreakDown(Step):
@@ -65,7 +59,7 @@ class BreakDown(Step):
         return cls(by=study.by, runs=study.runs, probed=study.probed, fewest=study.experiments.fewest, methods=methods)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
-        runs = [detection.Scores(run, *self.probed[0], methods=self.methods) for run in without_gaps(inputs.samples)]
+        runs = [detection.Scores(run, *self.probed[0], methods=self.methods) for run in without_gaps(inputs.runs())]
         tables = breakdown_tables(runs, self.by, self.probed, self.fewest)
         for path in outputs.paths():
             write_csv(path, tables[path.stem])

@@ -7,12 +7,13 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, ValidationError, create_model
 
-from anchorprobe.config.validation import Options, section_or_switch
+from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.validation import Options, problems, section_or_switch
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import stored_parts
 from anchorprobe.models.local import local_folder
-from anchorprobe.study.earlier import with_earlier_defaults
 from anchorprobe.study.registry import load_registry
+from anchorprobe.study.setups import require_valid_setups
 from anchorprobe.study.study import Plugins, Study
 
 
@@ -42,7 +43,7 @@ def without_plugins(config: Mapping[str, object]) -> tuple[dict[str, object], Le
 
 def parse_study(config: Mapping[str, object]) -> Study:
     """Check a study file's contents and that the files which it names are there. Nothing is run."""
-    study = study_of(with_earlier_defaults(config))
+    study = study_of(config)
     _require_files(study)
     return study
 
@@ -61,6 +62,7 @@ def study_of(config: Mapping[str, object]) -> Study:
         study = kind.model_validate(dict(config))
         for experiment in registry.experiments.values():
             study.options_of(experiment)  # runs the validators of the experiment's own class
+    require_valid_setups(study)
     return study
 
 
@@ -74,20 +76,7 @@ def _in_plain_words() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise AnchorprobeError("The study file needs a change.\n  " + "\n  ".join(_problems(error))) from None
-
-
-def _problems(error: ValidationError) -> list[str]:
-    problems = []
-    for problem in error.errors():
-        where = ".".join(str(part) for part in problem["loc"] if part != "[key]")
-        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        if problem["type"] in ("model_type", "dict_type"):
-            message = "give keys and values here, as in {key: value}"
-        if problem["type"] not in ("value_error", "missing"):
-            message += f" (got {problem['input']!r})"
-        problems.append(f"{where}: {message}." if where else f"{message}.")
-    return problems
+        raise AnchorprobeError("The study file needs a change.\n  " + "\n  ".join(problems(error))) from None
 
 
 def _require_files(study: Study) -> None:
@@ -98,8 +87,14 @@ def _require_files(study: Study) -> None:
                 f"{f'datasets.{name}.path' if dataset.path else 'data_dir'}; a relative path starts at the "
                 "folder where you run the command."
             )
-    for name, model in study.checkpoints.items():
+    for model in (model for varied in study.variants.values() for model in varied.checkpoints.values()):
         for model_id in filter(None, (model.id, model.adapter)):
             # A model that has been run may be gone, since its figures can be redrawn without it.
-            if Path(model_id).expanduser().exists() or model_id not in stored_parts(study.paths.checkpoint(name)):
+            if Path(model_id).expanduser().exists() or model_id not in _were_run(study.paths):
                 local_folder(model_id)
+
+
+def _were_run(paths: StudyPaths) -> Iterator[str]:
+    for pattern in (paths.checkpoint("*"), paths.outdated(paths.checkpoint("*"))):
+        for file in paths.root.glob(str(pattern.relative_to(paths.root))):
+            yield from stored_parts(file)

@@ -10,7 +10,6 @@ from pydantic import create_model, model_validator
 from anchorprobe.config.options import DetectorOptions, ExperimentOptions
 from anchorprobe.config.validation import as_switch
 from anchorprobe.detectors.method import Method, built_in_methods
-from anchorprobe.detectors.shared_pass import shared_passes
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.runtime.plugins import Plugin, defined_in, defined_under, load_plugin
@@ -18,15 +17,6 @@ from anchorprobe.tables.claims import MAIN, MAIN_CLAIMS, Claim, Criterion
 
 Entry = TypeVar("Entry", Experiment, Method)
 DETECTION = "detection_pathways"  # the table on which the methods' claims are judged
-# The workflow's own tables and rules. An experiment's name becomes one of each.
-_RESERVED = f"""
-    {MAIN} delta_p delta_p_matched anchoring excess probes summary exclusions gaps claims coverage transfer detection
-    detection_mean {DETECTION} all resolve_model download_weights download_dataset questions prompts generate
-    exact_tokens label activations knockout curves tables figure companion training_knockouts intervene refit evidence
-    features detector plugin_method detectors report variants robustness free_disk
-    doubtful_labels within_question claims_by_dataset delta_p_control breakdown breakdown_figure differences
-    crossed_pairs read_tokens token_detector token_rivals long_answers
-"""
 
 
 @dataclass
@@ -83,7 +73,7 @@ class Registry:
             claimed = [claim.name for _, claim in self.claims()]
             if isinstance(entry, Experiment):
                 keys = [*self.experiment_options().model_fields, *dir(ExperimentOptions)]
-                _require_free(plugin, [entry.name], [*_RESERVED.split(), *shared_passes()])
+                _require_free(plugin, [entry.name], [MAIN])  # the workflow checks it against its rules and tables
                 _require_free(plugin, [entry.name, *entry.options.model_fields], keys)
                 _require_free(plugin, [claim.name for claim in entry.claims], claimed)
                 self.experiments = _in_order([*self.experiments.values(), entry])

@@ -1,13 +1,13 @@
 """A whole study: the sections of its file, and what follows from them. `parse_study` makes one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from anchorprobe.config.catalog import BENCHMARKS, TITLES
 from anchorprobe.config.options import (
@@ -26,6 +26,7 @@ from anchorprobe.config.options import (
     ProbeOptions,
     PromptOptions,
     RobustnessOptions,
+    SetupOptions,
     Site,
     SpanOptions,
     SplitOptions,
@@ -39,6 +40,7 @@ from anchorprobe.detectors.method import Method
 from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.study.registry import Registry
+from anchorprobe.study.setups import Setup, all_setups, suffix_of, varied_sections
 from anchorprobe.tables.claims import Claim
 
 Plugins = Annotated[Sequence[Text], BeforeValidator(lambda one: [one] if isinstance(one, str) else one or []), Distinct]
@@ -70,11 +72,14 @@ class Study(Options):
     knockout: KnockoutOptions = KnockoutOptions()
     experiments: ExperimentOptions = ExperimentOptions()
     detectors: DetectorOptions | None = DetectorOptions()
+    setups: dict[Name, SetupOptions] = added_later({})
     robustness: Annotated[RobustnessOptions | None, BeforeValidator(section_or_switch)] = None
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
     by: Text | None = added_later()
     keep_activations: bool = True
     compute: ComputeOptions = ComputeOptions()
+    _setup: Setup | None = PrivateAttr(None)  # if this is another study under one of its set-ups
+    _under: dict[str, Self] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -83,7 +88,7 @@ class Study(Options):
                 f"results_dir: Snakemake reads {{ }} < > in {self.results_dir!r} as patterns. Use another folder, or "
                 "run the command in that one and give a relative path"
             )
-        for section in ("models", "datasets", "figures"):
+        for section in ("models", "datasets", "figures", "setups"):
             names = getattr(self, section)
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"{section}: two names differ only in case, and may share a folder. Rename one")
@@ -126,6 +131,24 @@ class Study(Options):
     @property
     def paths(self) -> StudyPaths:
         return StudyPaths(Path(self.results_dir))
+
+    @cached_property
+    def all_setups(self) -> dict[str, Setup]:
+        """By their suffixes."""
+        return {one.suffix: one for one in all_setups(self)}
+
+    def under(self, suffix: str) -> Self:
+        """The study as that set-up has it. Of its experiments and methods, only those with a claim remain."""
+        if suffix and suffix not in self._under:
+            self._under[suffix] = type(self)(**varied_sections(self, self.all_setups[suffix]))
+            self._under[suffix]._setup = self.all_setups[suffix]
+        return self._under.get(suffix, self)
+
+    @property
+    def variants(self) -> dict[str, Self]:
+        """The study under each set-up that is chosen, by its suffix. The first is the study itself."""
+        chosen = [""] if self._setup else [suffix for suffix, one in self.all_setups.items() if one.chosen]
+        return {suffix: self.under(suffix) for suffix in chosen}
 
     def columns_of(self, dataset: str) -> Columns:
         """The dataset's `columns`, with that of its spans if its file has one under a usual name."""
@@ -181,13 +204,17 @@ class Study(Options):
             experiment
             for name, experiment in self.registry.experiments.items()
             if self.runs and getattr(self.experiments, name) and (passages or "passages" not in experiment.needs)
+            if not self._setup or any(self.judges(claim.name) for claim in experiment.claims)
         ]
+
+    def judges(self, claim: str) -> bool:
+        return not (self._setup and claim in self._setup.without)
 
     @property
     def claims(self) -> list[tuple[str, Claim]]:
         """Those that are shown, if only as not run: all but those of optional experiments that were not asked for."""
         unasked = {name for name, one in self.registry.experiments.items() if not one.default}
-        unasked -= {one.name for one in self.chosen_experiments}
+        unasked -= {name for name in unasked if getattr(self.experiments, name)}
         return [(table, claim) for table, claim in self.registry.claims() if table not in unasked]
 
     @property
@@ -198,11 +225,12 @@ class Study(Options):
     @property
     def chosen_methods(self) -> list[Method]:
         """The detector methods that are not switched off. With `detectors: false`, a target may ask for them."""
-        return [
-            method
-            for method in self.registry.methods.values()
-            if getattr(self.detectors, method.switch or "", method.default)
-        ]
+        on = [one for one in self.registry.methods.values() if getattr(self.detectors, one.switch or "", one.default)]
+        if not self._setup:
+            return on
+        claimed = [one for one in on if one.claim and self.judges(one.name) and not one.shared]
+        needed = {name for one in claimed for name in ("probe", one.name, one.twin)}
+        return [one for one in on if one.name in needed]
 
     @property
     def detector_options(self) -> DetectorOptions:
@@ -239,16 +267,16 @@ class Study(Options):
         """The datasets of each detector: every one alone, and then the pools."""
         return {dataset: [dataset] for dataset in self.short_datasets} | self.pools
 
-    @property
-    def free_form_runs(self) -> list[tuple[str, str]]:
-        if not (free := self.experiments.free_form):
-            return []
-        datasets = [dataset + FREE_FORM for dataset in free.datasets or self.short_datasets]
-        return list(product(free.models or self.models, datasets))
+    def setups_for(self, *experiments: Experiment) -> list[str]:
+        """The suffixes of the runs that these experiments read: the study's own, and any with free-form answers."""
+        return [
+            "",
+            *[FREE_FORM] * bool(self.experiments.free_form and any("free_form" in one.needs for one in experiments)),
+        ]
 
-    def runs_for(self, experiments: Sequence[Experiment]) -> list[tuple[str, str]]:
-        """The study's runs, and its free-form runs if any of the experiments reads them."""
-        return self.runs + (self.free_form_runs if any("free_form" in one.needs for one in experiments) else [])
+    def runs_under(self, suffixes: Iterable[str]) -> list[tuple[str, str]]:
+        """The `runs` of each of these set-ups, with the datasets named as their folders are."""
+        return [(model, dataset + suffix) for suffix in suffixes for model, dataset in self.under(suffix).runs]
 
     def prompt_for(self, model: str, dataset: str = "") -> PromptOptions:
         """The study's prompt, with what the model's own `prompt` section sets."""
@@ -263,9 +291,6 @@ class Study(Options):
             changes = {
                 key: empty for key, empty in [("examples", []), ("instruction", "")] if key not in stated
             } | changes
-        if dataset.endswith(FREE_FORM) and (free := self.experiments.free_form):
-            changes |= {"template": None, "examples": [], "instruction": "", "thinking": False}
-            changes["max_new_tokens"] = free.max_new_tokens
         prompt = self.prompt.model_copy(update=changes)
         if "max_prompt_tokens" in prompt.model_fields_set and prompt.max_prompt_tokens == PROMPT_TOKENS:
             # A limit that is stated holds for passages too. Once stored, this one could not be told from the default.
@@ -276,7 +301,7 @@ class Study(Options):
 
     def samples_for(self, dataset: str) -> int:
         """How many questions are asked for of a dataset, or of all those in a pool."""
-        members = self.pools.get(dataset, [dataset.removesuffix(FREE_FORM)])
+        members = self.pools.get(dataset, [dataset])
         return sum(self.datasets[member].samples or self.samples for member in members)
 
     def data_file(self, dataset: str) -> Path | None:
@@ -295,7 +320,11 @@ class Study(Options):
         figure = self.figures[name] if name else FigureOptions()
         models = {key: self.models[key] for key in figure.models or self.models}
         datasets = {key: self.datasets[key] for key in figure.datasets or self.short_datasets}
-        given = figure.model_dump(exclude={"models", "datasets", "site", "token"})
+        given = figure.model_dump(exclude={"models", "datasets", "setups", "site", "token"})
+        probes = {name: self.under(suffix_of(name)).probed[0] for name in figure.setups or ()}
+        given["setups"] = {
+            name: (figure.site or one[0], figure.token or one[1]) for name, one in probes.items()
+        } or None
         if figure.venue:
             width, font_size = venue_size(figure.venue)
             sized = {"width": width, "font_size": font_size, "panel_height": min(figure.panel_height, 0.6 * width)}

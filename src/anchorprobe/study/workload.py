@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from anchorprobe.config.paths import FREE_FORM
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.study.study import Study
@@ -38,14 +37,13 @@ class Workloads:
     _found: dict[str, tuple[int, Workload]] = field(default_factory=dict)
 
     def __call__(self, dataset: str) -> Workload:
-        name = dataset.removesuffix(FREE_FORM)
         with suppress(OSError, AnchorprobeError):
-            drawn = self.study.paths.questions(name)
-            if self._found.get(name, [None])[0] != (date := drawn.stat().st_mtime_ns):
-                self._found[name] = date, Workload.of(read_table(drawn))
-            return self._found[name][1]
-        return usual_workload(self.study, name)
+            drawn = self.study.paths.questions(dataset)
+            if self._found.get(dataset, [None])[0] != (date := drawn.stat().st_mtime_ns):
+                self._found[dataset] = date, Workload.of(read_table(drawn))
+            return self._found[dataset][1]
+        return usual_workload(self.study, dataset)
 
 
 def usual_workload(study: Study, dataset: str) -> Workload:
-    return Workload(study.samples_for(dataset), _USUAL_TOKENS.get(dataset.removesuffix(FREE_FORM), _OTHER_TOKENS))
+    return Workload(study.samples_for(dataset), _USUAL_TOKENS.get(dataset, _OTHER_TOKENS))

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.paths import RunPaths
 from anchorprobe.labels.gaps import usable
 from anchorprobe.labels.overlap import seen_elsewhere
 from anchorprobe.runtime.storage import read_table
@@ -58,8 +59,8 @@ class Scores(Results):
     @cached_property
     def by_method(self) -> dict[str, np.ndarray]:
         """Each method's probabilities of a wrong answer, as [seeds, rows]."""
-        files = [self.paths.detection, *(self.paths.plugin_scores(one.name) for one in self.methods if one.plugin)]
-        table = pd.concat(map(read_table, files)).query("split == 'test'")
+        names = ["detection", *(f"methods/{one.name}" for one in self.methods if one.plugin)]
+        table = pd.concat(read_table(self.paths.file(f"{name}.parquet")) for name in names).query("split == 'test'")
         wide = table.pivot(index="id", columns=["method", "seed"], values="p_hallucination").loc[self.best.index]
         return {method.name: wide[method.name].to_numpy().T for method in self.methods}
 
@@ -165,16 +166,16 @@ def coverage(results: Scores) -> Iterator[Row]:
 
 
 def transfer_table(
-    paths: StudyPaths, runs: Sequence[tuple[str, str]], training_sets: Mapping[str, Sequence[str]], fewest: int
+    runs: Sequence[RunPaths], transfers: Mapping[str, Path], training_sets: Mapping[str, Sequence[str]], fewest: int
 ) -> pd.DataFrame:
-    """A row per model, method, training set and dataset, from the scores that the step `transfer` stored.
+    """A row per model, method, training set and dataset, from the scores in each model's file of `transfers`.
 
     A test row is left out, and counted in `overlap`, if the detector met its question in another dataset's training or
     validation rows.
     """
     rows = []
-    for model in dict(runs):
-        own = {dataset: usable(read_table(paths.run(model, dataset).samples)) for of, dataset in runs if of == model}
+    for model in dict.fromkeys(run.model for run in runs):
+        own = {run.dataset: usable(read_table(run.samples)) for run in runs if run.model == model}
         samples = pd.concat([part.assign(dataset=dataset) for dataset, part in own.items()], ignore_index=True)
         test, fitted = (
             samples[samples.split == "test"].set_index(["dataset", "id"], drop=False),
@@ -184,7 +185,7 @@ def transfer_table(
             name: seen_elsewhere(test, samples[fitted & samples.dataset.isin(members)])
             for name, members in training_sets.items()
         }
-        scores = read_table(paths.transfer(model))
+        scores = read_table(transfers[model])
         for (method, trained_on, dataset), part in scores.groupby(["method", "trained_on", "dataset"], sort=False):
             kept = part[~seen[trained_on][dataset][part.id].to_numpy()].set_index("id")
             with grouped_by(own[dataset].set_index("id").group):

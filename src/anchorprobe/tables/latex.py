@@ -7,7 +7,6 @@ import pandas as pd
 
 from anchorprobe.config.options import FigureSettings
 from anchorprobe.tables.claims import NOT_RUN
-from anchorprobe.tables.crossed import TITLES
 
 Blocks = Iterable[tuple[str, Iterable[Sequence[str]]]]  # each with its heading, and its rows of LaTeX
 
@@ -18,7 +17,7 @@ _ESCAPES = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
-_INTERVALS = "Test rows at the best validation layer, in percent or points, with 95% intervals."
+INTERVALS = "Test rows at the best validation layer, in percent or points, with 95% intervals."
 
 
 def detection_latex(detection: pd.DataFrame, titles: Mapping[str, str], options: FigureSettings) -> str:
@@ -35,27 +34,12 @@ def detection_latex(detection: pd.DataFrame, titles: Mapping[str, str], options:
 
     note = "AUROC with its 95% interval. Bold: the highest. Star: its paired gain over the probe is above zero."
     blocks = ((title, lines(detection[detection.model == model])) for model, title in options.models.items())
-    return _longtable(note, ["Method", *options.datasets.values()], blocks)
+    return longtable(note, ["Method", *options.datasets.values()], blocks)
 
 
 def summary_latex(estimates: pd.DataFrame, options: FigureSettings) -> str:
     """From a table of estimates that has MEASURES."""
-    return _by_run(estimates, "measure", MEASURES, options, f"{_INTERVALS} The excess is on size-matched rows.")
-
-
-def crossed_latex(crossed: pd.DataFrame, options: FigureSettings) -> str:
-    parts = {name: title.capitalize() for name, title in TITLES.items()}
-    note = f"Shares of the gap in logit between wrong and right answers. {_INTERVALS}"
-    return _by_run(crossed[crossed.best & (crossed.measure == "share")], "group", parts, options, note)
-
-
-def differences_latex(differences: pd.DataFrame, options: FigureSettings) -> str:
-    measures = {name: title for name, title in MEASURES.items() if name in set(differences.measure)}
-    blocks = (
-        (f"{options.models[model]} minus {options.models[other]}", _by_dataset(rows, "measure", measures, options))
-        for (model, other), rows in differences.groupby(["model", "other_model"], sort=False)
-    )
-    return _longtable(f"Paired on the shared questions. {_INTERVALS}", ["Dataset", *measures.values()], blocks)
+    return by_run(estimates, "measure", MEASURES, options, f"{INTERVALS} The excess is on size-matched rows.")
 
 
 def claims_latex(claims: pd.DataFrame, options: FigureSettings) -> str:
@@ -71,26 +55,26 @@ def claims_latex(claims: pd.DataFrame, options: FigureSettings) -> str:
         for model, title in options.models.items()
     )
     columns = r"p{0.42\linewidth}cp{0.24\linewidth}"
-    return _longtable(
+    return longtable(
         "Means over the datasets. claims.csv names each measure.", ["Claim", "Value", "Conclusion"], blocks, columns
     )
 
 
-def _by_run(table: pd.DataFrame, key: str, columns: Mapping[str, str], options: FigureSettings, note: str) -> str:
+def by_run(table: pd.DataFrame, key: str, columns: Mapping[str, str], options: FigureSettings, note: str) -> str:
     blocks = (
-        (title, _by_dataset(table[table.model == model], key, columns, options))
+        (title, by_dataset(table[table.model == model], key, columns, options))
         for model, title in options.models.items()
     )
-    return _longtable(note, ["Dataset", *columns.values()], blocks)
+    return longtable(note, ["Dataset", *columns.values()], blocks)
 
 
-def _by_dataset(rows: pd.DataFrame, key: str, columns: Iterable[str], options: FigureSettings) -> Iterator[list[str]]:
+def by_dataset(rows: pd.DataFrame, key: str, columns: Iterable[str], options: FigureSettings) -> Iterator[list[str]]:
     for dataset, title in options.datasets.items():
         own = rows[rows.dataset == dataset].set_index(key).reindex(list(columns))
         yield [_text(title), *map(_estimate, own.itertuples())]
 
 
-def _longtable(note: str, headings: Sequence[str], blocks: Blocks, columns: str = "") -> str:
+def longtable(note: str, headings: Sequence[str], blocks: Blocks, columns: str = "") -> str:
     lines = [
         f"% {note}",
         r"% Dagger: too few samples. Needs \usepackage{booktabs,longtable}.",

@@ -75,5 +75,5 @@ class Results:
     @cached_property
     def measured(self) -> pd.DataFrame:
         """What the experiment's `measure` returned for this run."""
-        table = read_table(self.paths.experiment(self.experiment))
+        table = read_table(self.paths.file(f"experiments/{self.experiment}.parquet"))
         return table.set_index("id") if "id" in table else table

@@ -4,26 +4,14 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from anchorprobe.config.options import MainProbe
 from anchorprobe.tables.claims import NOT_RUN, SUPPORTED
 
 _KEYS = ["claim", "model", "test"]
 
 
-def robustness_table(verdicts: Mapping[str, pd.DataFrame], setups: Mapping[str, MainProbe]) -> pd.DataFrame:
-    """`verdicts` has, for each set-up, the rows that tables/claims.csv would have under it."""
-    parts = [
-        verdicts[name].assign(
-            setup=name,
-            recipe=main.probe.recipe,
-            softmax="before" if main.renormalise else "after",
-            site=main.site,
-            token=main.token,
-            labels=main.matching or "study",
-        )
-        for name, main in setups.items()
-    ]
-    table = pd.concat(parts, ignore_index=True)
+def robustness_table(verdicts: Mapping[str, pd.DataFrame], choices: Mapping[str, Mapping[str, str]]) -> pd.DataFrame:
+    """`verdicts` has, for each set-up, the rows of its claims.csv, and `choices` its options."""
+    table = pd.concat([verdicts[name].assign(setup=name, **own) for name, own in choices.items()], ignore_index=True)
     groups = table.groupby(_KEYS, sort=False)
     table["holds"] = pd.concat(pd.Series(holds(rows), rows.index) for _, rows in groups)
     return table.iloc[groups.ngroup().argsort(kind="stable")]

@@ -74,9 +74,9 @@ def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewe
     """
     rows = []
     for results in runs:
-        model, dataset = results.paths.model, results.paths.dataset
-        first = {"model": model, "dataset": dataset.removesuffix(FREE_FORM), "site": results.site}
-        first |= {"token": results.token, "answers": "free_form" if dataset.endswith(FREE_FORM) else "study"}
+        run = results.paths
+        first = {"model": run.model, "dataset": run.dataset, "site": results.site, "token": results.token}
+        first["answers"] = "free_form" if run.setup == FREE_FORM else "study"
         with grouped_by(results.groups):
             made = estimates(results)
             listed = list(made) if isinstance(made, Iterable) else [made]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.paths import RunPaths
 from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.stats.estimates import bootstrapped, resamples, weighted_auroc
@@ -13,12 +13,12 @@ from anchorprobe.stats.estimates import bootstrapped, resamples, weighted_auroc
 COLUMNS = ["model", "dataset", "method", "questions", "answers", "auroc", "ci_low", "ci_high"]
 
 
-def within_question_table(paths: StudyPaths, runs: Sequence[tuple[str, str]]) -> pd.DataFrame:
+def within_question_table(runs: Sequence[RunPaths]) -> pd.DataFrame:
     """The mean over the questions of each one's own AUROC. A resample draws their groups."""
     rows = []
     for run in runs:
-        groups = with_groups(read_table(paths.run(*run).samples)).set_index("id").group
-        for method, scores in read_table(paths.run(*run).within_question).groupby("method", sort=False):
+        groups = with_groups(read_table(run.samples)).set_index("id").group
+        for method, scores in read_table(run.file("within_question.parquet")).groupby("method", sort=False):
             mixed = [own for _, own in scores.groupby("id") if own.correct.nunique() == 2]
             if not mixed:
                 continue
@@ -28,5 +28,5 @@ def within_question_table(paths: StudyPaths, runs: Sequence[tuple[str, str]]) ->
             ]
             weights = resamples(pd.factorize(groups[[one.id.iloc[0] for one in mixed]])[0]).astype(float)
             estimate = bootstrapped(weights @ np.array(each) / weights.sum(1), 0, 0)
-            rows.append((*run, method, len(mixed), sum(map(len, mixed)), *estimate[2:]))
+            rows.append((run.model, run.dataset, method, len(mixed), sum(map(len, mixed)), *estimate[2:]))
     return pd.DataFrame(rows, columns=COLUMNS)

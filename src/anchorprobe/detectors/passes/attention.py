@@ -98,7 +98,7 @@ def stored_attention(run: ExperimentRun, name: str) -> Tensor:
 
     from anchorprobe.activations.store import listed_tensors
 
-    index = run.paths.folder / PASS.file
+    index = run.paths.file(PASS.file)
     return torch.cat(list(listed_tensors(index, read_json(index)["shards"], name)))
 
 

@@ -59,7 +59,7 @@ def stored_verdicts(run: ExperimentRun) -> Tensor:
 
     from anchorprobe.activations.store import Activations
 
-    return torch.stack(Activations(run.paths.folder / PASS.file, "", "", list(run.test.id)).ratings())[:, :, 0]
+    return torch.stack(Activations(run.paths.file(PASS.file), "", "", list(run.test.id)).ratings())[:, :, 0]
 
 
 PASS = SharedPass(

@@ -125,7 +125,7 @@ def store_sampled(inputs: PassInputs) -> None:
 
 
 def stored_sampled(run: ExperimentRun) -> pd.DataFrame:
-    return read_table(run.paths.folder / PASS.file)
+    return read_table(run.paths.file(PASS.file))
 
 
 PASS = SharedPass(

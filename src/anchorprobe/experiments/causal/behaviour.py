@@ -45,6 +45,7 @@ EXPERIMENT = Experiment(
     order=96,
     default=False,
     needs=["model", "labels"],
+    passes=2.2,
     measure=measure,
     estimates=estimates,
     description="**Ours.** Off by default. Does the knockout [change the model's answer](interventions.md#behaviour), "

@@ -119,6 +119,7 @@ EXPERIMENT = Experiment(
     default=False,
     needs=["model", "labels"],
     stored_passes=8,
+    passes=6,
     measure=measure,
     estimates=estimates,
     description="**Ours.** Off by default. With the information about wrong answers "

@@ -1,37 +1,31 @@
-"""Each run's main figures with their intervals, and how two models differ in them on the questions that they share."""
+"""A run's main figures with their intervals, and how two runs differ in them on the test rows that they share."""
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from anchorprobe.stats.estimates import Estimate, bootstrapped, mean, paired_shares, resamples, share, weighted_auroc
 from anchorprobe.stats.groups import group_numbers, grouped_by
+from anchorprobe.tables.claims import main_effects
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
-COLUMNS = ["dataset", "model", "other_model", "measure", "n", "value", "ci_low", "ci_high", "too_few"]
 
-
-def shares(results: Results) -> Iterator[Row]:
-    """At the best layer, the shares of test answers that are right and that each cut flips."""
+def main_measures(results: Results) -> Iterator[Row]:
+    """The `main_effects`, and the shares of test answers that are right and that each cut flips."""
+    yield from main_effects(results)
     rows = _per_sample(results)
     for measure in ("accuracy", "q_share", "control_share"):
         yield row(measure, share(rows[measure]))
 
 
-def differences_table(runs: Sequence[Results], fewest: int) -> pd.DataFrame:
-    """A row per dataset, pair of models and measure: `model` minus `other_model`, each at its own best layer."""
-    rows, tested = [], [(run, _per_sample(run)) for run in runs]
-    for (run, own), (other, theirs) in combinations(tested, 2):
-        if run.paths.dataset == other.paths.dataset:
-            shared = own.index.intersection(theirs.index)
-            with grouped_by(run.groups):
-                found = _differences(own.loc[shared], theirs.loc[shared])
-            keys = run.paths.dataset, run.paths.model, other.paths.model
-            rows += [(*keys, name, one.n, *one[2:], one.smallest < fewest) for name, one in found.items()]
-    return pd.DataFrame(rows, columns=COLUMNS)
+def differences(run: Results, other: Results) -> dict[str, Estimate]:
+    """By measure, `run` minus `other`, each at its own best layer."""
+    own, theirs = _per_sample(run), _per_sample(other)
+    shared = own.index.intersection(theirs.index)
+    with grouped_by(run.groups):
+        return _differences(own.loc[shared], theirs.loc[shared])
 
 
 def _per_sample(results: Results) -> pd.DataFrame:
@@ -46,7 +40,7 @@ def _differences(own: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, Estimate]
     groups, wrong = group_numbers(own.accuracy), [~one.accuracy.to_numpy(bool) for one in (own, theirs)]
     smallest = min(len(np.unique(groups[side])) for labels in wrong for side in (labels, ~labels))
     found["auroc"] = Estimate(len(own), 0)
-    if smallest:  # each model has its own answers and labels, and a resample draws the same questions for both
+    if smallest:  # each run has its own answers and labels, and a resample draws the same questions for both
         first, second = (
             weighted_auroc(labels, one.logit.to_numpy(), resamples(groups))
             for labels, one in zip(wrong, (own, theirs), strict=True)

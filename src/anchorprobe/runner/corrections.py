@@ -1,0 +1,63 @@
+"""Finds stored results that are known to be wrong although their stamps hold, so that they are computed again."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.labels.gaps import usable
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runner.stamps import JobSpec
+from anchorprobe.runtime.storage import read_json, read_notes, read_table
+
+MENDED = 3  # the first format whose files have none of these faults
+
+
+def wrong_files(job: JobSpec) -> list[Path]:
+    """Those of the job's outputs and shards that have a fault."""
+    with suppress(AnchorprobeError, OSError, KeyError):  # a damaged or missing file is made again anyway
+        if job.wildcards.dataset and "model" in vars(job.inputs) and job.inputs.runs():
+            if _cut_imprecisely(job) or _lost_gradients(job):
+                return list(filter(_is_earlier, [*job.outputs.paths(), *_shards(job)]))
+            if _ignored_groups(job):
+                return [job.outputs.description]
+    return []
+
+
+def _cut_imprecisely(job: JobSpec) -> bool:
+    """The cut after the softmax lost precision in bfloat16."""
+    settings = job.step.settings
+    after = not settings.get("main", settings).get("renormalise", True) or job.wildcards.experiment == "knockouts"
+    return after and read_notes(job.inputs.runs()[0].samples)["dtype"] == "bfloat16"
+
+
+def _lost_gradients(job: JobSpec) -> bool:
+    """A model in 4 bits had none on some CPUs, and nothing tells which CPU it was."""
+    if job.wildcards.experiment not in ("saliency", "heads") and job.step.name != "detector":
+        return False
+    if read_notes(job.inputs.runs()[0].samples)["device"] != "cpu":
+        return False
+    with suppress(AnchorprobeError, OSError):  # the model may be gone
+        return "bitsandbytes" in (Checkpoint.load(job.inputs.model).folder / "config.json").read_text(encoding="utf-8")
+    return False
+
+
+def _ignored_groups(job: JobSpec) -> bool:
+    """A detector's thresholds took related rows as independent, and so promised too low a risk."""
+    if job.step.name != "detector" or not _is_earlier(job.outputs.description):
+        return False
+    return any(usable(read_table(run.samples)).group.duplicated().any() for run in job.inputs.runs())
+
+
+def _shards(job: JobSpec) -> Iterator[Path]:
+    return job.step.shard_folder(job.outputs).rglob("shard-*")
+
+
+def _is_earlier(path: Path) -> bool:
+    if path.suffix == ".safetensors" and path.exists():
+        from safetensors import safe_open
+
+        with safe_open(path, "np") as file:
+            return int(file.metadata().get("anchorprobe_format", 1)) < MENDED
+    read = {".json": read_json, ".parquet": read_notes}.get(path.suffix)
+    return bool(read and path.exists() and int(read(path)["format"]) < MENDED)

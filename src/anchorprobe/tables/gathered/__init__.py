@@ -1,0 +1,1 @@
+"""The tables that gather all runs. A file here that defines a `Table` adds one."""
