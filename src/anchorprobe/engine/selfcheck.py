@@ -1,9 +1,10 @@
 """A test of the engine on the user's own model, which takes a few short passes and chooses the backend."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -18,15 +19,27 @@ from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.progress import aside
 
-if TYPE_CHECKING:
-    from anchorprobe.engine.core import Engine
-
 log = logging.getLogger(__name__)
 
 TOKENS, CUT, READ, FARTHEST = 16, [5, 6, 9], list(range(10, 16)), 40_000
 
 
-def choose_backend(engine: "Engine") -> Architecture:
+class Checkable(Protocol):
+    """What the check uses of an engine."""
+
+    model: PreTrainedModel
+    architecture: Architecture
+
+    @property
+    def hooked(self) -> str: ...
+
+    @property
+    def is_plain(self) -> bool: ...
+
+    def read(self, traces: Sequence[Trace], sites: Sequence[str]) -> dict[str, Tensor]: ...
+
+
+def choose_backend(engine: Checkable) -> Architecture:
     """The model's architecture, with the first backend on which it passes `check_engine` and the sites that add up."""
     found = inspect_model(engine.model)
     if engine.hooked:  # so the tree goes unchecked, also once the hook is gone
@@ -54,7 +67,7 @@ def choose_backend(engine: "Engine") -> Architecture:
 
 @aside()
 @torch.no_grad()
-def check_engine(engine: "Engine") -> None:
+def check_engine(engine: Checkable) -> None:
     """Raise an `AnchorprobeError` unless knockouts work on the engine's model and backend.
 
     With no cut, the engine must equal the model's own pass at every site, also at far positions and beside other
