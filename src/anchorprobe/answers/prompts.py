@@ -14,6 +14,7 @@ from anchorprobe.config.options import PromptOptions
 from anchorprobe.config.placeholders import CONTEXT, QUESTION
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.revisions import at_revision
 
 REFUSED = "conversation_refused"  # the chat template rejects a conversation, or leaves one of its turns out
 # The reasons for which a question is never put to the model.
@@ -30,14 +31,14 @@ _FIXED_CLOCK = (
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
     """The checkpoint's tokenizer, or its adapter's. It must report each token's characters."""
-    checkpoint.require_folders()
-    try:
-        # Where mistral-common is installed, transformers would prefer its tokenizer, which has no offsets.
-        tokenizer = AutoTokenizer.from_pretrained(
-            checkpoint.tokenizer_folder, trust_remote_code=False, mistral_format=False
-        )
-    except Exception as error:  # the tokenizers library raises plain Exception
-        raise AnchorprobeError(f"Cannot load the tokenizer of {checkpoint.id}: {error}") from error
+    with at_revision(checkpoint):
+        try:
+            # Where mistral-common is installed, transformers would prefer its tokenizer, which has no offsets.
+            tokenizer = AutoTokenizer.from_pretrained(
+                checkpoint.tokenizer_folder, trust_remote_code=False, mistral_format=False
+            )
+        except Exception as error:  # the tokenizers library raises plain Exception
+            raise AnchorprobeError(f"Cannot load the tokenizer of {checkpoint.id}: {error}") from error
     # Without tokenizer files, transformers builds an empty tokenizer and says nothing.
     if not getattr(tokenizer, "is_fast", False) or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise AnchorprobeError(

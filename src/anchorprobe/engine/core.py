@@ -18,6 +18,7 @@ from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.isolation import running_model
+from anchorprobe.engine.model.mapped import require_own_weights
 from anchorprobe.engine.ratings import rate
 from anchorprobe.engine.runner import Runner, checked
 from anchorprobe.engine.selfcheck import choose_backend
@@ -187,6 +188,7 @@ class Engine(Runner):
         self._require_possible(list(left.values()))
 
         def hand_over(answers: decoding.Answers) -> None:
+            require_own_weights(self.model)
             deliver(answers)
             for row in answers:
                 del left[row]

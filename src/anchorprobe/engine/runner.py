@@ -24,6 +24,7 @@ from anchorprobe.engine.model.architecture import Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device, is_out_of_memory
 from anchorprobe.engine.model.hooks import user_hook
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
+from anchorprobe.engine.model.mapped import require_own_weights
 from anchorprobe.engine.model.offload import room_of
 from anchorprobe.engine.model.sites import decoder_layers, recording, site_modules
 from anchorprobe.engine.sizes import sizes_for
@@ -221,6 +222,7 @@ class Runner:
             ExitStack() as undo,
         ):
             undo.callback(_hooked.reset, _hooked.set(hooked))
+            undo.callback(require_own_weights, self.model)
             while True:
                 try:
                     return work()

@@ -5,6 +5,7 @@ from typing import Any
 
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.revisions import at_revision
 from anchorprobe.runtime.timing import arithmetic
 
 BATCH_ROWS, MOST_TOKENS = 32, 256
@@ -13,6 +14,8 @@ BATCH_ROWS, MOST_TOKENS = 32, 256
 def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str = "cpu") -> list[float]:
     """For each (premise, hypothesis), the probability that the one entails the other."""
     import torch
+
+    from anchorprobe.engine.model.mapped import require_own_weights
 
     found, order = [0.0] * len(pairs), sorted(range(len(pairs)), key=lambda row: len("".join(pairs[row])))
     for first in range(0, len(order), BATCH_ROWS):
@@ -27,6 +30,7 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
         )
         with torch.no_grad(), arithmetic():
             p = model(**batch.to(device)).logits.softmax(-1)[:, column]
+        require_own_weights(model)
         for row, value in zip(rows, p.tolist(), strict=True):
             found[row] = value
     return found
@@ -36,12 +40,13 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
 def _loaded(checkpoint: Checkpoint, device: str) -> tuple[Any, Any, int]:
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    from anchorprobe.engine.model.loading import load_model
+    from anchorprobe.models.weights import load_checkpoint
 
     moves = device != "cpu"  # which the CPU's faster layers cannot
-    model = load_model(checkpoint.folder, "float32", "cpu", AutoModelForSequenceClassification, gradients=moves)
+    model = load_checkpoint(checkpoint, "float32", "cpu", kind=AutoModelForSequenceClassification, gradients=moves)
     columns = {label.lower(): column for column, label in model.config.id2label.items()}
     if "entailment" not in columns:
         raise AnchorprobeError(f"{checkpoint.id} has no class called entailment. Use a model that was trained on NLI.")
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False, truncation_side="left")
+    with at_revision(checkpoint):
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False, truncation_side="left")
     return tokenizer, model.to(device), columns["entailment"]

@@ -9,9 +9,10 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.cpu import lay_out
-from anchorprobe.engine.model.loading import load_model
+from anchorprobe.engine.model.mapped import overwritten
 from anchorprobe.engine.model.offloaded import Offloaded
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.weights import load_checkpoint
 from anchorprobe.runtime.progress import progress
 from anchorprobe.runtime.room import Room
 
@@ -33,17 +34,8 @@ def checked_model(
     checkpoint: Checkpoint, dtype: str, device: str, room: Room | None, decoding: bool, gradients: bool
 ) -> PreTrainedModel:
     """Load the model, and make sure that knockouts work on it."""
-    checkpoint.require_folders()
     progress.info("loading the model")
-    model = load_model(
-        checkpoint.folder,
-        dtype,
-        device,
-        decoding=decoding,
-        gradients=gradients,
-        adapter=checkpoint.adapter_folder,
-        room=room,
-    )
+    model = load_checkpoint(checkpoint, dtype, device, decoding=decoding, gradients=gradients, room=room)
     return Engine(model).model
 
 
@@ -53,9 +45,11 @@ def resident_model(
     """The `checked_model`, unless this process has it already. `user` stands for the job that asks.
 
     A job's numbers do not depend on the jobs before it: its first request decides the layout on a CPU, and a model that
-    a plugin has left changed is loaded anew.
+    a plugin has left changed is loaded anew. So is one whose files were written to.
     """
     key = checkpoint, dtype, device, room
+    if _resident and overwritten(_resident[0].model):
+        _forget()
     changed = bool(_resident) and _resident[0].state != _state(_resident[0].model)
     if changed and _resident[0].user is not user:
         log.warning("Warning: an earlier job left the model with other weights or hooks, so it is loaded again.")

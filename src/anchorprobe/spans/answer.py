@@ -46,6 +46,8 @@ class Reader:
     def _read(self, pairs: list[tuple[str, str]]) -> list[Span]:
         import torch
 
+        from anchorprobe.engine.model.mapped import require_own_weights
+
         tokenizer, model = _loaded(self.checkpoint, self.device)
         batch = tokenizer(
             [question for question, _ in pairs],
@@ -61,6 +63,7 @@ class Reader:
         with torch.no_grad(), arithmetic():
             output = model(**{name: values.to(self.device) for name, values in batch.items()})
             first, last = torch.stack([output.start_logits, output.end_logits]).cpu()
+        require_own_weights(model)
         inside = torch.tensor([[part == 1 for part in batch.sequence_ids(row)] for row in range(len(pairs))])
         allowed = (inside[:, :, None] & inside[:, None, :]).triu().tril(LONGEST_SPAN - 1)  # [rows, first, last]
         scores = (first[:, :, None] + last[:, None, :]).masked_fill(~allowed, -torch.inf)
@@ -73,6 +76,8 @@ def _loaded(checkpoint: Checkpoint, device: str) -> tuple[Any, Any]:
     from transformers import AutoModelForQuestionAnswering
 
     from anchorprobe.answers.prompts import load_tokenizer
-    from anchorprobe.engine.model.loading import load_model
+    from anchorprobe.models.weights import load_checkpoint
 
-    return load_tokenizer(checkpoint), load_model(checkpoint.folder, "float32", device, AutoModelForQuestionAnswering)
+    return load_tokenizer(checkpoint), load_checkpoint(
+        checkpoint, "float32", device, kind=AutoModelForQuestionAnswering
+    )
