@@ -265,16 +265,25 @@ def test_a_loaded_model_is_accepted_only_if_it_is_the_same(folder, detector, tes
             Detector.load(folder, other)
 
 
+def test_a_model_with_the_same_weights_and_another_config_is_refused(study, folder, tmp_path):
+    moved = shutil.copytree(study.config["models"]["one"]["id"], tmp_path / "moved")
+    config = json.loads((moved / "config.json").read_text())
+    (moved / "config.json").write_text(json.dumps(config | {"use_cache": False, "notes": "mine"}))
+    assert Detector.load(folder, moved).methods
+    (moved / "config.json").write_text(json.dumps(config | {"rope_parameters": {"rope_theta": 500.0}}))
+    with pytest.raises(AnchorprobeError, match=r"another config, in which rope_parameters is .*500"):
+        Detector.load(folder, moved)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"format": 99}, "format 99.*Upgrade"),
         ({"layer": "top"}, "damaged.*layer"),
         ({"tensors_sha256": "0"}, "damaged.*not the file"),
-        (
-            {"spans": {"answer": "llm", "extractor": {"url": "http://localhost", "model": "m"}}},
-            "would send your questions",
-        ),
+        ({"renormalise": False, "seed": 7}, "damaged.*detector.json has been edited"),
+        ({"config": {}}, "damaged.*detector.json has been edited"),
+        ({"format": 1}, "damaged.*detector.json has been edited"),
     ],
 )
 def test_a_detector_that_cannot_be_trusted_is_refused(folder, tmp_path, change, message):

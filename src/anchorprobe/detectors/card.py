@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.detectors.decision import risk_bounds
-from anchorprobe.detectors.held_out import held_out_groups, held_out_scores
+from anchorprobe.detectors.held_out import can_promise, held_out_groups, held_out_scores
 from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import Description
 from anchorprobe.stats.estimates import ranking
@@ -34,7 +34,7 @@ def card(about: Description, weights: Weights) -> str:
         f"- **Held out:** {len(p)} of {held}, of which {wrong.sum()} are wrong. The figures below are of these.\n",
         f"| method | AUROC (95% interval) | calibration error | lowest risk at {CONFIDENCE:.0%} confidence |",
         "|---|---|---|---|",
-        *(_row(name, weights) for name in about.methods if f"{name}.held_out" in weights),
+        *(_row(name, weights) for name in about.methods if can_promise(name, weights)),
         "\nThe first method is the default. The calibration error is the mean gap between probability and frequency,",
         "in points. The lowest risk is the least share of wrong accepted answers that `threshold` can promise.\n",
         "## Limits\n",
@@ -60,7 +60,7 @@ def _answers(trained: Mapping[str, object], datasets: int) -> str:
 def _row(name: str, weights: Weights) -> str:
     p, wrong = held_out_scores(name, weights)
     groups = held_out_groups(name, weights)
-    with grouped_by(None if groups is None else pd.Series(groups)):
+    with grouped_by(pd.Series(groups)):
         auroc, error = ranking(pd.Series(wrong), p), ranking(pd.Series(wrong), p, statistic=calibration_error).value
     lowest = np.ceil(100 * risk_bounds(weights[f"{name}.cutoffs"].numpy(), p, wrong, CONFIDENCE, groups).min())
     return f"| `{name}` | {auroc.value:.1f} ({auroc.ci_low:.1f}, {auroc.ci_high:.1f}) | {error:.1f} | {lowest:.0f}% |"

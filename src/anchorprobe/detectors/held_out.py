@@ -38,16 +38,25 @@ def held_out_scores(name: str, weights: Weights) -> tuple[np.ndarray, np.ndarray
     return p, wrong > 0
 
 
-def held_out_groups(name: str, weights: Weights) -> np.ndarray | None:
-    """A number for each held-out answer's group, if the detector was saved with them."""
-    return weights[key].numpy() if (key := f"{name}.held_out_groups") in weights else None
+def can_promise(name: str, weights: Weights) -> bool:
+    """Whether the method was saved with its held-out answers' groups. Without those, any bound may be far too low."""
+    return f"{name}.held_out_groups" in weights
+
+
+def held_out_groups(name: str, weights: Weights) -> np.ndarray:
+    """A number for each held-out answer's group."""
+    if not can_promise(name, weights):
+        raise AnchorprobeError(
+            "This detector can promise no risk. It was saved without noting which held-out answers belong together, "
+            "as those to one subject or passage do, so the true risk could be several times the promised one. Its "
+            "scores are not affected. Run its study again, or give a few hundred labelled answers to `calibrate`."
+        )
+    return weights[f"{name}.held_out_groups"].numpy()
 
 
 def threshold_of(name: str, weights: Weights, risk: float, confidence: float) -> Threshold:
-    p, wrong = held_out_scores(name, weights)
-    return find_threshold(
-        weights[f"{name}.cutoffs"].numpy(), p, wrong, risk, confidence, held_out_groups(name, weights)
-    )
+    (p, wrong), groups = held_out_scores(name, weights), held_out_groups(name, weights)
+    return find_threshold(weights[f"{name}.cutoffs"].numpy(), p, wrong, risk, confidence, groups)
 
 
 def fitted_rows(groups: pd.Series, wrong: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import json
 from typing import TypeVar
 
 from pydantic import BaseModel, JsonValue, ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
@@ -12,7 +12,8 @@ from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.method import Weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.storage import check_format, file_digest, refuse_gap, write_json
+from anchorprobe.models.revisions import unpinned
+from anchorprobe.runtime.storage import FORMAT, check_format, digest, file_digest, refuse_gap, write_json
 from anchorprobe.runtime.tensors import save_tensors
 
 
@@ -43,6 +44,7 @@ class Description(_Saved):
     passages: bool = False  # whether its questions came with any
     token_layers: list[int] = []  # those that it reads at every token, if it was trained on spans
     prompt_sha256: str | None = None  # of the prompt and its ids, if they were left out of an upload
+    config: dict[str, JsonValue] = {}  # what `arithmetic_of` gives for the model. Earlier releases stored none
 
 
 class Addition(_Saved):
@@ -66,7 +68,10 @@ def load_detector(paths: DetectorPaths) -> tuple[Description, Weights]:
             f"There is no {paths.description().name} in {paths.folder}. Give a folder like "
             "results/detectors/MODEL/DATASET."
         )
-    return _load(paths, "", Description)
+    about, weights = _load(paths, "", Description)
+    if "probe" in weights and about.layer not in _layers_of_probe(weights):  # for a description without a hash
+        raise _damaged(paths, f"its probe is not that of layer {about.layer}")
+    return about, weights
 
 
 def load_addition(paths: DetectorPaths, method: str, detector: Description) -> tuple[Addition, Weights]:
@@ -81,10 +86,11 @@ def load_addition(paths: DetectorPaths, method: str, detector: Description) -> t
 
 
 def _save(paths: DetectorPaths, method: str, about: _Saved, weights: Weights) -> None:
-    tensors = paths.tensors(method)
-    save_tensors(tensors, {name: tensor.detach().cpu().clone().contiguous() for name, tensor in weights.items()})
-    stored = about.model_dump(mode="json") | {"tensors_sha256": file_digest(tensors)}
-    write_json(paths.description(method), stored)
+    """Each file holds the other's hash, so neither can be edited, nor lose its hash, unnoticed."""
+    tensors, stored = paths.tensors(method), {"format": FORMAT} | about.model_dump(mode="json")
+    own = {name: tensor.detach().cpu().clone().contiguous() for name, tensor in weights.items()}
+    save_tensors(tensors, own, description=_hash(stored))
+    write_json(paths.description(method), stored | {"tensors_sha256": file_digest(tensors)})
 
 
 def _load(paths: DetectorPaths, method: str, kind: type[Saved]) -> tuple[Saved, Weights]:
@@ -95,9 +101,26 @@ def _load(paths: DetectorPaths, method: str, kind: type[Saved]) -> tuple[Saved, 
         about = kind.model_validate(stored)
         if file_digest(tensors) != about.tensors_sha256:
             raise ValueError(f"{tensors.name} is not the file that was saved with {description.name}")
+        with safe_open(tensors, "pt") as file:
+            if (file.metadata() or {}).get("description") not in (None, _hash(stored)):
+                raise ValueError(f"{description.name} has been edited since it was saved")
+        if stored["format"] == 1 and isinstance(about, Description):  # it may have hashed dates, which no copy keeps
+            about.model, about.reader = unpinned(about.model), about.reader and unpinned(about.reader)
         return about, load_file(tensors)
     except ValidationError as error:
         reason = "{loc}: {msg}".format(**error.errors()[0])
     except (OSError, ValueError, TypeError, RecursionError, SafetensorError) as error:
         reason = str(error)
-    raise AnchorprobeError(f"The detector in {paths.folder} is damaged ({reason}). Copy its whole folder again.")
+    raise _damaged(paths, reason)
+
+
+def _damaged(paths: DetectorPaths, reason: str) -> AnchorprobeError:
+    return AnchorprobeError(f"The detector in {paths.folder} is damaged ({reason}). Copy its whole folder again.")
+
+
+def _hash(stored: dict[str, JsonValue]) -> str:
+    return digest({key: value for key, value in stored.items() if key != "tensors_sha256"})
+
+
+def _layers_of_probe(weights: Weights) -> list[int]:
+    return [layer for layer, own in enumerate(weights["layers.weight"]) if own.equal(weights["probe"][:-1])]

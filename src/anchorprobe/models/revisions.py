@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.models.local import file_states, has_revision
+from anchorprobe.models.local import UNPINNED, file_states, has_revision
 
 REMEDY = "Put its files back, or run the study again to compute its results for the model as it is now"
+
+
+def unpinned(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint with whatever its local folders hold now, for a caller that checks it by other means."""
+    revision = UNPINNED if checkpoint.local else checkpoint.revision
+    return replace(checkpoint, revision=revision, adapter=checkpoint.adapter and unpinned(checkpoint.adapter))
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.validation import suggest
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
-from anchorprobe.detectors.held_out import calibration_of, fitted_rows, threshold_of
+from anchorprobe.detectors.held_out import calibration_of, can_promise, fitted_rows, threshold_of
 from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import (
     Description,
@@ -38,16 +38,18 @@ from anchorprobe.detectors.scoring.scorer import Answers, Scorer, notes_of
 from anchorprobe.detectors.scoring.token_scorer import TokenScorer
 from anchorprobe.detectors.scoring.watch import Watched
 from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, with_prompt
-from anchorprobe.detectors.signature import require_same_model
+from anchorprobe.detectors.signature import require_same_model, warn_of_unchecked_config
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.isolation import uncompiled
-from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device, resolve_dtype
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.models.here import room_here
 from anchorprobe.models.keys import describe_key
 from anchorprobe.models.placement import Offload
+from anchorprobe.models.revisions import unpinned
+from anchorprobe.models.weights import load_checkpoint
 from anchorprobe.probes.probes import Probes
 from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import StrPath, digest, write_text
@@ -56,6 +58,10 @@ log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_IF_CHANGED = (
+    "Put them back, or train a detector for the model as it is now. If it still computes the same, give its folder "
+    "with `model=` or --model"
+)
 
 
 def _in_turn(method: Callable[Concatenate["Detector", P], T]) -> Callable[Concatenate["Detector", P], T]:
@@ -128,14 +134,16 @@ class Detector:
         added = added_methods(paths, about, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
-            device, adapter = choose_device(device), checkpoint.adapter_folder
-            dtype = resolve_dtype(about.dtype, device)
+            if model is not None:
+                warn_of_unchecked_config(checkpoint, about)
+            dtype = resolve_dtype(about.dtype, device := choose_device(device))
             room = room_here(checkpoint, dtype, device, offload)
-            model = load_model(checkpoint.folder, dtype, device, gradients=True, adapter=adapter, room=room)
+            model = load_checkpoint(checkpoint, dtype, device, _IF_CHANGED, gradients=True, room=room)
         elif offload != "auto":
             raise AnchorprobeError("`offload` cannot change a model that is loaded already. Give its folder instead.")
         elif tokenizer is None:
-            checkpoint = about.model if about.model.is_here else resolve(model.name_or_path or about.model.id, None)
+            name = model.name_or_path or about.model.id
+            checkpoint = unpinned(about.model) if about.model.is_here else resolve(name, None)
         detector = cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)
         detector._methods |= added
         return detector
@@ -323,7 +331,7 @@ class Detector:
         for name, (_, weights, plugin) in self._methods.items():
             if plugin:
                 save_addition(paths, name, weights, load_detector(paths)[0], plugin)
-        if f"{about.methods[0]}.held_out" in self._weights:
+        if can_promise(about.methods[0], self._weights):
             write_text(paths.card, card(about, self._weights))
 
     def _rows(self, *given: Any) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method
+from anchorprobe.detectors.model_config import arithmetic_of
 from anchorprobe.detectors.saved import (
     Description,
     load_detector,
@@ -52,6 +53,7 @@ def build_detector(
     saved = [method.name for method in methods if method.score]
     description = Description(
         model=located(session.checkpoint),
+        config=arithmetic_of(session.engine.model.config),
         dtype=dtype,
         prompt=pool.prompt,
         empty_prompt_ids=empty_prompt_ids(form.tokenizer, pool.prompt),

@@ -11,6 +11,7 @@ from anchorprobe.config.options import Dtype, PromptOptions, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.held_out import calibration_of
+from anchorprobe.detectors.model_config import arithmetic_of
 from anchorprobe.detectors.saved import Description, save_detector
 from anchorprobe.detectors.scores import calibrated
 from anchorprobe.detectors.signature import signature
@@ -56,6 +57,7 @@ def build_token_detector(
     layers = layers_read(session.checkpoint.layers)
     description = Description(
         model=located(session.checkpoint),
+        config=arithmetic_of(session.engine.model.config),
         dtype=dtype,
         prompt=prompt,
         empty_prompt_ids=empty_prompt_ids(form.tokenizer, prompt),
