@@ -16,7 +16,7 @@ from anchorprobe.activations.store import Activations
 from anchorprobe.activations.vectors import Part, Vectors
 from anchorprobe.config.options import MainProbe, PromptOptions
 from anchorprobe.detectors.inputs import POSITIONS, Inputs
-from anchorprobe.detectors.method import built_in_methods
+from anchorprobe.detectors.method import Method, built_in_methods
 from anchorprobe.detectors.methods.mixture import fit_experts, mixture
 from anchorprobe.detectors.methods.reweighting import fit_scalars
 from anchorprobe.detectors.passes.p_true import store_p_true
@@ -195,3 +195,10 @@ def test_p_true_rates_the_two_verdicts_after_the_proposed_answer(tmp_path):
         model(torch.tensor([seen[0].ids])).logits[0, -1].log_softmax(-1)[tokenizer.convert_tokens_to_ids(["T", "F"])]
     )
     assert_close(Activations(tmp_path / "index.json", "", "", ["a"]).ratings()[0][:, 0], expected, atol=1e-4, rtol=0)
+
+
+def test_a_study_gets_the_methods_of_short_answers_and_no_others():
+    short, long = built_in_methods(), built_in_methods("long")
+    assert list(long) == ["tokens", "tokens_attention"] and "probe" in short and not set(short) & set(long)
+    with pytest.raises(ValueError, match="needs a `fit`"):
+        Method(name="mine", title="Mine")

@@ -13,8 +13,8 @@ from tiny import NAMES, WORDS, any_layout, made_up_questions, save_model, save_r
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import Detector, Engine, Trace
+from anchorprobe.detectors.scoring.base import Answers
 from anchorprobe.detectors.scoring.names import claim_samples
-from anchorprobe.detectors.scoring.scorer import Answers
 
 GREEDY = {"max_new_tokens": 3, "do_sample": False}
 QUESTIONS = [row["question"] + " really?" * (number % 3) for number, row in enumerate(made_up_questions(12, seed=5))]

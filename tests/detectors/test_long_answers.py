@@ -78,6 +78,14 @@ def test_planted_spans_are_found_and_random_ones_are_not(study):
     assert not {"generate", "probes", "figure"} & rules_of(study.jobs) and study.run() == set()
 
 
+def test_the_description_names_no_probed_token_and_holds_the_models_config(study, model, tokenizer):
+    folder = study.results / "detectors/one/mine"
+    assert json.loads((folder / "detector.json").read_text())["token"] is None
+    model.config.rms_norm_eps = 0.1
+    with pytest.raises(AnchorprobeError, match="another config, in which rms_norm_eps"):
+        Detector.load(folder, model, tokenizer)
+
+
 def test_the_table_is_what_the_saved_detector_gives(study, detector):
     test = pd.read_parquet(study.results / "runs/one/mine/samples.parquet").query("split == 'test'")
     assert test.response.str.contains("\n").all()

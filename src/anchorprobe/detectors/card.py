@@ -43,7 +43,7 @@ def card(about: Description, weights: Weights) -> str:
         "- It learnt from labels that have errors of their own. Scores are not calibrated for answers that are longer",
         "  than those it was fitted on, or written in another way, nor for the single claims in an answer.",
     ]
-    if about.token_layers:
+    if about.kind == "long":
         lines.append("- It scores every token. An answer counts as wrong if any span of it was marked as unsupported.")
     return "\n".join(lines) + "\n"
 

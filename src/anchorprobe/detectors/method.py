@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from anchorprobe.config.validation import require_identifier, require_known
 from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.training.data import Training
 
 Weights = dict[str, "Tensor"]
+Kind = Literal["short", "long"]  # of answers
 DEFAULT_METHOD = "combined"
 
 
@@ -41,11 +42,14 @@ class Method:
 
     `needs` may hold "knockout" (it reads the view with E_Q cut), "model" (it runs the language model) and the `need`
     of any `SharedPass`.
+
+    A method whose `kind` is long answers is a `TokenProbe`. Those are fitted together, and have no `fit` or `score`.
     """
 
     name: str
     title: str
-    fit: "Callable[[Training], Fitted]"
+    kind: Kind = "short"
+    fit: "Callable[[Training], Fitted] | None" = None
     score: "Callable[[Weights, Inputs], Tensor] | None" = None
     # `score` for several detectors' weights at once, as [detectors, rows], where that saves reading the inputs again.
     score_many: "Callable[[Sequence[Weights], Inputs], Tensor] | None" = None
@@ -64,6 +68,8 @@ class Method:
         require_identifier(self.name)
         require_identifier(self.switch or self.name)
         require_known("needs", self.needs, ["knockout", "model", *(one.need for one in shared_passes().values())])
+        if self.kind == "short" and not self.fit:
+            raise ValueError("a method needs a `fit`")
         if self.score and (self.shared or self.probability):
             raise ValueError(
                 "a method with a `score` is calibrated and saved, so it cannot use a shared pass or `probability`"
@@ -85,6 +91,6 @@ class Method:
 
 
 @cache
-def built_in_methods() -> dict[str, Method]:
+def built_in_methods(kind: Kind = "short") -> dict[str, Method]:
     found = sorted(defined_under("anchorprobe.detectors.methods", Method), key=lambda method: method.order)
-    return {method.name: method for method in found}
+    return {method.name: method for method in found if method.kind == kind}

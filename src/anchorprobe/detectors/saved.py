@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
 from anchorprobe.config.paths import DetectorPaths
-from anchorprobe.detectors.method import Weights
+from anchorprobe.detectors.method import Kind, Weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.revisions import unpinned
@@ -34,9 +34,9 @@ class Description(_Saved):
     end_ids: list[int]
     spans: SpanOptions
     reader: Checkpoint | None
-    site: Site
-    token: Token
-    layer: int
+    site: Site | None  # of the plain probe, which a detector of long answers lacks
+    token: Token | None
+    layer: int | None
     renormalise: bool
     seed: int
     methods: list[str]
@@ -45,6 +45,10 @@ class Description(_Saved):
     token_layers: list[int] = []  # those that it reads at every token, if it was trained on spans
     prompt_sha256: str | None = None  # of the prompt and its ids, if they were left out of an upload
     config: dict[str, JsonValue] = {}  # what `arithmetic_of` gives for the model. Earlier releases stored none
+
+    @property
+    def kind(self) -> Kind:
+        return "long" if self.token_layers else "short"
 
 
 class Addition(_Saved):

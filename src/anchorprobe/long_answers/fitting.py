@@ -1,7 +1,8 @@
 """Fits token probes from a run's stored readings, which are streamed and never held together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import compress
 
 import pandas as pd
 import torch
@@ -10,7 +11,6 @@ from torch import Tensor
 from anchorprobe.config.options import Fitting
 from anchorprobe.engine.every_token import Reading
 from anchorprobe.long_answers.features import answers_of, copied
-from anchorprobe.long_answers.methods import TokenMethod
 from anchorprobe.long_answers.network import fit_network
 from anchorprobe.long_answers.probe import TokenProbe, in_context, joined, plain_features, views
 from anchorprobe.long_answers.spans import character_cutoff, marked_counts
@@ -23,15 +23,17 @@ TOKEN_C = 0.001
 
 
 def fit_token_probes(
-    samples: pd.DataFrame, readings: Sequence[Reading], methods: Sequence[TokenMethod], seed: int
-) -> tuple[dict[str, Tensor], list[Tensor]]:
-    """The weights of the methods, and each sample's features [tokens, features] for the one that reads most.
+    samples: pd.DataFrame, readings: Sequence[Reading], needs: Mapping[str, Collection[str]], seed: int
+) -> tuple[dict[str, Tensor], dict[str, list[tuple[Tensor, Tensor]]]]:
+    """The weights of the methods whose `needs` are given, and each one's `logits` of the rows not trained on.
 
     A training row's features come from fits without its fold. No test row's spans are looked at.
     """
     fold, known = folds(samples, seed).tolist(), samples[samples.split != "test"]
     labels = {row: torch.from_numpy(marked_counts(sample) > 0) for row, sample in known.iterrows()}
-    widest, weights = max(methods, key=lambda one: one.attention), dict[str, Tensor]()
+    weights: dict[str, Tensor] = {}
+    probes = [TokenProbe(weights, *one) for one in needs.items()]
+    widest = max(probes, key=lambda one: one.attention)
     attention, copies = widest.attention, list(map(copied, answers_of(samples)))
 
     def training(view: int) -> Iterator[tuple[Tensor, Tensor, int]]:
@@ -47,24 +49,20 @@ def fit_token_probes(
     for number in range(1 + attention):
         network = fit_network(partial(inputs_of, number), labels, fold, seed)
         weights |= {f"network.{number}.{part}": one for part, one in network.items()}
-    features = list(map(TokenProbe(widest, weights).features, readings, copies, fold))
+    features = list(map(widest.features, readings, copies, fold))
 
-    train, validation = (known.index[known.split == split] for split in ("train", "validation"))
+    train, held_out, logits = samples.index[samples.split == "train"], samples[samples.split != "train"], {}
     step = -(-sum(len(labels[row]) for row in train) // MOST_TOKENS)
-    for method in methods:
-        own_features, name = partial(features_of, method, attention), method.name
-        inputs = torch.cat([in_context(own_features(features[row]))[row % step :: step].clone() for row in train])
+    for probe in probes:
+        own = features if probe.attention == attention else [one[:, :-2] for one in features]  # without attention's
+        inputs = torch.cat([in_context(own[row])[row % step :: step].clone() for row in train])
         marked = torch.cat([labels[row][row % step :: step] for row in train])
-        weights[f"{name}.token"] = fit_one(inputs, marked, TOKEN_C, Fitting(balanced=False))
-        probe = TokenProbe(method, weights)
-        p = [probe.logits(own_features(features[row]))[0].double().sigmoid().numpy() for row in validation]
-        weights[f"{name}.flag"] = torch.tensor(character_cutoff(known.loc[validation], p), dtype=torch.float64)
-    return weights, features
-
-
-def features_of(method: TokenMethod, have_attention: bool, features: Tensor) -> Tensor:
-    """Those that the method reads. Attention's are the last two."""
-    return features[:, :-2] if have_attention and not method.attention else features
+        weights[f"{probe.name}.token"] = fit_one(inputs, marked, TOKEN_C, Fitting(balanced=False))
+        logits[probe.name] = [probe.logits(own[row]) for row in held_out.index]
+        validation = held_out.split == "validation"
+        p = [tokens.double().sigmoid().numpy() for tokens, _ in compress(logits[probe.name], validation)]
+        weights[f"{probe.name}.flag"] = torch.tensor(character_cutoff(held_out[validation], p), dtype=torch.float64)
+    return weights, logits
 
 
 def _fit_view(answers: Iterator[tuple[Tensor, Tensor, int]]) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ attention to the prompt, if it is read. A logistic regression weighs those numbe
 copied, at the token and over several stretches around it. The answer's log-odds are a soft maximum of its tokens'.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from anchorprobe.engine.every_token import Reading
-from anchorprobe.long_answers.methods import TokenMethod
+from anchorprobe.long_answers.methods import DEFAULT
 from anchorprobe.long_answers.network import PARTS, predict
 from anchorprobe.probes.crossfit import apply
 
@@ -52,22 +52,28 @@ def joined(reading: Reading, plain: Tensor, attention: bool) -> list[Tensor]:
 
 @dataclass(frozen=True)
 class TokenProbe:
-    """One of METHODS, with a detector's weights."""
+    """A detector's weights, with the name and the needs of one of its methods."""
 
-    method: TokenMethod
     weights: Mapping[str, Tensor]
+    name: str = DEFAULT
+    needs: Collection[str] = ()
+
+    @property
+    def attention(self) -> bool:
+        """Whether it reads attention weights, which the user's own `generate` does not give."""
+        return "attention" in self.needs
 
     @property
     def cutoff(self) -> float:
         """The probability above which a token is flagged."""
-        return float(self.weights[f"{self.method.name}.flag"])
+        return float(self.weights[f"{self.name}.flag"])
 
     def features(self, reading: Reading, copied: Tensor, fold: int = -1) -> Tensor:
         """[..., tokens, features], of which attention's two are the last. A token's depend on nothing after it.
 
         While training, `fold` leaves out what was fitted on that fold.
         """
-        weights, plain, attention = self.weights, plain_features(reading.ratings, copied), self.method.attention
+        weights, plain, attention = self.weights, plain_features(reading.ratings, copied), self.attention
         linear = [
             apply(weights[f"view.{number}"][fold], view.float() - weights[f"centre.{number}"])
             for number, view in enumerate(views(reading, attention))
@@ -81,5 +87,5 @@ class TokenProbe:
 
     def logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Of each token [..., tokens], and of the answer [...] before its calibration."""
-        tokens = apply(self.weights[f"{self.method.name}.token"], in_context(features))
+        tokens = apply(self.weights[f"{self.name}.token"], in_context(features))
         return tokens, (SHARPNESS * tokens).logsumexp(-1) / SHARPNESS

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.every_token import Answer, Reading, read_every_token
+from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.knockout.flips import delta_p
 from anchorprobe.long_answers.features import StoredReadings, answers_of, blocks, copied, layers_read
-from anchorprobe.long_answers.methods import METHODS
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.timing import arithmetic
@@ -28,7 +28,8 @@ class Scored(NamedTuple):
 
 
 def scored(probe: TokenProbe, answer: Answer, reading: Reading) -> Scored:
-    tokens, whole = probe.logits(probe.features(reading, copied(answer)))
+    with full_float32():
+        tokens, whole = probe.logits(probe.features(reading, copied(answer)))
     return Scored(tokens.double().sigmoid().numpy(), whole, reading.ratings[:, 0].double().exp().numpy())
 
 
@@ -53,8 +54,8 @@ def changes(before: Scored, after: Scored) -> dict[str, np.ndarray]:
 def passage_knockout(
     samples: pd.DataFrame, index: Path, session: Session, weights: Mapping[str, Tensor]
 ) -> pd.DataFrame:
-    """For the first KNOCKOUT_ROWS test samples that have a passage: `id`, and the `changes` under the first method."""
-    probe, answers = TokenProbe(METHODS[0], weights), answers_of(samples)
+    """For the first KNOCKOUT_ROWS test samples that have a passage: `id`, and the `changes` of the default probe."""
+    probe, answers = TokenProbe(weights), answers_of(samples)
     chosen = samples[(samples.split == "test") & (samples.context_tokens.map(len) > 0)][:KNOCKOUT_ROWS]
     readings = StoredReadings(index, answers)
     before = [scored(probe, answers[row], readings[row]) for row in chosen.index]

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import BatchEncoding
 
 from anchorprobe.answers.prompts import unframed
-from anchorprobe.detectors.scoring.scorer import Scorer
+from anchorprobe.detectors.scoring.base import BaseScorer
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import digest
@@ -24,7 +24,7 @@ _UNKNOWN: dict[str, Any] = dict.fromkeys(["given", "subject", "property"], "")
 class Asked:
     """The prompts that `Detector.inputs` has made, by which an output's questions are known."""
 
-    scorer: Scorer
+    scorer: BaseScorer
     _rows: dict[str, dict[str, Any]] = field(default_factory=dict)
     _lengths: set[int] = field(default_factory=set)  # of the padded batches
 

@@ -11,7 +11,6 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
@@ -22,19 +21,15 @@ from anchorprobe.config.validation import suggest
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
 from anchorprobe.detectors.held_out import calibration_of, can_promise, fitted_rows, threshold_of
-from anchorprobe.detectors.method import Weights
-from anchorprobe.detectors.saved import (
-    Description,
-    load_detector,
-    save_addition,
-    save_detector,
-)
+from anchorprobe.detectors.method import Weights, built_in_methods
+from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
 from anchorprobe.detectors.scoring.arguments import Conversations, Passages, Texts, labels, question_rows
 from anchorprobe.detectors.scoring.asked import Asked
+from anchorprobe.detectors.scoring.base import Answers, notes_of
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.offered import Offered, added_methods
 from anchorprobe.detectors.scoring.one_knockout import Knockout
-from anchorprobe.detectors.scoring.scorer import Answers, Scorer, notes_of
+from anchorprobe.detectors.scoring.scorer import Scorer
 from anchorprobe.detectors.scoring.token_scorer import TokenScorer
 from anchorprobe.detectors.scoring.watch import Watched
 from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, with_prompt
@@ -95,9 +90,9 @@ class Detector:
             )
         description = description.model_copy(update={"empty_prompt_ids": ids, "prompt_sha256": None})
         self._about, self._weights, self._engine = description, weights, Engine(model)
-        scorer = TokenScorer if description.token_layers else Scorer
-        self._scorer: Scorer = scorer(description, weights, self._engine, tokenizer)
-        known = self._scorer.methods()
+        scorer = TokenScorer if description.kind == "long" else Scorer
+        self._scorer = scorer(description, weights, self._engine, tokenizer)
+        known = built_in_methods(description.kind)
         self._methods = {name: Offered(known[name], weights) for name in description.methods if name in known}
         self._asked, self._lock = Asked(self._scorer), threading.RLock()
 
@@ -161,7 +156,7 @@ class Detector:
     @property
     def scores_tokens(self) -> bool:
         """Whether it was trained on spans, and so reads every token of a response."""
-        return bool(self._about.token_layers)
+        return self._about.kind == "long"
 
     @_in_turn
     def score(
@@ -248,12 +243,12 @@ class Detector:
         rows = self._rows(questions, responses, subjects, properties, contexts, messages)
         right = labels(correct, len(rows))
         kept, scores = [], {name: list[torch.Tensor]() for name in self._methods}
-        for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], needs_key_words=False):
+        for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], key_words=False):
             samples = answers.samples
             samples["excluded"] = notes_of(samples).replace("", None)  # a row with a note is never accepted
             if len(usable := samples[samples.excluded.isna()]):
                 kept += list(usable.id)
-                found = self._scorer.scores(answers, [one[:2] for one in self._methods.values()])
+                found, _ = self._scorer.scores(answers, [one[:2] for one in self._methods.values()])
                 for name, own in zip(scores, found, strict=True):
                     scores[name].append(own)
         wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
@@ -316,7 +311,7 @@ class Detector:
         context: str | None = None,
     ) -> Knockout:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
-        if self.scores_tokens:
+        if not isinstance(self._scorer, Scorer):
             raise AnchorprobeError("This detector has no probe by layer. `claims(…).tokens` has each token's ΔP.")
         given = None if response is None else [response]
         row = self._rows([question], given, [subject], [property], [context] if context else None, None)
@@ -357,10 +352,7 @@ class Detector:
         """The table of `score`. `blocks` is told whether the method needs key words."""
         method, weights, _ = self._offered(name)
         cutoff = None if risk is None else self.threshold(risk, confidence, method=name).cutoff
-        scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
-        scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
-        if self.scores_tokens:
-            scored["spans"] = None
+        scored = rows[["question"]].assign(response=rows.given, exact_answer="", **self._scorer.columns)
         for answers in blocks(bool(method.needs)):
             block = self._scorer.results(answers, method, weights)
             scored.loc[block.index, block.columns] = block

@@ -1,7 +1,6 @@
-"""The work behind `Detector`: from rows of questions to samples, to what a method reads, to its scores."""
+"""Scores short answers: from rows of questions to samples, to what a method reads, to its scores."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -9,71 +8,36 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from transformers import PreTrainedTokenizerBase
 
 from anchorprobe.activations.untouched import untouched
 from anchorprobe.answers.generate import with_answers
-from anchorprobe.answers.prompts import tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence
-from anchorprobe.detectors.method import Method, Weights, built_in_methods
-from anchorprobe.detectors.saved import Description
-from anchorprobe.detectors.scores import calibrated, scores_of
+from anchorprobe.detectors.method import Method, Weights
+from anchorprobe.detectors.scores import scores_of
+from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.names import claim_samples, on_one_line
 from anchorprobe.engine.activation_cache import ActivationCache
-from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.trace import Trace
-from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.models.checkpoints import fetch
 from anchorprobe.spans.answer import Reader
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.spans.positions import Sample, probed_position
 
-BLOCK_BYTES, BLOCK_ROWS = 2**28, 256  # bound the activations that are held at once
+BLOCK_BYTES = 2**28  # bounds the activations that are held at once
 CACHE_BYTES, FEWEST_ROWS = 2**31, 16  # an answer that may be too long for this is read a second time
-RESULTS = ["response", "exact_answer", "p_hallucination", "p_q_anchored", "note"]
-PARTLY_SCORED = "partly_scored"  # the note of a row whose reader would see more text than was scored
-OTHER_PROMPT = "other_prompt"  # that of one whose prompt is not of the kind that the detector was trained on
 
 
-@dataclass
-class Answers:
-    """Samples, the activations that their generation recorded, and each sample's row among those."""
-
-    samples: pd.DataFrame
-    recorded: ActivationCache | None = None
-    trail_rows: dict[int, int] = field(default_factory=dict)  # by the sample's label in `samples`
-    nested: bool = False  # whether each sample's tokens are a beginning of the last one's
-
-
-@dataclass
-class Scorer:
-    about: Description
-    weights: Weights
-    engine: Engine
-    tokenizer: PreTrainedTokenizerBase
-
-    def methods(self) -> dict[str, Method]:
-        """Those that a detector of this kind may have."""
-        return built_in_methods()
-
+class Scorer(BaseScorer):
     @cached_property
     def sites(self) -> list[str]:
         """Those that the study probed. The combined method has stored a centre for each of their views."""
         return sorted({name.split(".")[1] for name in self.weights if name.startswith("centre.")} - {KNOCKOUT})
 
-    def prompts(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, ResponseFormat]:
-        about = self.about
-        prompts = tokenize_prompts(rows, self.tokenizer, about.prompt, about.model.max_positions, scoring=True)
-        if "unscorable" in rows:  # so no answer is generated in the place of such a reply
-            prompts["excluded"] = prompts.excluded.mask(rows.unscorable != "", rows.unscorable)
-        return prompts, ResponseFormat.of(prompts, self.tokenizer, frozenset(about.end_ids))
-
-    def blocks(self, rows: pd.DataFrame, needs_key_words: bool) -> Iterator[Answers]:
-        """The rows that have a question, a few at a time, with the model's answer where they have no response."""
+    def blocks(self, rows: pd.DataFrame, key_words: bool) -> Iterator[Answers]:
         asked, budget = rows[rows.question != ""], self.about.prompt.answer_budget
         token_bytes = 4 * self.about.model.layers * self.about.model.width * len(self.sites)
         step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // (len(POSITIONS) * token_bytes)))
@@ -82,18 +46,10 @@ class Scorer:
         step = min(step, room) if one_pass else step
         for first in range(0, len(asked), step):
             with full_float32():
-                answers = self._answer(asked[first : first + step].reset_index(drop=True), needs_key_words, one_pass)
+                answers = self._answer(asked[first : first + step].reset_index(drop=True), key_words, one_pass)
             yield answers
 
-    def one(self, row: pd.DataFrame, needs_key_words: bool, purpose: str) -> Answers:
-        """`blocks` for a single row. An error says why it cannot be used for the `purpose`."""
-        found = list(self.blocks(row, needs_key_words))
-        if pd.notna(reason := found[0].samples.excluded.iloc[0] if found else "no_question"):
-            raise AnchorprobeError(f"This question cannot be {purpose}: {reason}. Try another.")
-        return found[0]
-
     def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
-        """Of one row, by its response as it was `written`. That is empty if the model is to answer."""
         response = row.written[0]
         sample = self.one(row.assign(given=on_one_line(response).strip()), bool(method.needs), "scored").samples.iloc[0]
         response = response if response.strip() else sample.response
@@ -104,13 +60,13 @@ class Scorer:
             response, table.assign(p_hallucination=np.array(p, dtype=float), flagged=np.greater(p, 0.5).tolist())
         )
 
-    def scores(self, answers: Answers, methods: Sequence[tuple[Method, Weights]]) -> list[Tensor]:
-        """Each method's, of the samples that are not excluded and before calibration."""
+    def scores(self, answers: Answers, methods: Sequence[tuple[Method, Weights]]) -> Scores:
         with full_float32():
             inputs = self.inputs(answers, any("knockout" in method.needs for method, _ in methods))
-            return [scores_of(method, weights, inputs) for method, weights in methods]
+            gate = inputs.logits(self.weights["gate"]).sigmoid().double().numpy()
+            return [scores_of(method, weights, inputs) for method, weights in methods], {"p_q_anchored": gate}
 
-    def _answer(self, rows: pd.DataFrame, needs_key_words: bool, one_pass: bool) -> Answers:
+    def _answer(self, rows: pd.DataFrame, key_words: bool, one_pass: bool) -> Answers:
         prompts, form = self.prompts(rows)
         recorded = ActivationCache(self.sites, form.ends_on_last) if one_pass else None
 
@@ -118,21 +74,12 @@ class Scorer:
             return self.engine.generate_with_cache(ids, self.about.prompt.answer_budget, form.finished, recorded)
 
         generated = prompts.index[prompts.excluded.isna() & (prompts.given == "")]
-        samples = self.samples(prompts, form, generate, needs_key_words)
+        samples = self.samples(prompts, form, generate, key_words, True)
         return Answers(samples, recorded, {label: number for number, label in enumerate(generated)})
 
     def samples(
-        self,
-        prompts: pd.DataFrame,
-        form: ResponseFormat,
-        generate: Callable[[list[list[int]]], list[list[int]]],
-        needs_key_words: bool,
-        reader: bool = True,
+        self, prompts: pd.DataFrame, form: ResponseFormat, generate: Generate, key_words: bool, reader: bool
     ) -> pd.DataFrame:
-        """The prompts with their answers and exact tokens, as the study would have made them.
-
-        The column `partial` says whether the answer is only a part of a supplied response.
-        """
         answers, spans = with_answers(prompts, form, generate), self.about.spans
         if not reader and spans.answer == "llm":
             spans = spans.model_copy(update={"answer": "whole"})
@@ -140,31 +87,15 @@ class Scorer:
         samples = samples.assign(question=prompts.question, answer_offsets=answers.answer_offsets)
         samples["partial"] = prompts.given.map(form.leaves_out).astype(bool)
         samples["refused"] = samples.response.map(is_refusal).astype(bool)
-        return samples if needs_key_words else samples.assign(excluded=answers.excluded)
+        return samples if key_words else samples.assign(excluded=answers.excluded)
 
-    def goes_on(self, form: ResponseFormat, generated: list[int]) -> bool:
-        """Whether a watched row has text that is not scored."""
-        return form.goes_on(generated)
-
-    def needs_last(self, form: ResponseFormat, generated: list[int]) -> bool:
-        """Whether a watched row's last token is scored, so that it must still go through the model."""
-        return form.ends_on_last(generated)
-
-    def results(self, answers: Answers, method: Method, weights: Weights) -> pd.DataFrame:
-        """The columns RESULTS, by the samples' `id`."""
-        samples = answers.samples
-        samples = samples.assign(note=notes_of(samples), p_hallucination=np.nan, p_q_anchored=np.nan)
-        if (kept := samples.excluded.isna()).any():
-            with full_float32():
-                inputs = self.inputs(answers, "knockout" in method.needs)
-                p = calibrated(scores_of(method, weights, inputs), weights[f"{method.name}.calibration"])
-                samples.loc[kept, "p_hallucination"] = p.numpy()
-                samples.loc[kept, "p_q_anchored"] = inputs.logits(self.weights["gate"]).sigmoid().double().numpy()
-        return samples.set_index("id")[RESULTS]
+    def ending(self, form: ResponseFormat, generated: list[int]) -> tuple[bool, bool]:
+        return form.goes_on(generated), form.ends_on_last(generated)
 
     def inputs(self, answers: Answers, knockout: bool) -> Inputs:
         """What a method reads of the samples that are not excluded, with E_Q cut as well if `knockout`."""
         about, samples = self.about, answers.samples[answers.samples.excluded.isna()]
+        assert about.site and about.token and about.layer is not None
         hidden, ratings = self._nested(samples) if answers.nested else self._untouched(answers, samples)
         views = {f"{site}.{name}": hidden[site][:, :, slot] for site in hidden for slot, name in enumerate(POSITIONS)}
         if knockout and answers.nested:
@@ -189,6 +120,7 @@ class Scorer:
     def read_cut(self, cuts: list[tuple[Sample, Sequence[int]]]) -> Tensor:
         """[layers, cuts, width] at the plain probe's site and token, for each sample and the positions to cut."""
         about = self.about
+        assert about.site and about.token
         traces = [
             Trace(row.input_ids, [probed_position(row, about.token)], cut, about.renormalise) for row, cut in cuts
         ]
@@ -231,10 +163,3 @@ class Scorer:
     @cached_property
     def _reader(self) -> Reader | None:
         return Reader(fetch(self.about.reader)) if self.about.reader else None
-
-
-def notes_of(samples: pd.DataFrame) -> pd.Series:
-    """Why each sample has no score, or one that cannot be relied on. It is empty for the others."""
-    other = samples.get(OTHER_PROMPT, pd.Series(False, samples.index))
-    caveats = np.select([other, samples.partial, samples.refused], [OTHER_PROMPT, PARTLY_SCORED, "refusal"], "")
-    return samples.excluded.astype("str").fillna(pd.Series(caveats, samples.index, "str"))

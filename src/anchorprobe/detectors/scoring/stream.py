@@ -9,13 +9,12 @@ from torch import Tensor
 from transformers import StoppingCriteria
 
 from anchorprobe.detectors.scores import calibrated
-from anchorprobe.detectors.scoring.scorer import Scorer
+from anchorprobe.detectors.scoring.base import BaseScorer
 from anchorprobe.engine.every_token import Answer, Reading
 from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.watching import Generation, Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.long_answers.features import Copies
-from anchorprobe.long_answers.methods import METHODS
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.long_answers.scoring import read
 
@@ -51,9 +50,15 @@ class _Rows:
 class Stream(StoppingCriteria):
     """A token is scored once the model has read it, which is when the next one has been chosen."""
 
-    def __init__(self, scorer: Scorer, watcher: Watcher, callback: Callback | None, stop_above: float | None) -> None:
+    def __init__(
+        self, scorer: BaseScorer, watcher: Watcher, callback: Callback | None, stop_above: float | None
+    ) -> None:
+        if scorer.about.kind != "long":
+            raise AnchorprobeError("This detector scores whole short answers. To stream, use one trained on spans.")
+        if stop_above is not None and not 0 <= stop_above <= 1:
+            raise AnchorprobeError(f"stop_above is a probability between 0 and 1, and not {stop_above!r}.")
         self._scorer, self._watcher, self._callback = scorer, watcher, callback
-        self._probe, self._limit = TokenProbe(METHODS[0], scorer.weights), 1 if stop_above is None else stop_above
+        self._probe, self._limit = TokenProbe(scorer.weights), 1 if stop_above is None else stop_above
         self._rows: _Rows | None = None
 
     def __call__(self, input_ids: Tensor, scores: Any, **more: Any) -> Tensor:
@@ -108,7 +113,7 @@ class Stream(StoppingCriteria):
             new = self._probe.features(reading, torch.tensor(list(map(Copies.add, rows.copies, tokens))))
             rows.features = torch.cat([rows.features, new[:, None]], dim=1)
             each, whole = self._probe.logits(rows.features[rows.going])
-        p = calibrated(whole, scorer.weights[f"{self._probe.method.name}.calibration"]).tolist()
+        p = calibrated(whole, scorer.weights[f"{self._probe.name}.calibration"]).tolist()
         stopping = []
         for row, p_token, p_answer in zip(rows.going, each[:, -1].sigmoid().tolist(), p, strict=True):
             is_last = following is None or row in rows.stopped or following[row] in scorer.about.end_ids

@@ -13,7 +13,7 @@ from transformers import StoppingCriteriaList
 
 from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.detectors.scoring.asked import Asked
-from anchorprobe.detectors.scoring.scorer import OTHER_PROMPT, Answers
+from anchorprobe.detectors.scoring.base import OTHER_PROMPT, Answers
 from anchorprobe.detectors.scoring.stream import Callback, Stream
 from anchorprobe.engine.watching import Generation, Watcher
 from anchorprobe.errors import AnchorprobeError
@@ -40,10 +40,6 @@ class Watched:
         probability of its answer so far is over `stop_above`. The last token of an answer that was cut off is sent
         when the block ends, or when `scores` is called.
         """
-        if not self._asked.scorer.about.token_layers:
-            raise AnchorprobeError("This detector scores whole short answers. To stream, use one trained on spans.")
-        if stop_above is not None and not 0 <= stop_above <= 1:
-            raise AnchorprobeError(f"stop_above is a probability between 0 and 1, and not {stop_above!r}.")
         self._streams.append(Stream(self._asked.scorer, self._watcher, callback, stop_above))
         return StoppingCriteriaList(self._streams[-1:])
 
@@ -85,11 +81,12 @@ class Watched:
         scorer = self._asked.scorer
         prompts, form = self._prompts(rows)
         samples = scorer.samples(prompts, form, lambda _: generated, key_words, self._reader)
-        samples["partial"] = [scorer.goes_on(form, own) for own in generated]
+        endings = [scorer.ending(form, own) for own in generated]
+        samples["partial"] = [goes_on for goes_on, _ in endings]
         samples[OTHER_PROMPT] = prompts[OTHER_PROMPT]
         if not generation or self._is_plain:  # whose padding or neighbours may have changed the activations
             return Answers(samples)
-        recorded = self._watcher.recorded(generation, tokens, lambda row: scorer.needs_last(form, generated[row]))
+        recorded = self._watcher.recorded(generation, tokens, lambda row: endings[row][1])
         return Answers(samples, recorded, dict(enumerate(range(len(rows)))))
 
     def _prompts(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, ResponseFormat]:

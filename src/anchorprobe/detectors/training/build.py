@@ -12,14 +12,9 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
-from anchorprobe.detectors.method import DEFAULT_METHOD, Method
+from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights
 from anchorprobe.detectors.model_config import arithmetic_of
-from anchorprobe.detectors.saved import (
-    Description,
-    load_detector,
-    save_addition,
-    save_detector,
-)
+from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
 from anchorprobe.detectors.scores import calibrated, scores_of
 from anchorprobe.detectors.signature import signature
 from anchorprobe.detectors.training.data import Training
@@ -28,6 +23,7 @@ from anchorprobe.detectors.training.pool import Pool
 from anchorprobe.detectors.training.train import train_methods
 from anchorprobe.errors import wrong_result
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.session import Session
 from anchorprobe.runtime.storage import write_text
 
 
@@ -49,11 +45,17 @@ def build_detector(
     scores["p_q_anchored"] = pd.Series(pi[scores.seed, scores.index], scores.index).where(gated)
 
     session = pool.session(gradients=True)
-    form, train = response_format(session.checkpoint, pool.samples), pool.samples[pool.samples.split == "train"]
-    saved = [method.name for method in methods if method.score]
-    description = Description(
-        model=located(session.checkpoint),
-        config=arithmetic_of(session.engine.model.config),
+    form, saved = response_format(session.checkpoint, pool.samples), [method.name for method in methods if method.score]
+    trained_on = {
+        "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
+        **describe_answers(pool.samples, sum(bool(run.samples.attrs.get("own_responses")) for run in pool.runs)),
+        "overlap": int(pool.rows("overlap").sum()),
+    }
+    save_trained(
+        paths,
+        session,
+        weights | {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias},
+        trained_on,
         dtype=dtype,
         prompt=pool.prompt,
         empty_prompt_ids=empty_prompt_ids(form.tokenizer, pool.prompt),
@@ -63,23 +65,25 @@ def build_detector(
         layer=pool.layer,
         passages=pool.has_passages,
         methods=sorted(saved, key=lambda name: not name.startswith(DEFAULT_METHOD)),
-        trained_on={
-            "datasets": {run.paths.dataset: run.samples.attrs["source"] for run in pool.runs},
-            "dtype": session.dtype,
-            **describe_answers(train, sum(bool(run.samples.attrs.get("own_responses")) for run in pool.runs)),
-            "overlap": int(pool.rows("overlap").sum()),
-        },
         **pool.main.model_dump(exclude={"probe"}),
     )
-    common = {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias}
-    save_detector(paths, description, weights | common | signature(session.engine.model))
-    write_text(paths.card, card(description, weights))
     return scores
+
+
+def save_trained(paths: DetectorPaths, session: Session, weights: Weights, data: dict[str, Any], **fields: Any) -> None:
+    """Save a detector of either kind with its card, and with all by which it knows its model again."""
+    model, trained_on = session.engine.model, data | {"dtype": session.dtype}
+    about = Description(
+        model=located(session.checkpoint), config=arithmetic_of(model.config), trained_on=trained_on, **fields
+    )
+    save_detector(paths, about, weights | signature(model))
+    write_text(paths.card, card(about, weights))
 
 
 def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: DetectorPaths) -> pd.DataFrame:
     """Train a plugin's method, save it beside the detector, and return its scores. `source` is the plugin's digest."""
     description, _ = load_detector(paths)
+    assert description.layer is not None
     inputs = pool.inputs(description.layer)
     weights, scores = train_methods(Training(pool, inputs, seeds=seeds), [method])
     if method.score:  # what is saved must give the numbers that are reported
@@ -91,8 +95,9 @@ def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: D
     return scores
 
 
-def describe_answers(train: pd.DataFrame, supplied: int) -> dict[str, Any]:
+def describe_answers(samples: pd.DataFrame, supplied: int) -> dict[str, Any]:
     """For the card: the training answers, of which `supplied` datasets brought their own."""
+    train = samples[samples.split == "train"]
     tokens = train.input_ids.map(len) - train.prompt_length
     counts = {"right": int(train.correct.sum()), "wrong": int((~train.correct).sum()), "supplied_datasets": supplied}
     return counts | {"median_tokens": round(tokens.median()), "most_tokens": int(tokens.max())}

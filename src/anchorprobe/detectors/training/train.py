@@ -46,6 +46,8 @@ def train_methods(training: Training, methods: Sequence[Method]) -> tuple[Weight
 
 def _fit(method: Method, training: Training, scored: Tensor) -> tuple[Weights, Tensor]:
     """The method's weights and its scores of all rows, of which those in `scored` must be finite."""
+    if not (method.kind == "short" and method.fit):
+        raise AnchorprobeError(f"The method {method.name} is for long answers, which no plugin can add. Remove `kind`.")
     training = replace(training, inputs=training.inputs.only(method.needs))
     torch.manual_seed(training.seed % 2**32)
     fitted = method.fit(training)

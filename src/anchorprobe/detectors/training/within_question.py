@@ -28,7 +28,7 @@ def within_question(
     rows = rows.join(asked.filter(["history"]))
     methods = [built_in_methods()[name] for name in scorer.about.methods if built_in_methods()[name].transfers]
     tables = []
-    for answers in scorer.blocks(rows, needs_key_words=False):
+    for answers in scorer.blocks(rows, key_words=False):
         if len(kept := answers.samples[answers.samples.excluded.isna()]):
             inputs = scorer.inputs(answers, knockout=False)
             scores = {name: -inputs.confidence[:, column] for name, column in TOKEN_SCORES.items()}
