@@ -11,7 +11,6 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
@@ -21,33 +20,31 @@ from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.validation import suggest
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
-from anchorprobe.detectors.held_out import calibration_of, fitted_rows, threshold_of
-from anchorprobe.detectors.method import Weights
-from anchorprobe.detectors.saved import (
-    Description,
-    load_detector,
-    save_addition,
-    save_detector,
-)
+from anchorprobe.detectors.held_out import calibration_of, can_promise, fitted_rows, threshold_of
+from anchorprobe.detectors.method import Weights, built_in_methods
+from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
 from anchorprobe.detectors.scoring.arguments import Conversations, Passages, Texts, labels, question_rows
 from anchorprobe.detectors.scoring.asked import Asked
+from anchorprobe.detectors.scoring.base import Answers, notes_of
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.offered import Offered, added_methods
 from anchorprobe.detectors.scoring.one_knockout import Knockout
-from anchorprobe.detectors.scoring.scorer import Answers, Scorer, notes_of
+from anchorprobe.detectors.scoring.scorer import Scorer
 from anchorprobe.detectors.scoring.token_scorer import TokenScorer
 from anchorprobe.detectors.scoring.watch import Watched
 from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, with_prompt
-from anchorprobe.detectors.signature import require_same_model
+from anchorprobe.detectors.signature import require_same_model, warn_of_unchecked_config
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.isolation import uncompiled
-from anchorprobe.engine.model.loading import choose_device, load_model, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device, resolve_dtype
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.models.here import room_here
 from anchorprobe.models.keys import describe_key
 from anchorprobe.models.placement import Offload
+from anchorprobe.models.revisions import unpinned
+from anchorprobe.models.weights import load_checkpoint
 from anchorprobe.probes.probes import Probes
 from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import StrPath, digest, write_text
@@ -56,6 +53,10 @@ log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_IF_CHANGED = (
+    "Put them back, or train a detector for the model as it is now. If it still computes the same, give its folder "
+    "with `model=` or --model"
+)
 
 
 def _in_turn(method: Callable[Concatenate["Detector", P], T]) -> Callable[Concatenate["Detector", P], T]:
@@ -89,9 +90,9 @@ class Detector:
             )
         description = description.model_copy(update={"empty_prompt_ids": ids, "prompt_sha256": None})
         self._about, self._weights, self._engine = description, weights, Engine(model)
-        scorer = TokenScorer if description.token_layers else Scorer
-        self._scorer: Scorer = scorer(description, weights, self._engine, tokenizer)
-        known = self._scorer.methods()
+        scorer = TokenScorer if description.kind == "long" else Scorer
+        self._scorer = scorer(description, weights, self._engine, tokenizer)
+        known = built_in_methods(description.kind)
         self._methods = {name: Offered(known[name], weights) for name in description.methods if name in known}
         self._asked, self._lock = Asked(self._scorer), threading.RLock()
 
@@ -128,14 +129,16 @@ class Detector:
         added = added_methods(paths, about, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
         if model is None or isinstance(model, str | os.PathLike):
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
-            device, adapter = choose_device(device), checkpoint.adapter_folder
-            dtype = resolve_dtype(about.dtype, device)
+            if model is not None:
+                warn_of_unchecked_config(checkpoint, about)
+            dtype = resolve_dtype(about.dtype, device := choose_device(device))
             room = room_here(checkpoint, dtype, device, offload)
-            model = load_model(checkpoint.folder, dtype, device, gradients=True, adapter=adapter, room=room)
+            model = load_checkpoint(checkpoint, dtype, device, _IF_CHANGED, gradients=True, room=room)
         elif offload != "auto":
             raise AnchorprobeError("`offload` cannot change a model that is loaded already. Give its folder instead.")
         elif tokenizer is None:
-            checkpoint = about.model if about.model.is_here else resolve(model.name_or_path or about.model.id, None)
+            name = model.name_or_path or about.model.id
+            checkpoint = unpinned(about.model) if about.model.is_here else resolve(name, None)
         detector = cls(about, weights, model, load_tokenizer(checkpoint) if tokenizer is None else tokenizer)
         detector._methods |= added
         return detector
@@ -153,7 +156,7 @@ class Detector:
     @property
     def scores_tokens(self) -> bool:
         """Whether it was trained on spans, and so reads every token of a response."""
-        return bool(self._about.token_layers)
+        return self._about.kind == "long"
 
     @_in_turn
     def score(
@@ -240,12 +243,12 @@ class Detector:
         rows = self._rows(questions, responses, subjects, properties, contexts, messages)
         right = labels(correct, len(rows))
         kept, scores = [], {name: list[torch.Tensor]() for name in self._methods}
-        for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], needs_key_words=False):
+        for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], key_words=False):
             samples = answers.samples
             samples["excluded"] = notes_of(samples).replace("", None)  # a row with a note is never accepted
             if len(usable := samples[samples.excluded.isna()]):
                 kept += list(usable.id)
-                found = self._scorer.scores(answers, [one[:2] for one in self._methods.values()])
+                found, _ = self._scorer.scores(answers, [one[:2] for one in self._methods.values()])
                 for name, own in zip(scores, found, strict=True):
                     scores[name].append(own)
         wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
@@ -308,7 +311,7 @@ class Detector:
         context: str | None = None,
     ) -> Knockout:
         """Cut attention to one question's key words, and see what each layer's probe makes of it."""
-        if self.scores_tokens:
+        if not isinstance(self._scorer, Scorer):
             raise AnchorprobeError("This detector has no probe by layer. `claims(…).tokens` has each token's ΔP.")
         given = None if response is None else [response]
         row = self._rows([question], given, [subject], [property], [context] if context else None, None)
@@ -323,7 +326,7 @@ class Detector:
         for name, (_, weights, plugin) in self._methods.items():
             if plugin:
                 save_addition(paths, name, weights, load_detector(paths)[0], plugin)
-        if f"{about.methods[0]}.held_out" in self._weights:
+        if can_promise(about.methods[0], self._weights):
             write_text(paths.card, card(about, self._weights))
 
     def _rows(self, *given: Any) -> pd.DataFrame:
@@ -349,10 +352,7 @@ class Detector:
         """The table of `score`. `blocks` is told whether the method needs key words."""
         method, weights, _ = self._offered(name)
         cutoff = None if risk is None else self.threshold(risk, confidence, method=name).cutoff
-        scored = rows[["question"]].assign(response=rows.given, exact_answer="", p_hallucination=np.nan)
-        scored = scored.assign(p_q_anchored=np.nan, note=pd.array(["no_question"] * len(rows), dtype="str"))
-        if self.scores_tokens:
-            scored["spans"] = None
+        scored = rows[["question"]].assign(response=rows.given, exact_answer="", **self._scorer.columns)
         for answers in blocks(bool(method.needs)):
             block = self._scorer.results(answers, method, weights)
             scored.loc[block.index, block.columns] = block
