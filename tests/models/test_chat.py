@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
@@ -19,6 +20,7 @@ from anchorprobe.config.endpoint import Endpoint
 from anchorprobe.config.options import LabelOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.labels.judge import judge
 from anchorprobe.labels.samples import label_samples
 from anchorprobe.models import chat
 from anchorprobe.models.keys import key_for
@@ -40,26 +42,36 @@ NO_REPLY = {
     "422": ((422, {}, ""), "HTTP 422"),
     "moderated": ((403, {}, "Flagged by moderation"), "content filter"),
     "filtered": (completion("CORRECT", finish_reason="content_filter"), "content filter"),
-    "null": (completion(None), "empty reply.*max_completion_tokens"),
+    "null": (completion(None), "empty reply.*max_tokens"),
     "only thought": (completion("<think>hm</think> "), "empty reply"),
+    "open thought": (completion('<think>Correct, if {"answer": "Lima"} is', finish_reason="stop"), "empty reply"),
+    "cut off": (completion("Correct, unless the response", finish_reason="length"), "cut off.*max_tokens: 16384"),
+    "thought in parts": (completion([{"type": "thinking", "thinking": "Correct"}]), "empty reply"),
 }
 
 
 @pytest.fixture
 def server(monkeypatch):
-    """`reply` turns a user's message into text or a failure: (status, headers, body). `failures` are sent first."""
+    """`reply` turns a user's message into text or a failure: (status, headers, body).
+
+    `failures` are sent first, and None among them drops the connection. A body is held back until `ready` is set.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             mock.seen.append((self.path, self.headers["Authorization"], body))
             content = mock.failures.pop(0) if mock.failures else mock.reply(body["messages"][-1]["content"])
+            if content is None:
+                return
             status, headers, text = content if isinstance(content, tuple) else completion(content)
             self.send_response(status)
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(text.encode())
+            mock.ready.wait(5)
+            with suppress(ConnectionError):  # the client has given up
+                self.wfile.write(text.encode())
 
         def log_message(self, *_):
             pass
@@ -68,6 +80,8 @@ def server(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
         mock.seen, mock.failures, mock.reply = [], [], str.upper
+        mock.ready = threading.Event()
+        mock.ready.set()
         mock.options = {"url": f"http://127.0.0.1:{mock.server_port}/v1/", "model": "mock"}
         monkeypatch.setenv("ANCHORPROBE_KEYS", f"OPENAI_API_KEY={mock.options['url']}")
         threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
@@ -175,23 +189,23 @@ def test_the_first_reply_to_be_cached_stands(server, client, monkeypatch, plain_
 
 def test_request_fields_are_set_and_dropped(server, client, tmp_path):
     client.ask("", ["a"])
-    judge = server.options | {"request": {"temperature": None, "max_completion_tokens": 2000, "extra": {"on": False}}}
-    given = {"labels": {"judge": judge}, "spans": {"answer": "llm", "extractor": judge}}
+    options = server.options | {"request": {"temperature": None, "max_completion_tokens": 2000, "extra": {"on": False}}}
+    given = {"labels": {"judge": options}, "spans": {"answer": "llm", "extractor": options}}
     study = parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, **given})
     label, spans = (step(**step.of(study, Wildcards("m", "cities")).settings) for step in (Label, FindExactTokens))
     chat.Chat(label.labels.judge, tmp_path).ask("", ["a"])
     chat.Chat(spans.spans.extractor, tmp_path).ask("", ["b"])
     sent = [{name: value for name, value in body.items() if name != "messages"} for _, _, body in server.seen]
     changed = {"model": "mock", "max_completion_tokens": 2000, "extra": {"on": False}}
-    assert sent == [{"model": "mock", "temperature": 0}, changed, changed]
+    assert sent == [{"model": "mock", "temperature": 0, "max_tokens": 4096}, changed, changed]
     assert "request" not in Endpoint(**server.options).model_dump()
 
 
 @pytest.mark.parametrize("fields", [{"messages": []}, {"model": None}, {"stream": True}, {"top_p": float("nan")}])
 def test_request_fields_that_break_the_protocol_are_refused(fields):
-    judge = {"url": "http://localhost/v1", "model": "m", "request": fields}
+    options = {"url": "http://localhost/v1", "model": "m", "request": fields}
     with pytest.raises(AnchorprobeError, match=r"Remove it from `request`|cannot be sent as JSON"):
-        parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, "labels": {"judge": judge}})
+        parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, "labels": {"judge": options}})
 
 
 def test_a_refused_temperature_names_the_option(server, client):
@@ -200,13 +214,120 @@ def test_a_refused_temperature_names_the_option(server, client):
         client.ask("", ["a"])
 
 
-def test_an_older_cache_is_used_but_for_its_empty_replies(server, client, tmp_path):
-    for message, reply in [("a", "kept"), ("b", "")]:
+def test_a_cache_that_does_not_say_how_replies_ended_is_used_but_for_the_unfinished(server, client, tmp_path):
+    finished = ["CORRECT", "**Incorrect**, since Lima is meant.", '```json\n{"answer": "Lima"}\n```']
+    unfinished = ["", "Correct, unless the", "<think>Correct.", "Correct. " + "Wait, let me check again. " * 50 + "Hm."]
+    messages = [f"message {number}" for number in range(7)]
+    for message, reply in zip(messages, finished + unfinished, strict=True):
         turns = [{"role": "system", "content": "Shout."}, {"role": "user", "content": message}]
         name = storage.digest(server.options["url"][:-1], {"model": "mock", "messages": turns, "temperature": 0})
         storage.write_json(tmp_path / name[:2] / f"{name[:32]}.json", {"reply": reply})
-    assert client.ask("Shout.", ["a", "b"]) == client.ask("Shout.", ["a", "b"]) == ["kept", "B"]
-    assert len(server.seen) == 1
+    expected = finished + [message.upper() for message in messages[3:]]
+    assert client.ask("Shout.", messages) == client.ask("Shout.", messages) == expected
+    assert len(server.seen) == len(unfinished)
+
+
+@pytest.mark.parametrize("headers_come", [False, True])
+def test_a_slow_reply_is_asked_for_once_and_names_the_option(server, headers_come):
+    server.ready.clear()
+    server.reply = lambda message: (headers_come or server.ready.wait(5)) and message
+    with pytest.raises(AnchorprobeError, match=r"no reply in 0\.3 s\. Raise `timeout_seconds`"):
+        chat.Chat(Endpoint(**server.options, timeout_seconds=0.3), None).ask("", ["a"])
+    threading.Timer(0.4, server.ready.set).start()
+    assert chat.Chat(Endpoint(**server.options), None).ask("", ["a"]) == ["a"] and len(server.seen) == 2
+
+
+def test_a_higher_cap_asks_only_for_the_replies_that_were_cut_off(server, client, tmp_path):
+    server.failures = [completion("A"), completion("Hm, so", finish_reason="length")]
+    assert client.ask("", ["a", "b"]) == ["A", ""]
+    server.seen.clear()
+    generous = chat.Chat(Endpoint(**server.options, request={"max_completion_tokens": 9000}), tmp_path)
+    assert generous.ask("", ["a", "b"]) == client.ask("", ["a", "b"]) == ["A", "B"] and len(server.seen) == 1
+
+
+def test_a_dropped_connection_is_tried_again(server, client, waits):
+    server.failures = [None]
+    assert client.ask("", ["a"]) == ["A"] and len(server.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("refused", "fields", "sent"),
+    [
+        ([], {}, ["max_tokens"] * 2),
+        (["max_tokens"], {}, ["max_tokens", "max_completion_tokens", "max_completion_tokens"]),
+        (["max_tokens", "max_completion_tokens"], {}, ["max_tokens", "max_completion_tokens", ""] * 2),
+        ([], {"max_tokens": None}, ["", ""]),
+    ],
+)
+def test_the_cap_is_sent_as_the_server_takes_it(server, refused, fields, sent):
+    def caps(body):
+        return "".join(name for name in body if "tokens" in name)
+
+    refusal = 400, {}, "You requested too many tokens, or named them wrongly"
+    server.reply = lambda message: refusal if caps(server.seen[-1][2]) in refused else message
+    assert chat.Chat(Endpoint(**server.options, parallel=1, request=fields), None).ask("", ["a", "b"]) == ["a", "b"]
+    assert [caps(body) for _, _, body in server.seen] == sent
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (400, "System role not supported"),
+        (400, "Unsupported value: 'messages[0].role' does not support 'system' with this model."),
+        (400, "Developer instruction is not enabled for this model"),
+        (500, "Conversation roles must alternate user/assistant/user/assistant/..."),
+    ],
+)
+def test_a_model_without_a_system_role_is_told_in_the_users_message(server, client, waits, status, said):
+    server.reply = lambda message: (status, {}, said) if len(server.seen[-1][2]["messages"]) > 1 else message
+    with pytest.raises(AnchorprobeError, match="Set `system_role: false`"):
+        client.ask("Echo.", ["a"])
+    stored = Endpoint(**server.options, system_role=False).model_dump()
+    assert chat.Chat(Endpoint(**stored), None).ask("Echo.", ["a"]) == ["Echo.\n\na"]
+    assert set(Endpoint(**server.options).model_dump()) == {"url", "model", "key_variable", "parallel"}
+
+
+def test_only_what_follows_the_reasoning_is_a_verdict_or_a_span(server, client):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Correct?"}]}]
+    parts += [{"type": "text", "text": "IN"}, {"type": "text", "text": "CORRECT"}]
+    replies = [
+        parts,
+        "[THINK]Correct?[/THINK]INCORRECT",
+        "<thought>Correct",
+        "Correct answer: Quito",
+        "Correct answer.",
+    ]
+    server.failures = list(map(completion, replies))
+    rows = [(str(number), ["Lima"], "Lima") for number in range(len(replies))]
+    assert judge(client, rows) == [False, False, None, None, True]
+    server.reply = lambda _: '[THINK]Perhaps {"answer": "In"}[/THINK]{"answer": "Lima"}'
+    assert answer_spans(client, [("Where?", "In Lima")]) == [(3, 7)]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"api_key": "hidden"},
+        {"extra_headers": {"Authorization": "hidden"}},
+        {"fallbacks": [{"model": "m", "x-api-key": "hidden"}]},
+        {"aws_secret_access_key": "hidden"},
+        {"user": "sk-hidden-0123456789abcdef"},
+        {"metadata": ["hidden" + "0a" * 16]},
+        {"api_base": "https://me:hidden@llm.example/v1"},
+    ],
+)
+def test_what_looks_like_a_key_is_refused_in_a_request_without_being_repeated(fields):
+    extractor = {"url": "http://localhost/v1", "model": "m", "request": fields}
+    with pytest.raises(AnchorprobeError, match=rf"`request\.{next(iter(fields))}\S*` looks like a key") as error:
+        parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, "spans": {"extractor": extractor}})
+    assert "hidden" not in str(error.value)
+
+
+def test_ordinary_fields_are_not_taken_for_keys():
+    fields = {"max_tokens": "50", "eos_token": "</s>", "prompt_cache_key": "judge", "reasoning_effort": "low"}
+    fields |= {"user": "123e4567-e89b-12d3-a456-426614174000", "models": ["deepseek-ai/DeepSeek-R1-Distill-Qwen-32B"]}
+    fields |= {"response_format": {"properties": {"key": {"type": "string"}}}, "logit_bias": {"50256": -100}}
+    assert Endpoint(url="http://localhost/v1", model="m", request=fields).request == fields
 
 
 @pytest.mark.parametrize("kind", NO_REPLY)
@@ -228,7 +349,7 @@ def test_a_rerun_that_sends_only_bad_messages_goes_on(server, client):
     assert client.ask("", messages) == client.ask("", messages) == ["yes", ""] * 2 * chat.FAILURES_IN_A_ROW
 
 
-@pytest.mark.parametrize("kind", ["400", "filtered", "null"])
+@pytest.mark.parametrize("kind", ["400", "filtered", "null", "cut off"])
 @pytest.mark.parametrize(("answered", "asked"), [(0, 1), (0, 1000), (5, 7), (5, 1000)])
 def test_a_server_that_gives_no_more_replies_stops_the_job_early(server, client, kind, answered, asked):
     failure, cause = NO_REPLY[kind]
@@ -248,11 +369,11 @@ def test_a_refused_row_is_unclear_to_the_judge_and_taken_whole_by_the_extractor(
 
 
 def test_a_key_is_refused_in_the_study_file_without_being_repeated(server, monkeypatch):
-    for judge in [{"url": f"http://me:{KEY}@localhost/v1"}, {"key_variable": KEY}]:
+    for options in [{"url": f"http://me:{KEY}@localhost/v1"}, {"key_variable": KEY}]:
         study = {
             "models": {"m": {"id": "a/b"}},
             "datasets": {"cities": {}},
-            "labels": {"judge": server.options | judge},
+            "labels": {"judge": server.options | options},
         }
         with pytest.raises(AnchorprobeError, match="environment") as error:
             parse_study(study)

@@ -1,8 +1,10 @@
 """Has a language model grade the answers."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 
+from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.models.chat import Chat
 from anchorprobe.text import words
 
@@ -12,6 +14,7 @@ _INSTRUCTION = (
     "answer as any accepted one, in whatever wording, and otherwise INCORRECT."
 )
 _VERDICTS = {"correct": True, "incorrect": False}
+_NAMES_THE_GOLD = re.compile(r"\W*correct answers?\W*(:|(is|are|was|would)\b)", re.IGNORECASE)
 
 
 def judge(chat: Chat, rows: Iterable[tuple[str, Sequence[str], str]]) -> list[bool | None]:
@@ -20,4 +23,11 @@ def judge(chat: Chat, rows: Iterable[tuple[str, Sequence[str], str]]) -> list[bo
         json.dumps({"question": question, "accepted": list(gold), "response": response}, ensure_ascii=False)
         for question, gold, response in rows
     ]
-    return [_VERDICTS.get(next((w.plain for w in words(reply)), "")) for reply in chat.ask(_INSTRUCTION, messages)]
+    return list(map(_verdict, chat.ask(_INSTRUCTION, messages)))
+
+
+def _verdict(reply: str) -> bool | None:
+    answer = split_reasoning(reply)[1]
+    if _NAMES_THE_GOLD.match(answer):
+        return None
+    return _VERDICTS.get(next((word.plain for word in words(answer)), ""))

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 
+from anchorprobe.answers.supplied import split_reasoning
 from anchorprobe.models.chat import Chat
 from anchorprobe.spans.answer import whole_answer
 from anchorprobe.spans.question import QuestionSpans, find, from_fields
@@ -41,6 +42,7 @@ def answer_spans(chat: Chat, pairs: Sequence[tuple[str, str]]) -> list[Span]:
 
 
 def _field(reply: str, name: str) -> str:
+    reply = split_reasoning(reply)[1]
     try:
         value = json.loads(reply[reply.index("{") : reply.rindex("}") + 1], parse_int=str, parse_float=str)[name]
     except (ValueError, KeyError, RecursionError):
