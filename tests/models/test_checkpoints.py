@@ -24,7 +24,9 @@ from anchorprobe.models.checkpoints import resolve
     ],
 )
 def test_a_refusal_by_the_hub_names_the_fix(monkeypatch, error, message):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=error("no", response=Mock(headers={}))))
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", Mock(side_effect=error("no", response=Mock(headers={}, status_code=404)))
+    )
     with pytest.raises(AnchorprobeError, match=message):
         resolve("maker/model", None)
 

@@ -12,10 +12,12 @@ from pydantic import ValidationError
 from anchorprobe.config.options import PromptOptions
 from anchorprobe.detectors.saved import Description
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.models.checkpoints import Checkpoint, hub_errors
+from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.models.hub import hub_errors, snapshot
 from anchorprobe.runtime.storage import StrPath, digest
 
-FILES = ["detector.json", "detector.safetensors", "card.md", "plugins/*.json", "plugins/*.safetensors"]
+NEEDED_FILES = ["detector.json", "detector.safetensors"]
+FILES = [*NEEDED_FILES, "card.md", "plugins/*.json", "plugins/*.safetensors"]
 PROMPT_TEXTS = ["template", "examples", "instruction", "system"]
 LOCAL = "(a local model)"
 _FRONT_MATTER = "---\nlibrary_name: anchorprobe\ntags: [hallucination-detection]\n---\n\n"
@@ -25,14 +27,16 @@ def detector_folder(name: StrPath, revision: str | None) -> Path:
     """The folder of that name or, for a hub id that is no folder here, a copy of that repository's detector."""
     folder = Path(name).expanduser()
     is_id = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    if not is_id or (revision is None and folder.parent.exists()):  # a mistyped folder is not asked of the hub
+    if not is_id or (revision is None and folder.exists()):
         if revision is not None:
             raise AnchorprobeError(f"{name} is no hub id such as USER/NAME, and so has no revision. Leave that out.")
         return folder
-    from huggingface_hub import snapshot_download
-
-    with hub_errors(str(name)):
-        return Path(snapshot_download(str(name), revision=revision, allow_patterns=FILES))
+    try:
+        return snapshot(str(name), revision, FILES, [], lambda copy: all((copy / one).exists() for one in NEEDED_FILES))
+    except AnchorprobeError as error:
+        if revision is not None:
+            raise
+        raise AnchorprobeError(f"There is no folder {folder.absolute()}. {error}") from error
 
 
 def for_upload(about: Description, include_prompt: bool) -> Description:
@@ -76,25 +80,21 @@ def with_prompt(about: Description, prompt: Mapping[str, Any] | None) -> Descrip
 
 def upload(repo_id: str, write: Callable[[Path], None], private: bool, token: str | None) -> str:
     """Upload what `write` puts into a folder, with its card as the front page. Return the commit."""
-    from huggingface_hub import CommitOperationAdd, HfApi, errors
+    from huggingface_hub import CommitOperationAdd, HfApi
 
     api = HfApi(token=token)
-    try:
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if private and not api.repo_info(repo_id).private:  # `create_repo` leaves one that exists as it is
-            raise AnchorprobeError(f"{repo_id} exists and is public. Pass private=False, or choose another name.")
-        with tempfile.TemporaryDirectory() as scratch:
-            write(folder := Path(scratch))
-            for card in folder.glob("card.md"):
-                (folder / "README.md").write_text(_FRONT_MATTER + card.read_text(encoding="utf-8"), encoding="utf-8")
-            files = (path for pattern in [*FILES, "README.md"] for path in folder.glob(pattern))
-            added = [CommitOperationAdd(path.relative_to(folder).as_posix(), path) for path in files]
+    advice = "Check the name, and log in with `hf auth login` or a `token` that may write there."
+    with tempfile.TemporaryDirectory() as scratch:
+        write(folder := Path(scratch))
+        for card in folder.glob("card.md"):
+            (folder / "README.md").write_text(_FRONT_MATTER + card.read_text(encoding="utf-8"), encoding="utf-8")
+        files = (path for pattern in [*FILES, "README.md"] for path in folder.glob(pattern))
+        added = [CommitOperationAdd(path.relative_to(folder).as_posix(), path) for path in files]
+        with hub_errors(f"Cannot upload to {repo_id}", advice):
+            repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+            if private and not api.repo_info(repo_id).private:  # `create_repo` leaves one that exists as it is
+                raise AnchorprobeError(f"{repo_id} exists and is public. Pass private=False, or choose another name.")
             return api.create_commit(repo_id, added, commit_message="Upload a detector").oid  # all at once, or none
-    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-        raise AnchorprobeError(
-            f"Cannot upload to {repo_id} ({str(error).strip().splitlines()[0]}). Check the name, and log in with "
-            "`hf auth login` or a `token` that may write there."
-        ) from error
 
 
 def _unnamed(model: Checkpoint) -> Checkpoint:

@@ -3,18 +3,21 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from anchorprobe.engine.model.weight_files import has_weights, require_shards
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.models.hub import download_errors, snapshot
 from anchorprobe.models.local import CONFIGS, SMALL_FILES, local_folder
 from anchorprobe.runtime.storage import StrPath, read_json, write_json
 
 # Some repositories hold the same weights again in their maker's own layout.
 _OTHER_LAYOUTS = ["*/*", "consolidated*"]
+_VOCABULARIES = ["tokenizer.*", "tekken.json", "vocab.*"]
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,9 @@ class Checkpoint:
 
     @property
     def is_here(self) -> bool:
-        """Whether its weights are on this machine."""
+        """Whether all of its weights are on this machine."""
         try:
-            return all(any(part.folder.glob("*.safetensors")) for part in self.parts)
+            return all(has_weights(part.folder) for part in self.parts)
         except AnchorprobeError:
             return False
 
@@ -136,16 +139,26 @@ def resolve(
 def _locate(model_id: str, revision: str | None, identify: Callable[[Path], str]) -> tuple[Path, str, bool]:
     """The folder with its small files, its revision, and whether it is local."""
     if local := local_folder(model_id):
+        require_shards(local)
         return local, identify(local), True
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+    from huggingface_hub import errors, hf_hub_download
 
-    with hub_errors(model_id):
+    with download_errors(model_id):
         try:
-            folder = Path(hf_hub_download(model_id, "config.json", revision=revision)).parent
-        except errors.EntryNotFoundError:
-            folder = Path(hf_hub_download(model_id, "adapter_config.json", revision=revision)).parent
-        snapshot_download(model_id, revision=folder.name, allow_patterns=SMALL_FILES, ignore_patterns=_OTHER_LAYOUTS)
-    return folder, folder.name, False
+            config = hf_hub_download(model_id, "config.json", revision=revision)
+        except errors.EntryNotFoundError as first:  # also if the hub cannot be reached
+            try:
+                config = hf_hub_download(model_id, "adapter_config.json", revision=revision)
+            except errors.RemoteEntryNotFoundError:
+                raise first from first.__cause__  # which says why there was no config.json
+    commit = Path(config).parent.name
+    return snapshot(model_id, commit, SMALL_FILES, _OTHER_LAYOUTS, _is_whole), commit, False
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether a cached model can be run, as far as its own files tell. An adapter needs no tokenizer."""
+    has_tokenizer = any(any(folder.glob(pattern)) for pattern in _VOCABULARIES)
+    return has_weights(folder) and (has_tokenizer or not (folder / "config.json").exists())
 
 
 def _adapter_config(adapter_id: str, folder: Path) -> dict[str, Any]:
@@ -170,49 +183,21 @@ def download_weights(checkpoint: Checkpoint, output: StrPath) -> None:
     """Fetch the weights into the Hugging Face cache, and list their files in `output`."""
     checkpoint.require_folders()
     _download(checkpoint)
+    for part in checkpoint.parts:
+        require_shards(part.folder)
+        if not has_weights(part.folder):
+            raise AnchorprobeError(
+                f"{part.id} has no safetensors weights, and pickled ones are never loaded. Use a revision that "
+                "has them, or convert the model with save_pretrained and give that folder as its id."
+            )
     files = {file.name: file.stat().st_size for file in sorted(checkpoint.folder.glob("*.safetensors"))}
-    if not files:
-        raise AnchorprobeError(
-            f"{checkpoint.id} has no safetensors weights, and pickled ones are never loaded. Use a revision that "
-            "has them, or convert the model with save_pretrained and give that folder as its id."
-        )
     write_json(output, {"id": checkpoint.id, "revision": checkpoint.revision, "bytes": files})
-
-
-@contextmanager
-def hub_errors(repository: str) -> Iterator[None]:
-    """Say why the hub did not deliver. A dataset's repository starts with `datasets/`."""
-    from huggingface_hub import errors
-
-    page = f"https://huggingface.co/{repository}"
-    access = f"accept its licence at {page}, then run `hf auth login` or set HF_TOKEN"
-    try:
-        yield
-    except errors.GatedRepoError as error:
-        raise AnchorprobeError(f"{repository} is gated: {access}.") from error
-    except errors.RevisionNotFoundError as error:
-        raise AnchorprobeError(f"{repository} has no such revision. Pick one at {page}/commits.") from error
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
-        reason = str(error.__cause__ or error).strip().splitlines()[0]
-        local = (
-            "give a local copy with path or data_dir" if repository.startswith("datasets/") else "give a local folder"
-        )
-        raise AnchorprobeError(
-            f"Cannot get {repository} from the Hugging Face hub ({reason}). Check the id and the network, or "
-            f"{local}. If it is gated or private, {access}."
-        ) from error
 
 
 def _download(checkpoint: Checkpoint) -> None:
     for part in checkpoint.parts:
         if not part.local:
-            from huggingface_hub import snapshot_download
-
-            with hub_errors(part.id):
-                patterns = [*SMALL_FILES, "*.safetensors"]
-                snapshot_download(
-                    part.id, revision=part.revision, allow_patterns=patterns, ignore_patterns=_OTHER_LAYOUTS
-                )
+            snapshot(part.id, part.revision, [*SMALL_FILES, "*.safetensors"], _OTHER_LAYOUTS, _is_whole)
 
 
 def _describe(model_id: str, revision: str, local: bool, folder: Path) -> Checkpoint:

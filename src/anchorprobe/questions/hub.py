@@ -13,7 +13,7 @@ from anchorprobe.config.catalog import BENCHMARKS
 from anchorprobe.config.options import Columns, HubOptions
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.models.checkpoints import hub_errors
+from anchorprobe.models.hub import download_errors, hub_failed
 from anchorprobe.questions.fields import Fields
 from anchorprobe.questions.formats.binary_files import as_text
 from anchorprobe.questions.formats.limits import require_size
@@ -26,7 +26,7 @@ SHORT_CHARACTERS = 100
 
 def download_benchmark(name: str, revision: str | None, output: StrPath, source: StrPath) -> None:
     benchmark = BENCHMARKS[name]
-    with hub_errors(f"datasets/{benchmark.repository}"):
+    with download_errors(f"datasets/{benchmark.repository}"):
         file = hf_hub_download(
             benchmark.repository, benchmark.file, repo_type="dataset", revision=revision or benchmark.revision
         )
@@ -52,10 +52,15 @@ def download_any(
 
     Of the columns that have no role, only those of short texts and numbers keep their values.
     """
-    with hub_errors(f"datasets/{hub.id}"), replacing(output) as scratch:
+    if Path(hub.id).is_dir():  # `datasets` would read it, and the hub's commit would be recorded
+        raise AnchorprobeError(
+            f"The folder {hub.id} hides the hub dataset of that name. Rename it, or give a file in it as `path`."
+        )
+    # A cache of its own, since `datasets` drops the hub's error if its cache knows the dataset at any revision.
+    with download_errors(f"datasets/{hub.id}"), tempfile.TemporaryDirectory() as cache, replacing(output) as scratch:
+        commit = dataset_info(hub.id, revision=revision).sha
         try:
-            commit = dataset_info(hub.id, revision=revision).sha
-            split, records = _open(hub, commit)
+            split, records = _open(hub, commit, cache)
             with scratch.open("w") as file:
                 stream = islice(records, rows)
                 first = list(islice(stream, EXAMPLES))
@@ -64,7 +69,9 @@ def download_any(
                     kept = {name: record[name] if name in wanted else None for name in sorted(record)}
                     file.write(json.dumps(as_text(kept)) + "\n")
                     require_size(hub.id, file.tell())
-        except (ValueError, RuntimeError, ConnectionError, FileNotFoundError) as error:
+        except (ValueError, RuntimeError, FileNotFoundError) as error:
+            if hub_failed(error):
+                raise
             raise AnchorprobeError(
                 f"Cannot read the hub dataset {hub.id}: {error} Check hub.config and hub.split, or save the questions "
                 "to a file and give its `path`."
@@ -80,9 +87,9 @@ def _wanted(examples: Examples, columns: Columns, source: str) -> set[str]:
     return Fields(examples, columns, source).used | short
 
 
-def _open(hub: HubOptions, commit: str | None) -> tuple[str, Any]:
+def _open(hub: HubOptions, commit: str | None, cache: str) -> tuple[str, Any]:
     def load(**options: Any) -> Any:
-        return datasets.load_dataset(hub.id, hub.config, revision=commit, streaming=True, **options)
+        return datasets.load_dataset(hub.id, hub.config, revision=commit, streaming=True, cache_dir=cache, **options)
 
     splits = load()
     split = hub.split or (next(iter(splits)) if len(splits) == 1 else None)

@@ -21,6 +21,7 @@ from anchorprobe.engine.model.cpu import lay_out
 from anchorprobe.engine.model.devices import is_out_of_memory
 from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats, unpacking
 from anchorprobe.engine.model.offload import distribute, from_mapped_files
+from anchorprobe.engine.model.weight_files import has_weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.cuda import gpu_problem, torch_failure
 from anchorprobe.runtime.room import Room
@@ -76,8 +77,10 @@ def load_model(
         adapter: the folder of a PEFT adapter to merge in.
         room: the memory to offload the weights within, if they are not all to be loaded.
     """
-    if not any(folder.glob("*.safetensors")):
-        raise AnchorprobeError(f"The weights are no longer in {folder}. Run again with `--forcerun download_weights`.")
+    if not has_weights(folder):
+        raise AnchorprobeError(
+            f"The weights are no longer all in {folder}. Run again with `--forcerun download_weights`."
+        )
     try:
         model = _load_weights(folder, dtype, device, kind, room)
         if adapter:
