@@ -1,6 +1,7 @@
 """What only happens on a GPU, as far as it can be made to happen without one."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -24,6 +25,8 @@ from anchorprobe.engine.selfcheck import check_engine
 from anchorprobe.engine.trace import Flow, Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.probes.probes import Probes
+from anchorprobe.runtime import device_memory, fitting
+from anchorprobe.runtime.gpus import mps_has_bfloat16
 
 IDS, OTHER = list(range(10, 24)), [10, 11, 12, *range(40, 47)]
 TRACES = [Trace(IDS, [13]), Trace(IDS, [13], [5, 11]), Trace(OTHER, [9], [7])]
@@ -218,6 +221,9 @@ FULL = [
     RuntimeError("CUDA error: out of memory"),
     RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
     RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+    RuntimeError("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"),
+    RuntimeError("cusolver error: CUSOLVER_STATUS_INTERNAL_ERROR, when calling `cusolverDnCreate(handle)`. If you"),
+    RuntimeError("MPS backend out of memory (MPS allocated: 9.01 GiB, other allocations: 384.00 KiB)"),
 ]
 
 
@@ -244,13 +250,76 @@ def test_each_way_of_running_out_of_memory(tmp_path, monkeypatch, error):
         load_model(tmp_path, "bfloat16", "cuda")
 
 
-def test_another_cuda_error_is_not_taken_for_a_full_gpu():
+@pytest.mark.parametrize("error", FULL, ids=range(len(FULL)))
+def test_the_cpu_takes_over_a_fit_from_a_full_gpu_and_says_so(monkeypatch, caplog, error):
+    monkeypatch.setattr(fitting, "fitting_device", lambda: "cuda:0")
+    places, fail = [], raising(error)
+
+    def work(values):
+        places.append(values.device.type)
+        fail()
+        return 2 * values
+
+    with PretendGpus():
+        assert fitting.on_device(work, torch.ones(1)).item() == 2
+    assert places == ["cuda", "cpu"] and "the CPU takes over" in caplog.text
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_a_fit_runs_without_tf32(monkeypatch, device):
+    monkeypatch.setattr(fitting, "fitting_device", lambda: device)
+    flag = torch.backends.cuda.matmul
+    before, flag.fp32_precision = flag.fp32_precision, "tf32"
+    try:
+        with PretendGpus():
+            assert fitting.on_device(lambda: torch.tensor(flag.fp32_precision == "ieee"))
+        assert flag.fp32_precision == "tf32"
+    finally:
+        flag.fp32_precision = before
+
+
+@pytest.mark.parametrize("grows", ["driver", "process"])
+def test_what_mps_keeps_of_each_pass_is_bounded(monkeypatch, grows):
+    step, kept, held = device_memory.MPS_GROWTH_BYTES // 4, {"driver": 0, "process": 0}, []
+
+    def keep(*_):
+        kept[grows] += step
+        held.append(kept[grows] // step)
+
+    process = SimpleNamespace(memory_info=lambda: SimpleNamespace(rss=kept["process"]))
+    monkeypatch.setattr(device_memory, "psutil", SimpleNamespace(Process=lambda: process))
+    monkeypatch.setattr("torch.mps.driver_allocated_memory", lambda: 2**40 + kept["driver"])
+    monkeypatch.setattr("torch.mps.current_allocated_memory", lambda: 2**40)
+    monkeypatch.setattr("torch.mps.empty_cache", lambda: kept.update({grows: 0}))
+    monkeypatch.setattr("torch.mps.synchronize", lambda: None)
+    engine = Engine(tiny_model())
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: True)
+    decoder_layers(engine.model)[0].register_forward_pre_hook(any_layout(keep))
+    with PretendGpus():
+        put(engine.model, "mps")
+        engine.generate([IDS], 12, lambda _: False)
+    assert held[:11] == [1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 1]
+
+
+@pytest.mark.parametrize(
+    ("release", "machine", "expected"),
+    [("14.0", "arm64", True), ("26.1.2", "arm64", True), ("13.6", "arm64", False), ("15.1", "x86_64", False)],
+)
+def test_a_macs_precision_is_known_without_torch(monkeypatch, release, machine, expected):
+    monkeypatch.setattr("platform.mac_ver", lambda: (release, ("", "", ""), machine))
+    assert mps_has_bfloat16() == expected
+
+
+def test_another_cuda_error_is_not_taken_for_a_full_gpu(monkeypatch):
     model = tiny_model()
     decoder_layers(model)[1].register_forward_pre_hook(
         any_layout(raising(RuntimeError("CUDA error: an illegal memory access")))
     )
     with pytest.raises(RuntimeError, match="illegal"):
         Engine(model).read(TRACES, ["mlp"])
+    monkeypatch.setattr(fitting, "fitting_device", lambda: "cuda:0")
+    with pytest.raises(RuntimeError, match="illegal"):
+        fitting.on_device(raising(RuntimeError("CUDA error: an illegal memory access")))
 
 
 def test_a_model_does_not_end_up_on_the_cpu_when_its_gpus_are_full(tmp_path, monkeypatch):

@@ -79,19 +79,11 @@ def test_draws_that_share_a_gram_matrix_equal_fits_of_their_own():
 
 
 @pytest.mark.parametrize("recipe", ["plain", "tuned"])
-def test_a_gpu_fits_the_same_probes_and_the_cpu_takes_over_if_it_is_full(recipe, monkeypatch):
+def test_a_gpu_fits_the_same_probes(recipe, monkeypatch):
     features, labels = activations(60, 90)
     expected = fit_readouts(features.bfloat16(), labels, Fitting(recipe=recipe))
     monkeypatch.setattr(fitting, "fitting_device", lambda: "cuda:0")
-    places = []
-
-    def work(values):
-        places.append(values.device.type)
-        if values.device.type == "cuda":
-            raise torch.OutOfMemoryError
-        return values
-
     with PretendGpus():
         found = fit_readouts(features.bfloat16(), labels, Fitting(recipe=recipe))
-        assert found.device.type == "cpu" and fitting.on_device(work, features).equal(features)
-    assert places == ["cuda", "cpu"] and found.equal(expected)
+        assert found.device.type == "cpu"
+    assert found.equal(expected)

@@ -1,6 +1,5 @@
 """Runs a model on the nodes of a token tree, within the memory that there is. `Engine` and `Replay` build on it."""
 
-import gc
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +20,7 @@ from anchorprobe.engine.attention import TREE_ATTENTION, ForwardContext, KeyValu
 from anchorprobe.engine.edit import Change, editing
 from anchorprobe.engine.layer_sharing import joined_nodes, joining
 from anchorprobe.engine.model.architecture import Architecture, inspect_model
-from anchorprobe.engine.model.devices import input_device, is_out_of_memory
+from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.hooks import user_hook
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
 from anchorprobe.engine.model.offload import room_of
@@ -30,6 +29,7 @@ from anchorprobe.engine.sizes import sizes_for
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.device_memory import empty_device_caches, is_out_of_memory, limit_mps_growth
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -163,6 +163,7 @@ class Runner:
         """
         model = running_model.get()
         device, layers = input_device(model), decoder_layers(model)
+        limit_mps_growth(device)
         depth, logits = last_layer % self.layers + 1, None
         rows = torch.tensor([node - start for node in logits_at], dtype=torch.long, device="cpu")
         if self.is_plain:
@@ -235,5 +236,4 @@ class Runner:
                     )
                 self.batch_tokens //= 2
                 log.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
-                gc.collect()
-                torch.cuda.empty_cache()
+                empty_device_caches()

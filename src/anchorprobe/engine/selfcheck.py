@@ -11,11 +11,12 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine.activation_cache import to_host
 from anchorprobe.engine.model.architecture import SITES, Architecture, inspect_model
-from anchorprobe.engine.model.devices import input_device, is_out_of_memory
+from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.isolation import isolated
 from anchorprobe.engine.model.sites import OTHER_BLOCKS, blocks_of, decoder_layers, recording, site_modules
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.device_memory import is_out_of_memory
 from anchorprobe.runtime.progress import aside
 
 if TYPE_CHECKING:

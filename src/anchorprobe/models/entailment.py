@@ -14,6 +14,9 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
     """For each (premise, hypothesis), the probability that the one entails the other."""
     import torch
 
+    from anchorprobe.runtime.device_memory import limit_mps_growth
+    from anchorprobe.runtime.precision import full_float32
+
     found, order = [0.0] * len(pairs), sorted(range(len(pairs)), key=lambda row: len("".join(pairs[row])))
     for first in range(0, len(order), BATCH_ROWS):
         tokenizer, model, column = _loaded(checkpoint, device)
@@ -25,7 +28,8 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
             max_length=MOST_TOKENS,
             return_tensors="pt",
         )
-        with torch.no_grad(), arithmetic():
+        limit_mps_growth(torch.device(device))
+        with torch.no_grad(), full_float32(), arithmetic():
             p = model(**batch.to(device)).logits.softmax(-1)[:, column]
         for row, value in zip(rows, p.tolist(), strict=True):
             found[row] = value

@@ -1,5 +1,6 @@
 """Runs the arithmetic of fitting and applying probes on the job's GPU, if it has one."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -9,6 +10,7 @@ from anchorprobe.runtime.timing import arithmetic
 if TYPE_CHECKING:
     from torch import Tensor
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 DEVICE_VARIABLE = "ANCHORPROBE_FITTING_DEVICE"  # a worker sets it while it holds a GPU
 CPU_CHUNK_BYTES, GPU_CHUNK_BYTES = 2**25, 2**28
@@ -56,10 +58,13 @@ def gram_of(rows: "Tensor") -> "Tensor":
 def on_device(work: Callable[..., T], *tensors: Movable) -> T:
     """Return `work(*tensors)`, which is a tensor or a tuple of them, on the CPU.
 
-    Half-precision tensors travel as they are, and `work` gets them in float32. If the GPU has no room beside the
-    language model, the CPU does the work.
+    Half-precision tensors travel as they are, and `work` gets them in float32, with TF32 off. If the GPU has no room
+    beside the language model, the CPU does the work.
     """
     import torch
+
+    from anchorprobe.runtime.device_memory import empty_device_caches, is_out_of_memory
+    from anchorprobe.runtime.precision import full_float32
 
     def run(device: str) -> Any:
         moved = (tensor.to(device) for tensor in tensors)
@@ -70,8 +75,17 @@ def on_device(work: Callable[..., T], *tensors: Movable) -> T:
             found = work(*given)
         return tuple(part.cpu() for part in found) if isinstance(found, tuple) else found.cpu()  # type: ignore[attr-defined]
 
-    with arithmetic("fitting"):
-        try:
-            return run(fitting_device())
-        except torch.OutOfMemoryError:
-            return run("cpu")
+    with full_float32(), arithmetic("fitting"):
+        if (device := fitting_device()) != "cpu":
+            try:
+                return run(device)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                log.info("%s", str(error))
+            empty_device_caches()  # only here, since the error's traceback holds the tensors
+            log.warning(
+                "Warning: the GPU has no room to fit probes, so the CPU takes over, which is slower. Stop other "
+                "programs that use the GPU, or give the model more with models.NAME.gpus."
+            )
+        return run("cpu")

@@ -1,6 +1,7 @@
 """Gives each job GPUs of its own. Snakemake's `gpu` resource only counts them."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -52,6 +53,12 @@ def visible_gpus() -> list[Gpu]:
         gpu = replace(same[0], name=name) if same else Gpu(name, name)
         found.setdefault(gpu.key, gpu)
     return list(found.values())
+
+
+def mps_has_bfloat16() -> bool:
+    """Whether this is a Mac on whose GPU torch computes in bfloat16. It is told without importing torch."""
+    release, _, machine = platform.mac_ver()
+    return machine == "arm64" and int(release.partition(".")[0] or 0) >= 14
 
 
 def device_files() -> list[Path]:

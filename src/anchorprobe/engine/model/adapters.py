@@ -15,11 +15,11 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.model.arithmetic import full_float32
-from anchorprobe.engine.model.devices import is_out_of_memory
 from anchorprobe.engine.model.offload import bring_in
 from anchorprobe.engine.model.offloaded import Offloaded
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.runtime.device_memory import is_out_of_memory
+from anchorprobe.runtime.precision import full_float32
 
 Shapes = dict[str, list[int]]  # of the adapter's tensors, by their names in the base model
 # The names under which PEFT saves a layer's whole matrix, depending on how it has wrapped that layer.

@@ -18,12 +18,12 @@ from transformers import (
 )
 
 from anchorprobe.engine.model.cpu import lay_out
-from anchorprobe.engine.model.devices import is_out_of_memory
 from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats, unpacking
 from anchorprobe.engine.model.offload import distribute, from_mapped_files
 from anchorprobe.engine.model.weight_files import has_weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.cuda import gpu_problem, torch_failure
+from anchorprobe.runtime.device_memory import is_out_of_memory
 from anchorprobe.runtime.room import Room
 
 log = logging.getLogger(__name__)
