@@ -172,6 +172,7 @@ def test_fp8_weights_are_unpacked(tmp_path):
         weights[f"{name}_scale_inv"] = torch.full([side // 16 for side in weights[name].shape], 0.01)
         model.get_parameter(name).data = weights[name].float() * 0.01
     save_quantised(tmp_path, weights, quant_method="fp8", weight_block_size=[16, 16])
+    assert {one.dtype for one in load_model(tmp_path, "bfloat16", "cpu").parameters()} == {torch.bfloat16}
     assert preflight(resolve(str(tmp_path), None))[0].quantisation == "fp8, unpacked"
     traces = [Trace(list(range(10, 22)), [11], [9])]
     found, expected = (Engine(one).read(traces, ["mlp"]) for one in (load_model(tmp_path, "float32", "cpu"), model))

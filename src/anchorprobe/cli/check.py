@@ -11,6 +11,7 @@ from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokeniz
 from anchorprobe.config.options import SpanOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.engine.model.architecture import SITES
+from anchorprobe.engine.model.kernels import refuse_kernel_formats
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import describe_corrections, doubtful_labels
 from anchorprobe.labels.gaps import ADVICE, empty_split, too_few_marked
@@ -145,6 +146,7 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
     options = study.models[name]
     model = resolve(options.id, options.revision, options.adapter, options.adapter_revision)
     model, architecture = preflight(model, study.probe.sites, study.needs_only_default_cut)
+    refuse_kernel_formats(model.folder, on_gpu=study.compute.device != "cpu")  # a job's machine may have one
     tokenizer = load_tokenizer(model)
     merged = f" with {model.adapter.id}" if model.adapter else ""
     yield f"\nModel {name}: {model.id}{merged}, revision {model.revision[:12]}, {model.layers} layers."

@@ -8,8 +8,9 @@ import torch
 from transformers.quantizers import AutoHfQuantizer
 
 from anchorprobe.engine.model.architecture import Architecture, inspect_model
-from anchorprobe.engine.model.kernels import UNPACKED_FORMATS, quantisation_of
-from anchorprobe.engine.model.loading import language_model_class, read_model_config
+from anchorprobe.engine.model.bits_and_bytes import import_without_kernel, refuse_8_bits
+from anchorprobe.engine.model.kernels import UNPACKED_FORMATS, quantisation_of, refuse_kernel_formats
+from anchorprobe.engine.model.loading import language_model_class, read_model_config, resolve_dtype
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 
@@ -43,6 +44,15 @@ def preflight(
     return found, architecture
 
 
+def loaded_dtype(checkpoint: Checkpoint, name: str, device: str) -> str:
+    """`resolve_dtype`, unless the format has transformers load another: on a GPU, AWQ turns bfloat16 into float16."""
+    dtype = resolve_dtype(name, device)
+    if not (checkpoint.weight_bits and checkpoint.is_here):  # a job whose shards are all stored needs no model
+        return dtype
+    quantiser = AutoHfQuantizer.from_config(quantisation_of(checkpoint.folder), pre_quantized=True)
+    return str(quantiser.update_dtype(getattr(torch, dtype))).removeprefix("torch.")
+
+
 def _quantisation(checkpoint: Checkpoint) -> tuple[str | None, int | None]:
     """Its name, and the bits that a weight takes in memory. An ImportError names a package that it needs."""
     if not (stated := quantisation_of(checkpoint.folder)):
@@ -50,8 +60,11 @@ def _quantisation(checkpoint: Checkpoint) -> tuple[str | None, int | None]:
     method = stated.get("quant_method") or "bitsandbytes"  # whose first configs did not name it
     if method in UNPACKED_FORMATS:
         return f"{method}, unpacked", None
+    refuse_8_bits(stated.get("load_in_8bit", False))
+    refuse_kernel_formats(checkpoint.folder, on_gpu=False)
+    import_without_kernel()
     quantiser = AutoHfQuantizer.from_config(stated, pre_quantized=True)
     with suppress(RuntimeError, AttributeError, TypeError):  # such as no GPU, which the job's own machine may have
         quantiser.validate_environment(device_map=None)
-    bits = 4 if stated.get("load_in_4bit") else 8 if stated.get("load_in_8bit") else stated.get("bits")
+    bits = 4 if stated.get("load_in_4bit") else stated.get("bits")
     return method + (f", {bits} bits" if bits else ""), bits

@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 from transformers import PreTrainedModel
 
+from anchorprobe.engine.model.bits_and_bytes import refuse_8_bits
 from anchorprobe.engine.model.sites import attention_modules, decoder_layers, site_modules
 from anchorprobe.errors import AnchorprobeError
 
@@ -46,6 +47,7 @@ class Architecture:
 
 def inspect_model(model: PreTrainedModel) -> Architecture:
     """Raise if no backend can run the model."""
+    refuse_8_bits(getattr(model, "is_loaded_in_8bit", False))
     name, config = type(model).__name__, model.config.get_text_config()
     layers, attending = decoder_layers(model), attention_modules(model)
     if config.is_encoder_decoder or not attending:

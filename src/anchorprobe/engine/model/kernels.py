@@ -22,13 +22,14 @@ from anchorprobe.errors import AnchorprobeError
 NO_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
 
 # On a GPU, transformers runs these formats through hub kernels, whatever `use_kernels` says.
-_KERNEL_FORMATS = ("eetq", "fbgemm_fp8", "metal", "mxfp8", "nvfp4")
+_GPU_ONLY_FORMATS, _UNPACKED_ON_CPU = ("eetq", "fbgemm_fp8", "nvfp4"), ("metal", "mxfp8")
 UNPACKED_FORMATS = {"fp8": "FineGrainedFP8Config", "mxfp4": "Mxfp4Config"}  # so would these, but they can be unpacked
 
 
 def quantisation_of(folder: Path) -> dict[str, Any]:
     """What the checkpoint's config says of it. Empty if it is not quantised."""
-    return json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {}
+    config = json.loads((folder / "config.json").read_bytes())
+    return config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config") or {}
 
 
 def unpacking(folder: Path) -> dict[str, Any]:
@@ -37,12 +38,13 @@ def unpacking(folder: Path) -> dict[str, Any]:
     return {"quantization_config": getattr(transformers, kind)(dequantize=True)} if kind else {}
 
 
-def refuse_kernel_formats(folder: Path) -> None:
-    """Raise if the checkpoint in `folder` is quantised in a way that needs a hub kernel on a GPU."""
-    if (method := quantisation_of(folder).get("quant_method")) in _KERNEL_FORMATS:
+def refuse_kernel_formats(folder: Path, on_gpu: bool) -> None:
+    """Raise if the checkpoint in `folder` is quantised in a way that cannot run there without a hub kernel."""
+    if (method := quantisation_of(folder).get("quant_method")) in _GPU_ONLY_FORMATS + _UNPACKED_ON_CPU * on_gpu:
         raise AnchorprobeError(
             f"The model in {folder} is quantised to {method}, which needs code from the hub to run on a GPU. "
-            "Use a checkpoint that is not quantised."
+            "Use a checkpoint that is not quantised"
+            + (", or set compute.device to cpu." if method in _UNPACKED_ON_CPU else ".")
         )
 
 

@@ -17,8 +17,9 @@ from transformers import (
     PreTrainedModel,
 )
 
+from anchorprobe.engine.model.bits_and_bytes import compute_in, import_without_kernel
 from anchorprobe.engine.model.cpu import lay_out
-from anchorprobe.engine.model.kernels import NO_KERNELS, refuse_kernel_formats, unpacking
+from anchorprobe.engine.model.kernels import NO_KERNELS, quantisation_of, refuse_kernel_formats, unpacking
 from anchorprobe.engine.model.offload import distribute, from_mapped_files
 from anchorprobe.engine.model.weight_files import has_weights
 from anchorprobe.errors import AnchorprobeError
@@ -82,6 +83,8 @@ def load_model(
             f"The weights are no longer all in {folder}. Run again with `--forcerun download_weights`."
         )
     try:
+        if adapter or quantisation_of(folder):  # PEFT imports it whatever the model
+            import_without_kernel()
         model = _load_weights(folder, dtype, device, kind, room)
         if adapter:
             from anchorprobe.engine.model.adapters import merge_adapter  # peft is slow to import
@@ -126,8 +129,7 @@ def language_model_class(config: Any) -> Any:
 
 
 def _load_weights(folder: Path, dtype: str, device: str, kind: Any, room: Room | None) -> PreTrainedModel:
-    if device != "cpu":
-        refuse_kernel_formats(folder)
+    refuse_kernel_formats(folder, on_gpu=device != "cpu")
     kind = kind or language_model_class(read_model_config(folder))
     spread = device == "cuda" and torch.cuda.device_count() > 1
     options = {"dtype": getattr(torch, dtype), "trust_remote_code": False, "output_loading_info": True, **NO_KERNELS}
@@ -140,6 +142,13 @@ def _load_weights(folder: Path, dtype: str, device: str, kind: Any, room: Room |
         raise AnchorprobeError(
             f"The checkpoint in {folder} lacks {len(missing)} weights of {type(model).__name__}, such as "
             f"{missing[0]}, which would be random. Use a complete checkpoint of that kind."
+        )
+    compute_in(model, options["dtype"])
+    if (
+        loaded := str(model.get_input_embeddings().weight.dtype).removeprefix("torch.")
+    ) != dtype:  # which the results would record
+        raise AnchorprobeError(
+            f"transformers runs the model in {folder} in {loaded}, and not in {dtype}. Set models.NAME.dtype to that."
         )
     if room:
         distribute(model, [f"cuda:{index}" for index in range(torch.cuda.device_count())] if spread else [device], room)
