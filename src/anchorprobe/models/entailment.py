@@ -16,6 +16,8 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
     import torch
 
     from anchorprobe.engine.model.mapped import require_own_weights
+    from anchorprobe.runtime.device_memory import limit_mps_growth
+    from anchorprobe.runtime.precision import full_float32
 
     found, order = [0.0] * len(pairs), sorted(range(len(pairs)), key=lambda row: len("".join(pairs[row])))
     for first in range(0, len(order), BATCH_ROWS):
@@ -28,7 +30,8 @@ def entailment(checkpoint: Checkpoint, pairs: list[tuple[str, str]], device: str
             max_length=MOST_TOKENS,
             return_tensors="pt",
         )
-        with torch.no_grad(), arithmetic():
+        limit_mps_growth(torch.device(device))
+        with torch.no_grad(), full_float32(), arithmetic():
             p = model(**batch.to(device)).logits.softmax(-1)[:, column]
         require_own_weights(model)
         for row, value in zip(rows, p.tolist(), strict=True):
