@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.model.arithmetic import full_float32
+from anchorprobe.runtime.precision import full_float32
 from benchmarks.gpu.models import convert_weights
 from benchmarks.gpu.quantities import AFTER, BEFORE, UNTOUCHED, by_engine, generation_shortfall, literally
 from benchmarks.gpu.samples import draw_samples

@@ -12,9 +12,9 @@ from transformers import PreTrainedModel
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.flows import Replay
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
+from anchorprobe.runtime.precision import full_float32
 from benchmarks.gpu.agreement import FLOAT32_LIMIT, Comparison, relative_error
 from benchmarks.gpu.batched import batched_read
 from benchmarks.gpu.models import release_memory

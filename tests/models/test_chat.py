@@ -198,6 +198,8 @@ def test_request_fields_are_set_and_dropped(server, client, tmp_path):
     sent = [{name: value for name, value in body.items() if name != "messages"} for _, _, body in server.seen]
     changed = {"model": "mock", "max_completion_tokens": 2000, "extra": {"on": False}}
     assert sent == [{"model": "mock", "temperature": 0, "max_tokens": 4096}, changed, changed]
+    assert "chat" in label.versions() and "chat" in spans.versions()
+    assert "chat" not in Label(labels=LabelOptions()).versions()
     assert "request" not in Endpoint(**server.options).model_dump()
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -13,12 +14,17 @@ from tiny import save_model, tiny_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from anchorprobe.cli.check import check_study
+from anchorprobe.config.options import ComputeOptions
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.loading import load_model
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint, resolve
 from anchorprobe.models.preflight import loaded_dtype, preflight
+from anchorprobe.models.session import Session
+from anchorprobe.runtime.storage import write_table
+from anchorprobe.steps.samples import Generate
+from anchorprobe.steps.step import Files
 from anchorprobe.study.reading import parse_study
 
 pytest.importorskip("bitsandbytes")
@@ -62,6 +68,19 @@ def test_a_dtype_that_the_format_overrules_is_foretold_and_never_loaded_unseen(t
     monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda *_, **__: half)
     with pytest.raises(AnchorprobeError, match="in float16, and not in bfloat16"):
         load_model(tmp_path / "awq", "bfloat16", "cpu")
+
+
+@pytest.mark.parametrize(("dtype", "stale"), [("float32", True), ("bfloat16", False)])
+def test_stored_answers_are_stale_if_4_bits_ran_in_another_dtype_than_they_record(tmp_path, dtype, stale):
+    model = quantised(tmp_path / "whole", "bfloat16", load_in_4bit=True, bnb_4bit_compute_dtype="bfloat16")
+    model.save_pretrained(tmp_path / "fp4")
+    session = Session(preflight(resolve(str(tmp_path / "fp4"), None))[0], dtype, ComputeOptions(device="cpu"))
+    earlier = {name: session.identity[name] for name in ("model_id", "revision", "dtype")}
+    step, outputs = Generate(dtype=dtype, max_new_tokens=1), Files(answers=tmp_path / "answers.parquet")
+    for notes, expected in [(earlier, stale), (session.identity, False)]:
+        write_table(outputs.answers, pd.DataFrame({"reasoning": [""]}), quantisation="bitsandbytes, 4 bits", **notes)
+        assert step.changed_outside(outputs) == expected
+    assert (session.identity != earlier) == stale
 
 
 def test_8_bits_are_refused_from_the_config_and_in_a_loaded_model(tmp_path):

@@ -133,7 +133,7 @@ for entry in (load_registry().experiments["saliency"], load_registry().methods["
 
 def test_a_run_keeps_the_precision_that_it_began_in(done):
     as_on_a_gpu = "from anchorprobe.models import session\n"
-    as_on_a_gpu += "session.resolve_dtype = lambda name, _: name.replace('auto', 'bfloat16')"
+    as_on_a_gpu += "session.loaded_dtype = lambda _, name, device: name.replace('auto', 'bfloat16')"
     done.config["datasets"]["more"] = {"path": write_jsonl(done.folder / "more.jsonl", made_up_questions(80, 1))}
     done.run("tables", env={"WARM_SETUP": as_on_a_gpu})
     found = [read_json(done.results / f"runs/one/{name}/activations/index.json")["dtype"] for name in ("mine", "more")]

@@ -150,3 +150,11 @@ def test_a_card_without_bfloat16_is_planned_for_float32(tmp_path, monkeypatch, c
     monkeypatch.setattr(gpus, "ask_driver", gpus.ask_driver.__wrapped__)
     study = study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}})
     assert estimate(study, "m", Size(billions=8, layers=32, width=4096), hardware(study, True)).gpus == count
+
+
+@pytest.mark.parametrize(("device", "weights_gb"), [("auto", 16), ("mps", 16), ("cpu", 32)])
+def test_a_mac_is_planned_in_the_precision_that_it_runs_in(monkeypatch, device, weights_gb):
+    monkeypatch.setattr("platform.mac_ver", lambda: ("15.1", ("", "", ""), "arm64"))
+    study = parse_study({"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}, "compute": {"device": device}})
+    needs = estimate(study, "m", Size(billions=8, layers=32, width=4096), hardware(study, on_gpu=False))
+    assert needs.memory_gb == 18.5 + weights_gb

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.every_token import Answer, Reading, read_every_token
-from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.knockout.flips import delta_p
 from anchorprobe.long_answers.features import StoredReadings, answers_of, blocks, copied, layers_read
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.models.session import Session
+from anchorprobe.runtime.precision import full_float32
 from anchorprobe.runtime.timing import arithmetic
 
 KNOCKOUT_ROWS = 120  # of a run, which the report shows

@@ -91,6 +91,15 @@ class Checkpoint:
             return bool(re.search(kinds, (self.folder / "config.json").read_text(encoding="utf-8")))
         return False
 
+    def states_other_dtype(self, dtype: str) -> bool:
+        """Whether it is on this machine, in bitsandbytes' 4 bits, and was saved with another type than `dtype`."""
+        with suppress(AnchorprobeError, OSError):
+            config = json.loads((self.folder / "config.json").read_bytes())
+            if (stated := config.get("quantization_config") or {}).get("load_in_4bit"):
+                saved = config.get("dtype") or config.get("torch_dtype")
+                return {saved, stated.get("bnb_4bit_compute_dtype", "float32")} != {dtype}
+        return False
+
     def require_folders(self, advice: str = "Put it back, or correct the model's id") -> None:
         for part in self.parts:
             if part.local and not part.folder.is_dir():

@@ -1,6 +1,5 @@
 """The language model that a process keeps from one job to the next."""
 
-import gc
 import logging
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from anchorprobe.engine.model.mapped import overwritten
 from anchorprobe.engine.model.offloaded import Offloaded
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.weights import load_checkpoint
+from anchorprobe.runtime.device_memory import empty_device_caches
 from anchorprobe.runtime.progress import progress
 from anchorprobe.runtime.room import Room
 
@@ -83,5 +83,4 @@ def _contents(weight: torch.Tensor) -> object:
 def _forget() -> None:
     if _resident:
         _resident.clear()
-        gc.collect()
-        torch.cuda.empty_cache()
+        empty_device_caches()

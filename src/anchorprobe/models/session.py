@@ -4,9 +4,10 @@ from functools import cached_property
 
 from anchorprobe.config.options import ComputeOptions
 from anchorprobe.engine.core import Engine
-from anchorprobe.engine.model.loading import choose_device, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.placement import ROWS, ROWS_ON_GPU
+from anchorprobe.models.preflight import loaded_dtype
 from anchorprobe.models.resident import checked_model, resident_model
 from anchorprobe.runtime.room import Room
 
@@ -29,7 +30,7 @@ class Session:
     ) -> None:
         self.checkpoint = checkpoint
         self.device = choose_device(compute.device)
-        self.dtype = resolve_dtype(dtype, self.device)
+        self.dtype = loaded_dtype(checkpoint, dtype, self.device)
         self._batch_tokens, self._decoding, self._gradients = compute.batch_tokens, decoding, gradients
         self._job, self.room = job, room
 
@@ -42,6 +43,8 @@ class Session:
             identity["merged"] = "untied"
         if self.checkpoint.was_run_wrongly:  # likewise
             identity["engine"] = "3"
+        if self.checkpoint.states_other_dtype(self.dtype):  # shards without this key were computed in that other one
+            identity["compute_dtype"] = self.dtype
         return identity | ({"adapter": f"{adapter.id}@{adapter.revision}"} if adapter else {})
 
     @property

@@ -47,6 +47,7 @@ class Reader:
         import torch
 
         from anchorprobe.engine.model.mapped import require_own_weights
+        from anchorprobe.runtime.precision import full_float32
 
         tokenizer, model = _loaded(self.checkpoint, self.device)
         batch = tokenizer(
@@ -60,7 +61,7 @@ class Reader:
             return_tensors="pt",
         )
         offsets = batch.pop("offset_mapping")
-        with torch.no_grad(), arithmetic():
+        with torch.no_grad(), full_float32(), arithmetic():
             output = model(**{name: values.to(self.device) for name, values in batch.items()})
             first, last = torch.stack([output.start_logits, output.end_logits]).cpu()
         require_own_weights(model)

@@ -29,6 +29,7 @@ from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.storage import (
     column_names,
     read_json,
+    read_notes,
     read_table,
     write_json,
     write_table,
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from anchorprobe.spans.answer import Reader
 
 log = logging.getLogger(__name__)
+
+CHAT_VERSION = 2  # of how a judge's or extractor's replies are read
 
 EMPTY_THINK_BLOCK = 20  # characters
 
@@ -136,8 +139,16 @@ class Generate(Step):
         return [outputs.untouched.with_suffix("")]
 
     def changed_outside(self, outputs: Files) -> bool:
-        """Answers that were stored without the column `reasoning` may have lost theirs, or its echo."""
+        """Answers that were stored without the column `reasoning` may have lost theirs, or its echo.
+
+        Those of a 4-bit model that lack the note `compute_dtype` may not have been computed in their `dtype`.
+        """
         with suppress(AnchorprobeError, OSError):
+            if (notes := read_notes(outputs.answers)).get("quantisation") and "compute_dtype" not in notes:
+                is_local = Path(notes["model_id"]).expanduser().is_dir()
+                model = Checkpoint(notes["model_id"], notes["revision"], is_local, 0, 0, 0, None)
+                if model.states_other_dtype(notes["dtype"]):
+                    return True
             if "reasoning" not in column_names(outputs.answers):
                 answers = read_table(outputs.answers).query("excluded.isna()")
                 supplied = any(has_reasoning(split_reasoning(given)[0]) for given in answers.get("given", []))
@@ -164,6 +175,9 @@ class FindExactTokens(Step):
     @classmethod
     def cost(cls, load: Load) -> Cost:
         return Cost(0.0015 * load.rows)
+
+    def versions(self) -> dict[str, int]:
+        return super().versions() | ({"chat": CHAT_VERSION} if self.spans.extractor else {})
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.spans.exact_tokens import find_exact_tokens
@@ -194,6 +208,9 @@ class Label(Step):
     @classmethod
     def cost(cls, load: Load) -> Cost:
         return Cost(0.0015 * load.rows)
+
+    def versions(self) -> dict[str, int]:
+        return super().versions() | ({"chat": CHAT_VERSION} if self.labels.judge else {})
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.labels.samples import label_samples

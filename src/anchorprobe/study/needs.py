@@ -10,7 +10,7 @@ from anchorprobe.config.options import Size
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve, stored_parts
 from anchorprobe.models.placement import Hardware, Placement, place, size_of, weights_gb
-from anchorprobe.runtime.gpus import visible_gpus
+from anchorprobe.runtime.gpus import mps_has_bfloat16, visible_gpus
 from anchorprobe.runtime.storage import read_notes
 from anchorprobe.study.study import Study
 
@@ -89,7 +89,12 @@ def free_disk_gb(study: Study) -> float:
 
 def bytes_each(study: Study, model: str, offered: Hardware) -> int:
     dtype = study.models[model].dtype
-    halves = offered.gpus and (isinstance(offered, Cluster) or all(gpu.bfloat16 for gpu in visible_gpus()))
+    if isinstance(offered, Cluster):
+        halves = bool(offered.gpus)
+    elif offered.gpus:
+        halves = all(gpu.bfloat16 for gpu in visible_gpus())
+    else:
+        halves = study.compute.device in ("auto", "mps") and mps_has_bfloat16()
     return 4 if dtype == "float32" or (dtype == "auto" and (not halves or _begun_in_float32(study, model))) else 2
 
 

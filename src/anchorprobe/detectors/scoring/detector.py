@@ -36,13 +36,14 @@ from anchorprobe.detectors.sharing import detector_folder, for_upload, upload, w
 from anchorprobe.detectors.signature import require_same_model, warn_of_unchecked_config
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.isolation import uncompiled
-from anchorprobe.engine.model.loading import choose_device, resolve_dtype
+from anchorprobe.engine.model.loading import choose_device
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import fetch, resolve
 from anchorprobe.models.here import room_here
 from anchorprobe.models.keys import describe_key
 from anchorprobe.models.placement import Offload
+from anchorprobe.models.preflight import loaded_dtype
 from anchorprobe.models.revisions import unpinned
 from anchorprobe.models.weights import load_checkpoint
 from anchorprobe.probes.probes import Probes
@@ -131,7 +132,7 @@ class Detector:
             checkpoint = fetch(about.model if model is None else resolve(os.fspath(model), None))
             if model is not None:
                 warn_of_unchecked_config(checkpoint, about)
-            dtype = resolve_dtype(about.dtype, device := choose_device(device))
+            dtype = loaded_dtype(checkpoint, about.dtype, device := choose_device(device))
             room = room_here(checkpoint, dtype, device, offload)
             model = load_checkpoint(checkpoint, dtype, device, _IF_CHANGED, gradients=True, room=room)
         elif offload != "auto":

@@ -19,10 +19,10 @@ from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, 
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.names import claim_samples, on_one_line
 from anchorprobe.engine.activation_cache import ActivationCache
-from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.trace import Trace
 from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.models.checkpoints import fetch
+from anchorprobe.runtime.precision import full_float32
 from anchorprobe.spans.answer import Reader
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.spans.positions import Sample, probed_position

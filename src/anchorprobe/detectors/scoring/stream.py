@@ -11,12 +11,12 @@ from transformers import StoppingCriteria
 from anchorprobe.detectors.scores import calibrated
 from anchorprobe.detectors.scoring.base import BaseScorer
 from anchorprobe.engine.every_token import Answer, Reading
-from anchorprobe.engine.model.arithmetic import full_float32
 from anchorprobe.engine.watching import Generation, Watcher
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.long_answers.features import Copies
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.long_answers.scoring import read
+from anchorprobe.runtime.precision import full_float32
 
 
 class ScoredToken(NamedTuple):
