@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-slow test-oldest lint docs benchmark host-benchmark calibration gpu-check slurm-test install-test
+.PHONY: demo test test-slow test-oldest lint docs benchmark calibration gpu-check slurm-test install-test
 
 demo: .venv/with-dev
 	.venv/bin/anchorprobe run
@@ -36,10 +36,6 @@ docs: .venv/with-dev
 
 benchmark: .venv/with-benchmark
 	.venv/bin/python -m benchmarks $(ARGS)
-
-# The host's work in the paper's study, and its simulated schedule on four GPUs.
-host-benchmark: .venv/with-dev
-	.venv/bin/python -m benchmarks.host $(ARGS)
 
 # How often `two_pathways` is right in simulated worlds.
 calibration: .venv/with-dev

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import yaml
-
 from anchorprobe.runtime.shards import SHARD_ROWS
 from benchmarks.printing import Rows
-from benchmarks.studies import Release
+from benchmarks.studies import anchorprobe, finished_jobs
 from benchmarks.workload import Workload
 
 RULES = ["generate", "exact_tokens", "activations", "probes", "knockout", "tables"]
@@ -18,7 +16,6 @@ def measure(workload: Workload) -> Rows:
     usage = {}
     for samples in (base, 10 * base):
         folder = workload.folder / f"memory-{samples}"
-        folder.mkdir()
         study = {
             "samples": samples,
             "models": {"model": {"id": str(workload.checkpoint.folder.absolute())}},
@@ -27,8 +24,8 @@ def measure(workload: Workload) -> Rows:
             "detectors": False,
             "compute": {"device": "cpu"},
         }
-        (folder / "study.yaml").write_text(yaml.safe_dump(study))
-        usage[samples] = Release().run(folder, "--configfile", "study.yaml").jobs.groupby("rule").max()
+        anchorprobe(folder, study, "run")
+        usage[samples] = finished_jobs(folder / "results").groupby("rule").max()
     return [
         {"job": rule}
         | {f"peak MB at {samples}": f"{jobs.peak_mb[rule]:.0f}" for samples, jobs in usage.items()}

@@ -1,68 +1,65 @@
-"""Runs the real workflow, of this checkout or of an earlier release, and reads what its jobs logged."""
+"""Runs this checkout's `anchorprobe` command on a study, and reads what it printed and what its jobs logged."""
 
+import json
 import os
 import re
 import subprocess
 import sys
-import time
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from anchorprobe.errors import AnchorprobeError
+
 ROOT = Path(__file__).parents[1]
-EARLIER = "5e030f2"  # the release that the benchmarks compare with
+COMMAND = [sys.executable, "-c", "from anchorprobe.cli import main; main()"]  # it need not be installed
 
 
-@dataclass(frozen=True)
-class Ran:
-    results: Path
-    began: float
-    seconds: float
-    output: str
+def anchorprobe(
+    folder: Path,
+    study: dict[str, Any],
+    *arguments: str,
+    follow: Callable[[str], object] = lambda line: None,
+    imports: Sequence[Path] = (),
+) -> str:
+    """Run a subcommand in `folder`, and return all that it printed. `follow` gets each line as it comes.
 
-    @property
-    def jobs(self) -> pd.DataFrame:
-        """A row per job with its rule, model, loads, seconds, model_seconds, threads and peak_mb."""
-        logs, rows = self.results / "logs", []
-        for log in logs.rglob("*.log"):
-            text, (rule, model, *_) = log.read_text(), [*log.relative_to(logs).with_suffix("").parts, ""]
-            usage = {key: float(value) for key, value in re.findall(r"(\w+)=([\d.]+)", text.split("Finished:")[1])}
-            rows.append(
-                {"rule": rule, "model": model, "loads": len(re.findall(r"Loaded \w+ForCausalLM", text))} | usage
-            )
-        return pd.DataFrame(rows)
+    `imports` are folders that all of its processes search for modules first.
+    """
+    folder.mkdir(exist_ok=True)
+    (folder / "study.yaml").write_text(json.dumps(study), encoding="utf-8")
+    paths = [*imports, ROOT / "src", *map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(str(path.absolute()) for path in paths), "PYTHONUNBUFFERED": "1"}
+    command, printed = [*COMMAND, *arguments, "--configfile", "study.yaml"], ""
+    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=folder, env=env, **merged) as process:
+        for line in process.stdout:
+            follow(line.rstrip())
+            printed += line
+    if process.returncode:
+        raise AnchorprobeError(f"`anchorprobe {arguments[0]}` ended with {process.returncode}:\n{printed[-3000:]}")
+    return printed
 
-    def seconds_until(self, result: str) -> float:
-        return (self.results / result).stat().st_mtime - self.began
+
+def finished_jobs(results: Path) -> pd.DataFrame:
+    """A row per job, with its rule, model and loads, and the figures of its log's last line, such as `seconds`."""
+    logs, rows = results / "logs", []
+    for log in logs.rglob("*.log"):
+        rule, model, *_ = *log.relative_to(logs).with_suffix("").parts, ""
+        text, finished, usage = log.read_text(encoding="utf-8").rpartition("Finished:")
+        if finished:
+            figures = {key: float(value) for key, value in re.findall(r"(\w+)=(-?[\d.]+)", usage)}
+            rows.append({"rule": rule, "model": model, "loads": len(devices_loaded_on(text))} | figures)
+    return pd.DataFrame(rows)
 
 
-@dataclass(frozen=True)
-class Release:
-    tree: Path = ROOT
+def devices_loaded_on(log: str) -> list[str]:
+    """One for each time that the job loaded a language model."""
+    return re.findall(r"Loaded \w+ForCausalLM in \w+ on (\w+)", log)
 
-    @classmethod
-    def earlier(cls, folder: Path) -> "Release":
-        """Unpack it from git into `folder`."""
-        if not folder.exists():
-            folder.mkdir()
-            archive = subprocess.run(["git", "archive", EARLIER], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
-            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        return cls(folder)
 
-    def python(self, folder: Path, *arguments: str) -> str:
-        """All that Python prints when it runs in `folder` with this release, and any modules in `folder`/site."""
-        env = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), str(self.tree / "src")])}
-        merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        done = subprocess.run([sys.executable, *arguments], cwd=folder, env=env, **merged)
-        if done.returncode:
-            raise SystemExit(done.stdout[-3000:])
-        return done.stdout
-
-    def command(self, folder: Path, *arguments: str) -> str:
-        return self.python(folder, "-c", "from anchorprobe.cli import main; main()", *arguments)
-
-    def run(self, folder: Path, *arguments: str) -> Ran:
-        began = time.time()
-        output = self.command(folder, "run", *arguments)
-        return Ran(folder / "results", began, time.time() - began, output)
+def planned_time(plan: str) -> str:
+    """The line of `plan` that has its estimate of the time, and the rates that it assumes."""
+    return re.findall(r"^Time: (.*)", plan, re.MULTILINE)[0]

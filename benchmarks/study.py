@@ -1,60 +1,39 @@
-"""Whole studies, beside the same ones under an earlier release: one model with every default, and the demo."""
+"""Whole studies, beside the estimates of `plan`: one model with every default, and the demo."""
 
-import json
 import os
 import re
+import time
 from pathlib import Path
+from typing import Any
 
 from anchorprobe.config.files import read_config
 from benchmarks.printing import Rows
-from benchmarks.studies import EARLIER, Release
+from benchmarks.studies import ROOT, anchorprobe, finished_jobs, planned_time
 from benchmarks.workload import Workload
-
-_SECONDS = {"s": 1, "min": 60, "h": 3600}
 
 
 def measure(workload: Workload) -> Rows:
-    earlier, now = Release.earlier(workload.folder / "earlier"), Release()
-    demos = {one: read_config(one.tree / "config" / "config.yaml") for one in (earlier, now)}
-    one_model = {"models": {"model": {"id": workload.checkpoint.id}}, "datasets": demos[now]["datasets"]}
-    studies = {
-        f"one model, {EARLIER}": (earlier, one_model),
-        "one model, now": (now, one_model),
-        f"demo, {EARLIER}": (earlier, demos[earlier]),
-        "demo, now": (now, demos[now]),
-    }
-    rows: dict[str, dict[str, str]] = {}
-    for title, (release, study) in studies.items():
-        for what, value in _figures(release, study, workload.folder / title).items():
-            rows.setdefault(what, {})[title] = value
-    plan = ["plan", "--cluster", "--configfile", "config/paper.yaml"]
-    paper = {one: _planned_gb(one.command(one.tree, *plan)) for one in (earlier, now)}
-    rows["planned GB of the paper's study"] = {title: paper[release] for title, (release, _) in studies.items()}
-    return [{"measure": measure} | values for measure, values in rows.items()]
+    demo = read_config(ROOT / "config" / "config.yaml")
+    studies = {"one model": {"models": {"model": {"id": workload.checkpoint.id}}, "datasets": demo["datasets"]}}
+    found = {title: _figures(study, workload.folder / title) for title, study in (studies | {"demo": demo}).items()}
+    return [{"measure": what} | {title: own[what] for title, own in found.items()} for what in found["demo"]]
 
 
-def _figures(release: Release, study: dict, folder: Path) -> dict[str, str]:
+def _figures(study: dict[str, Any], folder: Path) -> dict[str, str]:
     """Time outside the arithmetic is in core-seconds, so an idle core counts too."""
-    folder.mkdir()
-    (folder / "study.yaml").write_text(json.dumps(study))
-    plan = release.command(folder, "plan", "--configfile", "study.yaml")
-    ran = release.run(folder, "--configfile", "study.yaml")
-    jobs, estimate = ran.jobs, re.search(r"Time: about ([\d.]+) (\w+)", plan)
+    plan, results, began = anchorprobe(folder, study, "plan"), folder / "results", time.time()
+    output = anchorprobe(folder, study, "run")
+    seconds, jobs = time.time() - began, finished_jobs(results)
     arithmetic = (jobs.model_seconds * jobs.threads).sum()
-    first = "preview" if "preview" in study.get("figures", ()) else "main"
-    files = [path for path in ran.results.rglob("*") if path.is_file()]
+    first = results / "figures" / ("preview.pdf" if "preview" in study.get("figures", ()) else "main.pdf")
     return {
-        "seconds to the first figure": f"{ran.seconds_until(f'figures/{first}.pdf'):.0f}",
-        "seconds to the report": f"{ran.seconds:.0f}",
-        "planned seconds": f"{float(estimate[1]) * _SECONDS[estimate[2]]:.0f}" if estimate else "",
+        "seconds to the first figure": f"{first.stat().st_mtime - began:.0f}",
+        "seconds to the report": f"{seconds:.0f}",
+        "planned time": planned_time(plan),
         "most loads of one model": f"{jobs.groupby('model').loads.sum().max()}",
         "core-seconds of model arithmetic": f"{arithmetic:.0f}",
-        "time outside it": f"{1 - arithmetic / (ran.seconds * (os.cpu_count() or 1)):.0%}",
-        "lines printed into a pipe": f"{len(ran.output.splitlines())}",
-        "GB of results": f"{sum(path.stat().st_size for path in files) / 1e9:.2f}",
-        "planned GB": _planned_gb(plan),
+        "time outside it": f"{1 - arithmetic / (seconds * (os.cpu_count() or 1)):.0%}",
+        "lines printed into a pipe": f"{len(output.splitlines())}",
+        "GB of results": f"{sum(path.stat().st_size for path in results.rglob('*') if path.is_file()) / 1e9:.2f}",
+        "planned GB": re.findall(r"cache, and ([\d.]+) GB", plan)[0],
     }
-
-
-def _planned_gb(plan: str) -> str:
-    return re.findall(r"cache, and ([\d.]+) GB", plan)[0]
