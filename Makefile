@@ -42,6 +42,7 @@ calibration: .venv/with-dev
 	.venv/bin/python -m benchmarks.calibration $(ARGS)
 
 # Installs nothing, since a GPU machine may have no network. PYTHON is one that has the dependencies.
+# ARGS="--only engine", figure or profile runs one part, in at most 8 minutes.
 gpu-check:
 	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu $(ARGS)
 

@@ -1,16 +1,16 @@
 """Decides whether the engine agrees with the literal procedure, in float32 and in bfloat16."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine.core import Engine
 from anchorprobe.engine.model.arithmetic import full_float32
+from benchmarks.gpu.engines import EngineFor
 from benchmarks.gpu.models import convert_weights
-from benchmarks.gpu.quantities import AFTER, BEFORE, UNTOUCHED, by_engine, generation_shortfall, literally
+from benchmarks.gpu.quantities import AFTER, BEFORE, EDITED, UNTOUCHED, by_engine, generation_shortfall, literally
 from benchmarks.gpu.samples import draw_samples
 
 SAMPLES = 4
@@ -38,22 +38,24 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
     return ((found.double() - expected.double()).norm(dim=1) / expected.double().norm(dim=1)).max().item()
 
 
-def compare(model: PreTrainedModel, dtypes: list[str]) -> Iterator[Comparison]:
+def compare(model: PreTrainedModel, dtypes: list[str], engines: Mapping[str, EngineFor]) -> Iterator[Comparison]:
     """`model` comes in float32, and is left in the last of `dtypes`."""
     samples = draw_samples(SAMPLES, model.config.vocab_size)
     convert_weights(model, torch.bfloat16, torch.float32)  # so that it is the same model in both types
     exact = literally(model, samples)
-    for one, other in [(BEFORE, UNTOUCHED), (AFTER, BEFORE)]:
+    for one, other in [(BEFORE, UNTOUCHED), (AFTER, BEFORE), (EDITED, UNTOUCHED)]:
         if not relative_error(exact[one], exact[other]) > 10 * FLOAT32_LIMIT:
             raise RuntimeError(f"The check could not tell {one!r} from {other!r} in this model.")
     for dtype in dtypes:
         convert_weights(model, getattr(torch, dtype))
         rounded = exact if dtype == "float32" else literally(model, samples)
-        for quantity, found in by_engine(model, samples).items():
-            limit = FLOAT32_LIMIT + ROUNDING_FACTOR * relative_error(rounded[quantity], exact[quantity])
-            yield Comparison(dtype, quantity, relative_error(found, exact[quantity]), limit)
-        yield Comparison(dtype, "generation", generation_shortfall(model, samples), SHORTFALL_LIMITS[dtype])
-        Engine(model)  # whose check every job runs first
+        for name, engine_for in engines.items():
+            with engine_for(model) as engine:
+                results, shortfall = by_engine(engine, samples), generation_shortfall(engine, model, samples)
+            for quantity, found in results.items():
+                limit = FLOAT32_LIMIT + ROUNDING_FACTOR * relative_error(rounded[quantity], exact[quantity])
+                yield Comparison(dtype, f"{name}, {quantity}", relative_error(found, exact[quantity]), limit)
+            yield Comparison(dtype, f"{name}, generation", shortfall, SHORTFALL_LIMITS[dtype])
 
 
 def float32_product(device: str) -> Comparison:

@@ -5,8 +5,8 @@ from importlib import metadata
 from pathlib import Path
 
 PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
-# With these, the engine can be checked. The study needs the others too.
-ENGINE = {"accelerate", "numpy", "packaging", "safetensors", "torch", "transformers"}
+# With these, the engine can be checked. A study needs the others too.
+ENGINE = {"accelerate", "numpy", "packaging", "psutil", "safetensors", "torch", "transformers"}
 
 
 def missing(pyproject: Path = PYPROJECT) -> dict[str, str]:

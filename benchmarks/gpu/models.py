@@ -23,10 +23,14 @@ TINY |= {"intermediate_size": 96, "num_hidden_layers": 3, "vocab_size": 300}
 WEIGHTS_SHARE = 0.6  # of a card's free memory; the rest is for activations
 
 
+def shape_on(device: str, name: str) -> dict[str, Any]:
+    return SHAPES[name] | (TINY if device == "cpu" else {})
+
+
 def build(name: str, dtype: torch.dtype, device: str) -> PreTrainedModel:
     """The model `name` on a GPU, with fewer layers if they do not all fit. On a CPU, a tiny one of its family."""
     release_memory()
-    shape = SHAPES[name] | (TINY if device == "cpu" else {})
+    shape = shape_on(device, name)
     if device != "cpu":
         shape |= {"num_hidden_layers": layers_that_fit(shape, dtype, torch.cuda.mem_get_info(device)[0])}
     torch.manual_seed(0)

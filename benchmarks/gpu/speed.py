@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from transformers import PreTrainedModel
@@ -37,36 +37,35 @@ class Timing(Generic[T]):
     result: T
 
 
-def measure(model: PreTrainedModel) -> tuple[dict[str, str], Comparison]:
-    """Figures to print, and how the engine's large batches agree with the batched procedure's."""
+def measure(model: PreTrainedModel, show: Callable[[str, str], None]) -> Comparison:
+    """`show` each figure once it is known. Return how large batches agree with the batched procedure's."""
     device, config, engine = model.device, model.config, Engine(model)
     samples = draw_samples(SAMPLES[device.type], config.vocab_size)
     traces = [trace for sample in samples for trace in sample.traces]
     prompts, flows = [sample.prompt for sample in samples], [sample.flow for sample in samples]
     last, readout = config.num_hidden_layers - 1, torch.randn(config.hidden_size)
-    ours: dict[str, Timing[Any]] = {
-        "knockout": _timed(lambda: engine.read(traces, [SITE])[SITE][:, :, 0], device),
-        "generation": _timed(lambda: engine.generate(prompts, NEW_TOKENS, lambda _: False), device),
-        "saliency": _timed(lambda: Replay(engine, flows, SITE, last).saliency(readout), device),
-    }
+
+    def ours(task: str, work: Callable[[], T]) -> Timing[T]:
+        timing = _timed(work, device)
+        show(f"{task}, samples/s", f"{len(samples) / timing.seconds:.1f}")
+        show(f"{task}, peak GB", "no GPU" if timing.peak_gb is None else f"{timing.peak_gb:.1f}")
+        return timing
+
+    knockout = ours("knockout", lambda: engine.read(traces, [SITE])[SITE][:, :, 0])
+    ours("generation", lambda: engine.generate(prompts, NEW_TOKENS, lambda _: False))
+    ours("saliency", lambda: Replay(engine, flows, SITE, last).saliency(readout))
+    show("batch_tokens at the end", str(engine.batch_tokens))
     batched = _timed(lambda: batched_read(model, traces, SITE), device)
+    show("batched, time over ours", f"{batched.seconds / knockout.seconds:.1f}")
     few = [trace for sample in samples[:LITERAL_SAMPLES] for trace in sample.traces]
     literal = _timed(lambda: [literal_read(model, trace, [SITE]) for trace in few], device, rounds=1)
-    rate, seconds = _matmul_rate(model), ours["knockout"].seconds
-
-    figures = {f"{task}, samples/s": f"{len(samples) / timing.seconds:.1f}" for task, timing in ours.items()}
-    figures |= {
-        "literal, time over ours": f"{literal.seconds * len(traces) / len(few) / seconds:.1f}",
-        "batched, time over ours": f"{batched.seconds / seconds:.1f}",
-        "matmul rate, TFLOP/s": f"{rate / 1e12:.3g}",
-        "our share of that rate": f"{_necessary_flops(model, traces) / seconds / rate:.0%}",
-        "batch_tokens at the end": str(engine.batch_tokens),
-    }
-    for task, timing in ours.items():
-        figures[f"{task}, peak GB"] = "no GPU" if timing.peak_gb is None else f"{timing.peak_gb:.1f}"
+    show("literal, time over ours", f"{literal.seconds * len(traces) / len(few) / knockout.seconds:.1f}")
+    rate = _matmul_rate(model)
+    show("matmul rate, TFLOP/s", f"{rate / 1e12:.3g}")
+    show("our share of that rate", f"{_necessary_flops(model, traces) / knockout.seconds / rate:.0%}")
     dtype = str(model.dtype).removeprefix("torch.")
-    error = relative_error(*(timing.result.transpose(0, 1).flatten(1) for timing in (ours["knockout"], batched)))
-    return figures, Comparison(dtype, "large batches", error, BATCH_LIMITS[dtype])
+    error = relative_error(*(timing.result.transpose(0, 1).flatten(1) for timing in (knockout, batched)))
+    return Comparison(dtype, "large batches", error, BATCH_LIMITS[dtype])
 
 
 def _timed(work: Callable[[], T], device: torch.device, rounds: int | None = None) -> Timing[T]:

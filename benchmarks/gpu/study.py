@@ -1,84 +1,80 @@
-"""A whole study, with every experiment and the detectors, on a small random model and made-up questions."""
+"""The parts `figure` and `experiments`: a made-up study through `anchorprobe run`, timed, beside `plan`'s estimate."""
 
-import json
-import os
-import random
-import subprocess
-import sys
-from collections.abc import Callable
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 
-from benchmarks.gpu.models import SHAPES, TINY, from_shape
+from anchorprobe import Run
+from benchmarks.gpu.busy import busy_share, sampling_utilisation
+from benchmarks.gpu.made_up import DATASET, MODEL, write_study
+from benchmarks.gpu.record import Record
+from benchmarks.studies import anchorprobe, devices_loaded_on, finished_jobs, planned_time
 
-WORDS = [start + end for start in ("ba", "ke", "lo", "mu", "ri", "so") for end in ("dan", "fer", "gol", "pim", "tux")]
-QUESTIONS, GPU_QUESTIONS, GPU_LAYERS = 200, 800, 8  # on a GPU, the model has that many of Llama-3-8B's layers
-# Runs a study in a folder, and returns the exit status and all that was printed.
-RunStudy = Callable[[Path, dict[str, Any]], tuple[int, str]]
-
-
-def check_study(folder: Path, device: str, run: RunStudy) -> str | None:
-    """What went wrong, if anything did."""
-    status, output = run(folder, _write_study(folder, device))
-    if status:
-        return f"The study ended with status {status}:\n{output[-3000:]}"
-    if not any((folder / "results").rglob("*.html")):
-        return "The study wrote no report."
-    logs = [path.read_text(encoding="utf-8") for path in (folder / "results").rglob("*.log")]
-    loads = [line for log in logs for line in log.splitlines() if "Loaded " in line]
-    if not loads or not all(line.endswith(f" on {device}.") for line in loads):
-        return f"The study's jobs did not all load their model on {device}: {loads}"
-    return None
+FIGURE, REPORT = "results/figures/main.pdf", "results/report.html"
+EXPERIMENT_LAYERS, EXPERIMENT_QUESTIONS = 8, 800
 
 
-def run_anchorprobe(folder: Path, config: dict[str, Any]) -> tuple[int, str]:
-    """`anchorprobe run` with this Python and this checkout, whether the package is installed or not."""
-    (folder / "study.yaml").write_text(json.dumps(config), encoding="utf-8")
-    paths = [str(Path(__file__).parents[2] / "src"), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    done = subprocess.run(
-        [sys.executable, "-c", "from anchorprobe.cli import main; main()", "run", "--configfile", "study.yaml"],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    return done.returncode, done.stdout
+def check_figure(device: str, record: Record, folder: Path, imports: Sequence[Path] = ()) -> None:
+    if study := _prepare(device, record, folder):
+        _measure(study, FIGURE, record, folder, imports)
 
 
-def _write_study(folder: Path, device: str) -> dict[str, Any]:
-    vocabulary = ["<unk>", "<s>", "</s>", "Q", "A", ":", "?", "What", "is", "the", "of", "in", *WORDS]
-    backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(vocabulary)}, unk_token="<unk>"))
-    backend.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="<unk>", bos_token="<s>", eos_token="</s>")
-    tokenizer.save_pretrained(folder / "model")
-    torch.manual_seed(0)
-    on_gpu = device == "cuda"
-    count, size = (GPU_QUESTIONS, {"num_hidden_layers": GPU_LAYERS}) if on_gpu else (QUESTIONS, TINY)
-    shape = SHAPES["Llama-3-8B"] | size | {"vocab_size": len(vocabulary)}
-    from_shape(shape, torch.bfloat16 if on_gpu else torch.float32, "cpu").save_pretrained(folder / "model")
+def check_experiments(device: str, record: Record, folder: Path) -> None:
+    """Every default experiment and the detectors, on a smaller model that lies on two GPUs if there are two."""
+    if study := _prepare(device, record, folder, layers=EXPERIMENT_LAYERS, questions=EXPERIMENT_QUESTIONS):
+        study["models"][MODEL] |= {"gpus": 2} if device == "cuda" and torch.cuda.device_count() > 1 else {}
+        _measure(study | {"experiments": True, "detectors": {"seeds": 1}}, REPORT, record, folder)
 
-    draw = random.Random(0)
-    subjects = draw.sample([f"{first} {second}" for first in WORDS for second in WORDS], count)
-    with (folder / "questions.jsonl").open("w", encoding="utf-8") as file:
-        for subject in subjects:  # a third of all words is gold, so that a random model is often right
-            question = f"What is the {draw.choice(WORDS)} of {subject} in the {draw.choice(WORDS)}?"
-            print(json.dumps({"question": question, "subject": subject, "answers": draw.sample(WORDS, 10)}), file=file)
 
-    spread = {"gpus": 2} if device == "cuda" and torch.cuda.device_count() > 1 else {}
-    return {
-        "results_dir": "results",
-        "samples": count,
-        "models": {"tiny": {"id": str(folder / "model"), **spread}},
-        "datasets": {"words": {"path": str(folder / "questions.jsonl")}},
-        "prompt": {"max_new_tokens": 2},
-        "spans": {"answer": "whole"},
-        "probe": {"recipe": "plain"} if on_gpu else {"c": [0.1]},
-        "experiments": True,
-        "detectors": {"seeds": 1},
-        "compute": {"device": device},
-    }
+def _prepare(device: str, record: Record, folder: Path, **size: int) -> dict[str, Any] | None:
+    study = None
+    with record.section("Writing random weights and made-up questions"):
+        study = write_study(folder, device, **size)
+        record.figure("weights, GB", f"{sum(file.stat().st_size for file in folder.glob('model/*')) / 1e9:.3g}")
+        record.figure("questions", study["samples"])
+    return study
+
+
+def _measure(study: dict[str, Any], target: str, record: Record, folder: Path, imports: Sequence[Path] = ()) -> None:
+    planned, finished = "not known", False
+    with record.section(f"anchorprobe plan {target}"):
+        record.figure("time", planned := planned_time(anchorprobe(folder, study, "plan", target)))
+    with record.section(f"anchorprobe run {target}"), sampling_utilisation() as busy:
+        started = time.monotonic()
+
+        def follow(line: str) -> None:
+            record.say(f"  {time.monotonic() - started:4.0f} s, busy {busy_share(busy)} | {line}")
+
+        try:
+            anchorprobe(folder, study, "run", target, follow=follow, imports=imports)
+            finished = True
+        finally:
+            record.figure("minutes", f"{(time.monotonic() - started) / 60:.2f}{'' if finished else ', unfinished'}")
+            record.figure("the card's busy share", busy_share(busy))
+            record.figure("plan's estimate", planned)
+    with record.section("Seconds of the finished jobs, by rule: all, in the model's passes, in fitting"):
+        _rules(record, folder / "results")
+    if finished:
+        with record.section("The run's results"):
+            verify(record, folder, target, study["compute"]["device"])
+            samples = Run.load(folder / "results" / "runs" / MODEL / DATASET).samples
+            record.figure("usable answers", f"{len(samples)}, of which {samples.correct.mean():.0%} are right")
+            record.figure("tokens of an answer", f"{(samples.input_ids.map(len) - samples.prompt_length).mean():.1f}")
+
+
+def _rules(record: Record, results: Path) -> None:
+    if not (jobs := finished_jobs(results)).empty:
+        rules = jobs.groupby("rule")[["seconds", "model_seconds", "fitting_seconds"]].sum()
+        for rule, *seconds in rules.sort_values("seconds", ascending=False).itertuples():
+            record.figure(rule, "".join(f"{one:7.1f}" for one in seconds))
+
+
+def verify(record: Record, folder: Path, target: str, device: str) -> None:
+    if not (folder / target).exists():
+        record.fail(f"The run did not write {target}.")
+    logs = (path.read_text(encoding="utf-8") for path in folder.glob("results/logs/**/*.log"))
+    if (used := {one for log in logs for one in devices_loaded_on(log)}) != {device}:
+        record.fail(f"The jobs were to load their model on {device}, and loaded it on {sorted(used)}.")
