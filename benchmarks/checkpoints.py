@@ -33,7 +33,7 @@ def save_random_model(config: PretrainedConfig, folder: Path, spoken: slice = sl
                 values.fill_(1)
                 continue
             drawn = values.zero_()[spoken] if name == "lm_head.weight" else values
-            for rows in drawn.split(1024):  # float32 is drawn several times as fast as bfloat16
+            for rows in drawn.split(1024):  # drawn in float32, so that each weight is rounded only once
                 scale = 1 if "embed_tokens" in name else rows.shape[1] ** -0.5
                 rows.copy_(torch.empty(rows.shape).normal_(std=scale, generator=generator))
         save_file(tensors, folder / file, {"format": "pt"})
