@@ -7,7 +7,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from anchorprobe.answers.generate import response_format
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.runtime.shards import SHARD_ROWS, in_blocks
 from benchmarks.printing import Rows
 from benchmarks.workload import Workload, in_turns, typical

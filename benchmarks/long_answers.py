@@ -22,7 +22,7 @@ from anchorprobe.labels.gaps import usable
 from anchorprobe.long_answers import rivals
 from anchorprobe.long_answers.features import StoredReadings, answers_of
 from anchorprobe.long_answers.fitting import fit_token_probes
-from anchorprobe.long_answers.methods import METHODS
+from anchorprobe.long_answers.methods import DEFAULT
 from anchorprobe.models.checkpoints import Checkpoint, fetch, resolve
 from anchorprobe.models.entailment import entailment
 from anchorprobe.runtime.storage import read_table
@@ -110,7 +110,7 @@ def _fitted(run: RunPaths, parts: int) -> dict[str, object]:
     samples = _samples(run)
     readings, some = StoredReadings(run.index("features"), answers_of(samples)), samples[::parts]
     with patch.object(readings, "_places", readings._places[::parts]):
-        seconds, _ = timed(partial(fit_token_probes, some.reset_index(drop=True), readings, METHODS[:1], 0))
+        seconds, _ = timed(partial(fit_token_probes, some.reset_index(drop=True), readings, {DEFAULT: []}, 0))
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024  # not the parent's
     return {"tokens": some.answer_offsets.map(len).sum(), "seconds": round(seconds), "peak MB": peak}
 

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from anchorprobe.config.options import ProbeOptions
+from anchorprobe.config.probe import ProbeOptions
 from anchorprobe.engine.trace import Trace
 from anchorprobe.probes.logistic import fit_logistic
 from benchmarks.printing import Rows

@@ -13,7 +13,8 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
-from anchorprobe.config.options import Columns, ComputeOptions, LabelOptions, PromptOptions, SpanOptions, SplitOptions
+from anchorprobe.config.options import Columns, ComputeOptions, LabelOptions, SpanOptions, SplitOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.labels.gaps import usable
 from anchorprobe.labels.samples import label_samples
 from anchorprobe.models.checkpoints import download_weights, resolve

@@ -10,6 +10,7 @@ import torch
 from hypothesis import settings
 from studies import ENV, ROOT, Project, tiny_study
 
+os.environ["HF_ASSETS_CACHE"] = tempfile.mkdtemp()  # for the hashes of local models
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tests run in parallel already

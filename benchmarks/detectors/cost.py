@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from anchorprobe.answers.generate import response_format
-from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.passes.attention import features
 from anchorprobe.detectors.passes.p_true import store_p_true

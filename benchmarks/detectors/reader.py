@@ -16,7 +16,7 @@ def measure(study: Finished) -> Rows:
         about, weights = load_detector(study.paths.detector(study.name, dataset))
         about.reader = None
         test, whole = study.test(dataset), Detector(about, weights, study.model, load_tokenizer(study.checkpoint))
-        stored = pd.read_parquet(study.paths.run(study.name, dataset).detection)
+        stored = pd.read_parquet(study.paths.run(study.name, dataset).file("detection.parquet"))
         stored = stored.query("method == 'combined' and seed == seed.min()").set_index("id").loc[test.id]
         scores = {"with the reader": stored, "without": whole.score(test.question, test.response)}
         aurocs = {name: 100 * roc_auc_score(~test.correct, one.p_hallucination) for name, one in scores.items()}

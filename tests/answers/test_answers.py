@@ -13,7 +13,8 @@ from transformers import AutoModelForCausalLM
 from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, special_ids, tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.config.options import ComputeOptions, PromptOptions
+from anchorprobe.config.options import ComputeOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards

@@ -3,7 +3,7 @@ import pytest
 from tiny import CHAT, byte_tokenizer
 
 from anchorprobe.answers.prompts import tokenize_prompts
-from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.errors import AnchorprobeError
 
 QUESTION = "What is the capital of Peru?"

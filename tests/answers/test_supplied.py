@@ -9,7 +9,8 @@ from tiny import CHAT, byte_tokenizer, fallback_tokenizer
 from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.prompts import special_ids, tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.config.options import PromptOptions, SpanOptions
+from anchorprobe.config.options import SpanOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.spans.positions import echoes
 

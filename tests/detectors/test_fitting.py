@@ -14,7 +14,8 @@ from torch.testing import assert_close
 from anchorprobe import Engine
 from anchorprobe.activations.store import Activations
 from anchorprobe.activations.vectors import Part, Vectors
-from anchorprobe.config.options import MainProbe, PromptOptions
+from anchorprobe.config.probe import MainProbe
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.detectors.inputs import POSITIONS, Inputs
 from anchorprobe.detectors.method import Method, built_in_methods
 from anchorprobe.detectors.methods.mixture import fit_experts, mixture

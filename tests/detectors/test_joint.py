@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from anchorprobe.config.options import Fitting, MainProbe
+from anchorprobe.config.probe import Fitting, MainProbe
 from anchorprobe.detectors.methods.reweighting import train_jointly
 from anchorprobe.detectors.training.data import Training
 from anchorprobe.detectors.training.joint import Reweighted, descend, scales

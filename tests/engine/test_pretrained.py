@@ -7,7 +7,8 @@ from transformers import AutoModelForCausalLM
 
 from anchorprobe.answers.generate import generate_answers
 from anchorprobe.answers.prompts import load_tokenizer, tokenize_prompts
-from anchorprobe.config.options import ComputeOptions, PromptOptions, SpanOptions
+from anchorprobe.config.options import ComputeOptions, SpanOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from anchorprobe.tables.crossed import estimates
 
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.knockout.crossing import kinds_of_answer, swaps
 from anchorprobe.stats.crossed import split_logits
-from anchorprobe.tables.crossed import estimates
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import study_table
 

@@ -10,8 +10,9 @@ from tiny import save_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import Probes, Trace
-from anchorprobe.config.options import MainProbe, ProbeOptions, PromptOptions
 from anchorprobe.config.paths import RunPaths
+from anchorprobe.config.probe import MainProbe, ProbeOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.engine.literal import literal_read, literal_scaled
 from anchorprobe.engine.trace import Flow
 from anchorprobe.experiments.knowledge_boundary import allowing_refusal

@@ -6,7 +6,7 @@ import torch
 from engine.pretend_gpus import PretendGpus
 from sklearn.linear_model import LogisticRegression
 
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.probes import lbfgs
 from anchorprobe.probes.crossfit import fit_drawn, fit_one, fit_readouts
 from anchorprobe.runtime import fitting

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from studies import ROOT
 
 from anchorprobe.activations.store import Activations
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.probes.logistic import fit_logistic
 from anchorprobe.probes.train import score_probes, train_probes
 from anchorprobe.runtime.storage import read_csv, write_json

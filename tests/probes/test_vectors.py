@@ -9,7 +9,7 @@ from engine.pretend_gpus import PretendGpus
 
 from anchorprobe.activations.store import Activations
 from anchorprobe.activations.vectors import Part, Vectors
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.probes.train import score_probes, train_and_score, train_probes
 from anchorprobe.runtime import fitting
 from anchorprobe.runtime.storage import write_json

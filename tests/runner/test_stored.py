@@ -6,6 +6,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from anchorprobe.tables.aggregate import study_tables
 from studies import ROOT, Project, rules_of
 from tiny import made_up_questions, save_model, write_jsonl
 
@@ -19,7 +20,6 @@ from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runner import migrate
 from anchorprobe.runner.stamps import Stamps
 from anchorprobe.runtime.storage import FORMAT, read_csv, read_json, read_table, write_json, write_table
-from anchorprobe.tables.aggregate import study_tables
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -8,7 +8,8 @@ from tiny import CHAT, byte_tokenizer, save_reader
 
 from anchorprobe.answers.prompts import tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.config.options import LabelOptions, PromptOptions, SpanOptions
+from anchorprobe.config.options import LabelOptions, SpanOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.labels.samples import label_samples
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.spans.answer import Reader

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from anchorprobe.tables.differences import differences_table
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -15,7 +16,6 @@ from anchorprobe.study.registry import DETECTION, load_registry
 from anchorprobe.tables import detection
 from anchorprobe.tables.claims import MAIN, Claim, Criterion, claims_by_dataset, judge_claims, main_effects
 from anchorprobe.tables.describe import describe_verdicts
-from anchorprobe.tables.differences import differences_table
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.robustness import holds
 from anchorprobe.tables.rows import row, study_table

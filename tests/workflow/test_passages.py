@@ -14,7 +14,8 @@ from transformers import AutoModelForCausalLM
 from anchorprobe import AnchorprobeError, Detector
 from anchorprobe.answers.prompts import tokenize_prompts
 from anchorprobe.cli import main
-from anchorprobe.config.options import Columns, PromptOptions, SpanOptions, SplitOptions
+from anchorprobe.config.options import Columns, SpanOptions, SplitOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.trace import Trace
 from anchorprobe.experiments.passages import wrong_passages

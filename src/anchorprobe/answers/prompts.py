@@ -10,8 +10,8 @@ import pandas as pd
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from anchorprobe.config.options import PromptOptions
 from anchorprobe.config.placeholders import CONTEXT, QUESTION
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.revisions import at_revision

@@ -189,6 +189,7 @@ def _score(options: argparse.Namespace) -> None:
     from anchorprobe.detectors.saved import load_detector
     from anchorprobe.detectors.scoring.score_file import parse_columns, questions_file, score_file
     from anchorprobe.detectors.sharing import detector_folder
+    from anchorprobe.runtime.plugins import load_plugin
     from anchorprobe.runtime.storage import file_digest
 
     paths = DetectorPaths(detector_folder(options.detector, options.revision))
@@ -199,7 +200,10 @@ def _score(options: argparse.Namespace) -> None:
 
     columns = parse_columns(options.column)
     described = [paths.description(), paths.description(options.method or "")]  # each holds the hash of its tensors
-    identity = list(map(file_digest, filter(Path.is_file, [*described, *map(Path, options.plugin)])))
+    identity = [
+        *map(file_digest, filter(Path.is_file, described)),
+        *(load_plugin(one).digest for one in options.plugin),
+    ]
     spans = paths.description().is_file() and bool(load_detector(paths)[0].token_layers)
     scoring = {"method": options.method, "risk": options.risk, "confidence": options.confidence}
     with questions_file(options.file, columns) as source:

@@ -125,6 +125,9 @@ class StudyPaths(_Results):
     def run(self, model: str, dataset: str) -> RunPaths:
         return RunPaths(self.root / "runs" / model / dataset, inputs=self.inputs)
 
+    def detector(self, model: str, dataset: str) -> DetectorPaths:
+        return DetectorPaths(self._found(DetectorPaths(self.root / "detectors" / model / dataset).description()).parent)
+
     def checkpoint(self, model: str) -> Path:
         return self._found(self.root / "models" / model / "model.json")
 

@@ -2,7 +2,7 @@
 
 import regex
 
-from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.config.validation import suggest
 
 QUESTION, CONTEXT = "{question}", "{context}"

@@ -7,8 +7,9 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
-from anchorprobe.config.options import Dtype, PromptOptions, Site, SpanOptions, Token
+from anchorprobe.config.options import Dtype, Site, SpanOptions, Token
 from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.detectors.method import Kind, Weights
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint

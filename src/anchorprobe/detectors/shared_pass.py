@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from anchorprobe.config.options import DetectorOptions, ModelOptions, PromptOptions, Size
+from anchorprobe.config.options import DetectorOptions, ModelOptions, Size
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.runtime.plugins import defined_under
 
 if TYPE_CHECKING:

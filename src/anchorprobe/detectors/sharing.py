@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from anchorprobe.config.options import PromptOptions
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.detectors.saved import Description
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.validation import Options, require_identifier, require_known
 from anchorprobe.figures.layout import Layout
 from anchorprobe.tables.claims import Claim

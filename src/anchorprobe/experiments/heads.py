@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.validation import Count, Options
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import Layout, Panel, conditions

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from anchorprobe.config.options import Example, PromptOptions
+from anchorprobe.config.prompt import Example, PromptOptions
 from anchorprobe.config.validation import Options, Text
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import PATHWAYS, Layout, Panel

@@ -5,7 +5,7 @@ from itertools import product
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import FLIPPED, PATHWAYS, Layout, Panel
 from anchorprobe.stats.estimates import kappa, share

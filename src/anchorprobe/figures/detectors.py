@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.figures.style import FAINT, STYLE, legend_below, looks, note_gaps, panels, save_figure, set_title
 

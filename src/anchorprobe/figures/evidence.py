@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.figures.heat import draw_heat_maps, label

@@ -19,7 +19,7 @@ from matplotlib.transforms import Bbox
 from matplotlib.typing import ColorType
 
 from anchorprobe.config.catalog import BENCHMARKS
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError

@@ -13,8 +13,10 @@ from torch import Tensor
 
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.activations.vectors import Vectors
-from anchorprobe.config.options import Kind, MainProbe, PromptOptions
+from anchorprobe.config.options import Kind
 from anchorprobe.config.paths import INDEX, RunPaths
+from anchorprobe.config.probe import MainProbe
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.knockout.flips import delta_p, flipped

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.engine.every_token import Reading
 from anchorprobe.long_answers.features import answers_of, copied
 from anchorprobe.long_answers.network import fit_network

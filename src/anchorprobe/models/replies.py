@@ -56,6 +56,11 @@ class Replies:
         return next(path for path in paths if not path.exists() or _is_finished(read_json(path)))
 
 
+def has_unfinished(folder: Path) -> bool:
+    """Whether any reply that is kept there may have been cut off."""
+    return not all(_is_finished(read_json(path)) for path in folder.glob("*/*.json"))
+
+
 def _without_cap(request: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in request.items() if name not in CAPS}
 

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.probes.lbfgs import fit_plain
 from anchorprobe.probes.logistic import fit_by_recipe
 from anchorprobe.probes.train import mask

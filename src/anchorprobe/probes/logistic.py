@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.probes.lbfgs import fit_plain
 from anchorprobe.probes.solver import minimise
 

@@ -10,7 +10,7 @@ from torch.nn.functional import softplus
 
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.activations.vectors import Sent
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.probes.logistic import class_weights, fit_by_recipe
 from anchorprobe.probes.probes import Probes
 from anchorprobe.runtime.fitting import layer_chunks, on_device

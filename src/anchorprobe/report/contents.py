@@ -2,7 +2,7 @@
 
 from pydantic import JsonValue
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.validation import Options
 from anchorprobe.tables.claims import Claim
 

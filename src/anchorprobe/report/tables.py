@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.report.contents import Contents
 from anchorprobe.tables.listing import Listing, run_cells, too_few_note
 from anchorprobe.tables.results import Results

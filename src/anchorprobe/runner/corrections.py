@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
@@ -15,7 +17,9 @@ MENDED = 3  # the first format whose files have none of these faults
 
 def wrong_files(job: JobSpec) -> list[Path]:
     """Those of the job's outputs and shards that have a fault."""
-    with suppress(AnchorprobeError, OSError, KeyError):  # a damaged or missing file is made again anyway
+    with suppress(
+        AnchorprobeError, OSError, KeyError, SafetensorError
+    ):  # a damaged or missing file is made again anyway
         if job.wildcards.dataset and "model" in vars(job.inputs) and job.inputs.runs():
             if _cut_imprecisely(job) or _lost_gradients(job):
                 return list(filter(_is_earlier, [*job.outputs.paths(), *_shards(job)]))
@@ -43,10 +47,18 @@ def _lost_gradients(job: JobSpec) -> bool:
 
 
 def _ignored_groups(job: JobSpec) -> bool:
-    """A detector's thresholds took related rows as independent, and so promised too low a risk."""
-    if job.step.name != "detector" or not _is_earlier(job.outputs.description):
+    """A detector's thresholds took related rows as independent, and so promised too low a risk.
+
+    Without such rows its figures stand. It cannot show that, and refuses to promise, so it is trained again if it can.
+    """
+    if job.step.name != "detector":
         return False
-    return any(usable(read_table(run.samples)).group.duplicated().any() for run in job.inputs.runs())
+    with safe_open(job.outputs.tensors, "np") as file:
+        if not (names := file.keys()) or any(name.endswith(".held_out_groups") for name in names):
+            return False
+    if any(usable(read_table(run.samples)).group.duplicated().any() for run in job.inputs.runs()):
+        return True
+    return Checkpoint.load(job.inputs.model).folder.is_dir()
 
 
 def _shards(job: JobSpec) -> Iterator[Path]:
@@ -55,8 +67,6 @@ def _shards(job: JobSpec) -> Iterator[Path]:
 
 def _is_earlier(path: Path) -> bool:
     if path.suffix == ".safetensors" and path.exists():
-        from safetensors import safe_open
-
         with safe_open(path, "np") as file:
             return int(file.metadata().get("anchorprobe_format", 1)) < MENDED
     read = {".json": read_json, ".parquet": read_notes}.get(path.suffix)

@@ -15,6 +15,7 @@ from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import Checkpoint, stored_parts
 from anchorprobe.models.local import local_revision, model_files
+from anchorprobe.models.replies import has_unfinished
 from anchorprobe.runner.corrections import wrong_files
 from anchorprobe.runner.graph import Graph
 from anchorprobe.runner.stamps import SMALL_BYTES, JobSpec, Stamp, Stamps, read_stamp
@@ -27,6 +28,7 @@ from anchorprobe.study.study import Study
 from anchorprobe.text import UNSPACED, split_options
 
 Changes = dict[Path, dict[str, Any] | None]  # the JSON files to write, in order; None deletes one
+_CHECKED = ("questions", "label", "chat")  # the versions whose changes `_stands` can look for
 Describe = Callable[[str], JobSpec | None]
 
 
@@ -61,19 +63,18 @@ def _changes(study: Study, describe: Describe) -> Changes:
     for job, path in older.items():
         if (spec := describe(job)) and (old := read_stamp(path)):
             stamp = _from_format_1(study, stamps, spec, old) if "stage" in old else _from_format_2(stamps, spec, old)
-            stamp = stamp if stamp and _stands(spec) else None
+            stamp = stamp if stamp and _stands(study, spec) else None
             found |= _by_products(spec) if stamp else {}
             features = job.replace("activations", "features", 1)
             if stamp and spec.step.name == "activations" and not (features in older or stamps.read(features)):
                 found |= _features(stamps, spec, stamp, describe(features))
-            stamp = stamp and stamp | {"versions": _raised(stamp["versions"])}
+            stamp = stamp and stamp | {"versions": _raised(spec, stamp["versions"])}
             found |= {study.paths.stamp(job): stamp} | ({path: None} if "stage" in old else {})
-    for job in (job for job in stamps.jobs if job.startswith(("questions/", "label/")) and job not in older):
-        old = stamps.read(job) or {"versions": {}}
-        stamp = old | {"versions": _raised(old["versions"])}
-        spec = describe(job) if stamp != old else None
-        if spec and Stamps(study.paths, {study.paths.stamp(job): stamp}).is_current(spec) and _stands(spec):
-            found[study.paths.stamp(job)] = stamp
+    for job in (job for job in stamps.jobs if job.startswith(("questions/", "exact_tokens/", "label/"))):
+        if job not in older and (spec := describe(job)) and (old := stamps.read(job)):
+            raised = {study.paths.stamp(job): old | {"versions": _raised(spec, old["versions"])}}
+            if old not in raised.values() and Stamps(study.paths, raised).is_current(spec) and _stands(study, spec):
+                found |= raised
     for spec in filter(None, (describe(job) for job in {*stamps.jobs, *older} if job.count("/") > 1)):
         if wrong := wrong_files(spec):  # its outputs are moved away, or replaced
             shards = [path for path in wrong if path not in spec.outputs.paths()]
@@ -109,10 +110,11 @@ def stored_variants(study: Study, graph: Graph) -> list[Path]:
     return files if all(map(Path.exists, files)) else []
 
 
-def _raised(versions: dict[str, int]) -> dict[str, int]:
-    """The versions of a job that `_stands`. Only those of reading and labelling can be checked in that way."""
-    checked = {step.name: step.version for step in (DrawQuestions, Label)}
-    return {name: checked.get(name, number) if number >= 2 else number for name, number in versions.items()}
+def _raised(spec: JobSpec, versions: dict[str, int]) -> dict[str, int]:
+    """The versions of a job that `_stands`. The first rules of reading and labelling are past checking."""
+    return versions | {
+        name: now for name, now in spec.step.versions().items() if name in _CHECKED and versions.get(name) != 1
+    }
 
 
 def _by_products(spec: JobSpec) -> Changes:
@@ -165,7 +167,7 @@ def _rehashed(stamps: Stamps, name: str, stored: str) -> str:
 
 def _from_format_1(study: Study, stamps: Stamps, spec: JobSpec, old: Stamp) -> Stamp | None:
     """Such a stamp has only a hash of the settings. That no input has changed since is known from the dates alone."""
-    if any(number != 1 for name, number in spec.step.versions().items() if name not in ("questions", "label")):
+    if any(number != 1 for name, number in spec.step.versions().items() if name not in _CHECKED):
         return None
     version = min(2, spec.step.version)
     settings = _format_1_settings(study, spec, Wildcards(**old["wildcards"]))
@@ -231,12 +233,14 @@ def _keep_dated_revisions(model: Path) -> None:
                 write_json(ledger, known | {"revisions": known["revisions"] | {contents: part.revision}})
 
 
-def _stands(spec: JobSpec) -> bool:
+def _stands(study: Study, spec: JobSpec) -> bool:
     """Whether today's rules read the questions, tokenize supplied answers and grade as those of the stored result did.
 
     A result that cannot be checked, because its inputs are gone, stands.
     """
     with suppress(AnchorprobeError, OSError):
+        if "chat" in spec.step.versions() and has_unfinished(study.paths.replies):
+            return False
         if isinstance(spec.step, DrawQuestions):
             return _same_questions(spec, spec.step)
         if isinstance(spec.step, Label):

@@ -95,19 +95,6 @@ class Shards:
         store.fill(compute)
         return store.results()
 
-    def each(
-        self, rows: list[Row], write: Callable[[Row, Path], None], given: Sequence[object], suffix: str
-    ) -> list[Path]:
-        """For rows that are a shard each: call `write(row, path)` for those that have none, and return all paths."""
-        paths, meter = [self.path([row], given, suffix) for row in rows], Meter(len(rows), 0)
-        drop_leftovers(self.folder, "shard-*")
-        for row, path in zip(rows, paths, strict=True):
-            with working_on(meter, 1):
-                if not is_usable(path):
-                    write(row, path)
-        self.drop_others(paths, suffix)
-        return paths
-
     def stored(self, suffix: str) -> set[Path]:
         return set(self.folder.glob(f"shard-*{suffix}"))
 

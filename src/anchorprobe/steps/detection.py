@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles, Wildcards
 from anchorprobe.detectors.method import Method
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import JsonValue
 
-from anchorprobe.config.options import Dtype, Kind, MainProbe, PromptOptions, Site, SpanOptions
+from anchorprobe.config.options import Dtype, Kind, Site, SpanOptions
 from anchorprobe.config.paths import DetectorPaths, Wildcards
+from anchorprobe.config.probe import MainProbe
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.config.validation import added_later
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.shared_pass import PassInputs, shared_passes
@@ -198,6 +200,7 @@ class TrainPluginMethod(Trains):
         from anchorprobe.detectors.training.build import build_addition
 
         method, saved = job.registry.methods[job.wildcards.method], DetectorPaths(inputs.detector[0].parent)
+        job.require_source(method, self.source)
         write_table(outputs.scores, build_addition(self.pool(inputs, job), method, self.seeds, self.source, saved))
 
 

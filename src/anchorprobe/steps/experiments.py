@@ -7,15 +7,11 @@ from typing import TYPE_CHECKING, Self
 import pandas as pd
 from pydantic import JsonValue
 
-from anchorprobe.config.options import (
-    FigureSettings,
-    Kind,
-    MainProbe,
-    PromptOptions,
-    Site,
-    Token,
-)
+from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.options import Kind, Site, Token
 from anchorprobe.config.paths import Wildcards
+from anchorprobe.config.probe import MainProbe
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.config.validation import Options, added_later
 from anchorprobe.errors import wrong_result
 from anchorprobe.experiments.base import Experiment, Need
@@ -60,6 +56,7 @@ class ExperimentSettings(Options):
     def load(self, job: Job) -> tuple[Experiment, Options]:
         """The experiment itself and its options. Plugins are imported only for one of theirs."""
         found = (job.registry if self.source else load_registry()).experiments[self.name]
+        job.require_source(found, self.source)
         return found, found.options.model_validate(self.options)
 
 

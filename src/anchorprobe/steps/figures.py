@@ -5,7 +5,7 @@ from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles, RunPaths, Wildcards
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.steps.gaps import without_gaps

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, Self
 
-from anchorprobe.config.options import Fitting
 from anchorprobe.config.paths import Wildcards
+from anchorprobe.config.probe import Fitting
 from anchorprobe.labels.gaps import usable
 from anchorprobe.runtime.storage import read_table, write_csv, write_table
 from anchorprobe.steps.activations import EveryProbe

@@ -7,8 +7,9 @@ from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.options import Dtype, PromptOptions
+from anchorprobe.config.options import Dtype
 from anchorprobe.config.paths import DetectorPaths, Wildcards
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import too_few_marked, usable
 from anchorprobe.models.checkpoints import Checkpoint

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.report.contents import Contents, ReportedClaim
 from anchorprobe.runtime.storage import read_csv, write_csv, write_text

@@ -7,18 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from anchorprobe.answers.supplied import has_reasoning, split_reasoning
-from anchorprobe.config.options import (
-    Dtype,
-    Kind,
-    LabelOptions,
-    PromptOptions,
-    Site,
-    SpanOptions,
-)
+from anchorprobe.config.options import Dtype, Kind, LabelOptions, Site, SpanOptions
 from anchorprobe.config.paths import (
     FREE_FORM,
     Wildcards,
 )
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.config.validation import added_later
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import read_corrections

@@ -4,7 +4,8 @@ from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings, Site, Token
+from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.options import Site, Token
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.runtime.storage import read_csv, read_table, write_csv
 from anchorprobe.steps.figures import figure_files

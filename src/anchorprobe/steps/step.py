@@ -16,6 +16,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from anchorprobe.config.options import ComputeOptions
 from anchorprobe.config.paths import INDEX, RunPaths, StudyPaths, Wildcards
 from anchorprobe.config.validation import Options
+from anchorprobe.detectors.method import Method
+from anchorprobe.errors import AnchorprobeError
+from anchorprobe.experiments.base import Experiment
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.room import Room
 from anchorprobe.runtime.shards import Shards
@@ -78,6 +81,11 @@ class Job:
     @cached_property
     def registry(self) -> Registry:
         return load_registry(self.plugins)
+
+    def require_source(self, entry: Experiment | Method, source: str | None) -> None:
+        """Raise if the entry's plugin is not the one that the job's stamp will name."""
+        if source and self.registry.source(entry) != source:
+            raise AnchorprobeError(f"The plugin with {entry.name} was edited after this run had begun. Start it again.")
 
     def session(self, model: Path, dtype: str | Path, decoding: bool = False, gradients: bool = False) -> "Session":
         """The language model in `model`. It is loaded on first use, unless an earlier job has left it in the process.

@@ -2,7 +2,8 @@
 
 from typing import Self
 
-from anchorprobe.config.options import FigureSettings, Site, Token
+from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.options import Site, Token
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import write_csv, write_text

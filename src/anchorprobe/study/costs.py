@@ -1,7 +1,7 @@
 """Turns the `Cost` that each step declares into seconds and disk space, for `plan` and for the time left in a run.
 
-The steps' factors were fitted to SmolLM2 and to the host's share of the paper's study, on a CPU. The benchmarks compare
-the estimate with a run. The rates of a GPU and of a disk are assumed, and have not been measured.
+The steps' factors were fitted on a CPU: those of passes to SmolLM2, and the host's to random models as wide as the
+paper's. The benchmarks compare the estimate with a run. The rates of a GPU and of a disk are assumed.
 """
 
 import os

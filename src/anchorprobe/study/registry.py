@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import create_model, model_validator
 
 from anchorprobe.config.options import DetectorOptions, ExperimentOptions
-from anchorprobe.config.validation import as_switch
+from anchorprobe.config.validation import as_switch, suggest
 from anchorprobe.detectors.method import Method, built_in_methods
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.experiments.base import Experiment
@@ -45,7 +45,10 @@ class Registry:
             fields |= {key: (info.annotation, info) for key, info in experiment.options.model_fields.items()}
 
         def all_at_once(given: object) -> object:
-            given = as_switch(given)
+            if isinstance(given := as_switch(given), list):  # just those
+                for name in set(map(str, given)) - {*self.experiments, "free_form"}:
+                    raise ValueError(f"unknown experiment {name!r}. {suggest(name, self.experiments)}")
+                return dict.fromkeys(self.experiments, False) | dict.fromkeys(given, True)
             return ({} if given else dict.fromkeys(self.experiments, False)) if isinstance(given, bool) else given
 
         validators: dict[str, Any] = {"all_at_once": model_validator(mode="before")(all_at_once)}

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from anchorprobe.config.options import Fitting, RobustnessOptions, SetupOptions
+from anchorprobe.config.options import RobustnessOptions, SetupOptions
 from anchorprobe.config.paths import FREE_FORM
+from anchorprobe.config.probe import Fitting
 from anchorprobe.config.validation import Options, problems, suggest
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.tables.claims import MAIN_CLAIMS

@@ -10,21 +10,16 @@ from typing import Annotated, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from anchorprobe.config.catalog import BENCHMARKS, TITLES
+from anchorprobe.config.figure import FigureOptions, FigureSettings
 from anchorprobe.config.options import (
-    PROMPT_TOKENS,
     Columns,
     ComputeOptions,
     DatasetOptions,
     DetectorOptions,
     ExperimentOptions,
-    FigureOptions,
-    FigureSettings,
     KnockoutOptions,
     LabelOptions,
-    MainProbe,
     ModelOptions,
-    ProbeOptions,
-    PromptOptions,
     RobustnessOptions,
     SetupOptions,
     Site,
@@ -34,6 +29,8 @@ from anchorprobe.config.options import (
 )
 from anchorprobe.config.paths import FREE_FORM, GRADER, READER, StudyPaths
 from anchorprobe.config.placeholders import require_fillable
+from anchorprobe.config.probe import MainProbe, ProbeOptions
+from anchorprobe.config.prompt import PROMPT_TOKENS, PromptOptions
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, added_later, section_or_switch, suggest
 from anchorprobe.config.venues import venue_size
 from anchorprobe.detectors.method import Method

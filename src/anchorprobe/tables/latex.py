@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.tables.claims import NOT_RUN
 
 Blocks = Iterable[tuple[str, Iterable[Sequence[str]]]]  # each with its heading, and its rows of LaTeX

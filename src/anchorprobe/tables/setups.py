@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.tables.claims import NOT_RUN
 from anchorprobe.tables.describe import describe_gap

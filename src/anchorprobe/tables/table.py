@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.runtime.plugins import defined_under
 from anchorprobe.tables.listing import Listing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from anchorprobe.config.options import Example, PromptOptions
+from anchorprobe.config.prompt import Example, PromptOptions
 from anchorprobe.detectors.shared_pass import PassInputs, SharedPass
 
 if TYPE_CHECKING:

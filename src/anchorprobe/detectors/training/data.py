@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.detectors.inputs import Inputs
 from anchorprobe.detectors.training.pool import Pool
 from anchorprobe.probes.crossfit import apply, fit_readouts

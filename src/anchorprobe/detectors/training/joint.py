@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from anchorprobe.config.options import Fitting
+from anchorprobe.config.probe import Fitting
 from anchorprobe.detectors.replays import Replays, scales
 from anchorprobe.probes.crossfit import apply, fit_readouts
 from anchorprobe.probes.logistic import class_weights

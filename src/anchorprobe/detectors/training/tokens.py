@@ -7,8 +7,9 @@ import torch
 
 from anchorprobe.answers.generate import response_format
 from anchorprobe.answers.prompts import empty_prompt_ids
-from anchorprobe.config.options import Dtype, PromptOptions, SpanOptions
+from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.scores import calibrated

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.tables.latex import INTERVALS, MEASURES, by_dataset, longtable
 from anchorprobe.tables.listing import Listing
 from anchorprobe.tables.paired import differences as paired

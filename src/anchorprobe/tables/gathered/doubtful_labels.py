@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from anchorprobe.config.options import FigureSettings
+from anchorprobe.config.figure import FigureSettings
 from anchorprobe.labels.corrections import doubtful_labels
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.tables.curves import labelled
