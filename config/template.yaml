@@ -37,6 +37,9 @@ datasets:
 # experiments: {saliency: false, free_form: true}
 # detectors: {pr: false}
 
+## The study again with some options changed. tables/setups.csv compares them.
+# setups: {again: {splits: {seed: 1}}}
+
 ## Judge every claim again with the paper's plain probe, the other cut, and the other sites and tokens.
 # robustness: true
 

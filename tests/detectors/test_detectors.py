@@ -170,8 +170,9 @@ def test_no_score_depends_on_a_test_rows_label(study, tested):
 
     parsed, wildcards = parse_study(study.config | {"results_dir": str(study.results)}), Wildcards("one", "mine")
     step, run = TrainDetector.of(parsed, wildcards), parsed.paths.run("one", "mine")
-    job = Job(wildcards, parsed.paths, parsed.compute, step.shards(Files(scores=run.detection)), [])
-    pool = step.pool(Files(samples=[run.samples], model=parsed.paths.checkpoint("one")), job)
+    job = Job(wildcards, parsed.paths, parsed.compute, step.shards(Files(scores=run.file("detection.parquet"))), [])
+    stored = list(map(str, run.folder.rglob("*")))
+    pool = step.pool(Files.of({"stored": stored, "model": str(parsed.paths.checkpoint("one"))}), job)
     pool = replace(pool, crossed=CrossedPairs.of(pool.runs))
     pool.runs[0].samples["correct"] ^= pool.runs[0].samples.split == "test"
     assert pool.wrong[pool.rows("test")].all() and "gold" not in pool.samples

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from anchorprobe.tables.crossed import estimates
 
 from anchorprobe.config.paths import RunPaths
+from anchorprobe.experiments.crossed import estimates
 from anchorprobe.knockout.crossing import kinds_of_answer, swaps
 from anchorprobe.stats.crossed import split_logits
 from anchorprobe.tables.results import Results

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
-from studies import Project, only, rules_of, tiny_study
+from studies import Project, only, tiny_study
 from tiny import made_up_questions, write_jsonl
 
 from anchorprobe.activations.store import Activations
@@ -44,8 +44,7 @@ def test_the_report_says_how_far_each_finding_holds(study, table):
     assert set(table.query("claim == 'answer_only'").holds) == {"not varied"}
     page = (study.results / "report.html").read_text()
     assert "tables/robustness.csv" in page and f"this test passes {table.holds[0].replace('_', ' ')}" in page
-    assert (study.results / "logs/variants/one/mine.log").read_text().count("Loaded ") <= 1
-    assert not (study.results / "runs/one/mine/variants/scratch").exists()
+    assert set(pd.read_csv(study.results / "tables/setups.csv").setup) == {"main", *table.setup} - {"study"}
     assert study.run() == set()
 
 
@@ -56,7 +55,7 @@ def test_a_set_up_equals_a_study_of_its_own(study, table, setup):
     experiments = study.config["experiments"] | {"answer_only": False}
     own = Project(study.folder, study.config | STUDIES[setup] | {"experiments": experiments}, study.warm)
     own.config |= {"robustness": False, "results_dir": "own"}
-    assert "variants" not in rules_of(own.run("claims"))
+    own.run("claims")
     claims = pd.read_csv(own.results / "tables/claims.csv")
     varied = table[table.setup == setup][claims.columns].reset_index(drop=True)
     pd.testing.assert_frame_equal(varied, claims, atol=0.02, check_dtype=False)

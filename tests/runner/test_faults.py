@@ -51,7 +51,7 @@ def test_kill_9_costs_at_most_one_shard(tmp_path, undisturbed, warm):
     assert 0 < len(kept) < 4 and not (project.results / RUN / "answers.parquet").exists()
 
     project.warm = warm
-    project.run("--unlock")
+    assert list(tmp_path.glob(".snakemake/incomplete/*"))  # the run was killed in a job
     project.run("tables")
     assert all(path.stat().st_mtime_ns == written for path, written in kept.items())
     assert re.search(rf"generate one/mine\] \d+ rows to do, {256 * len(kept)} already done", project.output)

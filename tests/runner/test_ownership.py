@@ -51,6 +51,22 @@ def test_another_file_takes_a_folder_only_when_it_is_handed_over(done):
     assert done.run(f"my results/{QUESTIONS}") == {"questions/mine"}
 
 
+def test_a_folder_that_was_moved_and_linked_back_keeps_its_owner(done):
+    (done.folder / "other.yaml").write_text((done.folder / "study.yaml").read_text() + "seed: 3\n")
+    assert done.run() == set()
+    (scratch := done.folder.parent / "far" / "away").mkdir(parents=True)
+    done.results.symlink_to(done.results.rename(scratch / "results"))
+    status, output = snakemake(done, "--configfile", "other.yaml")
+    assert status and "the study in study.yaml, which this study would overwrite" in output
+    assert done.run() == set()
+
+
+def test_no_study_overwrites_the_default_ones_results(project):
+    assert snakemake(project, "results/datasets/cities/questions.parquet")[0] == 0
+    project.config["results_dir"] = "results"
+    assert project.run(succeeds=False) == set() and "holds the results of the default study" in project.output
+
+
 def test_a_second_run_is_refused_and_ctrl_c_says_how_to_go_on(tmp_path, warm):
     config = tiny_study(tmp_path, samples=800) | {"results_dir": str(tmp_path / "results")}
     config["compute"]["batch_tokens"] = 4  # which leaves time to interrupt

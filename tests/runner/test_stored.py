@@ -6,20 +6,22 @@ import shutil
 
 import pandas as pd
 import pytest
-from anchorprobe.tables.aggregate import study_tables
 from studies import ROOT, Project, rules_of
 from tiny import made_up_questions, save_model, write_jsonl
 
 from anchorprobe import Detector, Probes
 from anchorprobe.activations.store import Activations
 from anchorprobe.config.files import read_config
-from anchorprobe.config.paths import RunPaths, StudyPaths
+from anchorprobe.config.paths import RunPaths, StudyPaths, Wildcards
 from anchorprobe.knockout.flips import knockout_table
 from anchorprobe.labels.gaps import usable
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runner import migrate
 from anchorprobe.runner.stamps import Stamps
 from anchorprobe.runtime.storage import FORMAT, read_csv, read_json, read_table, write_json, write_table
+from anchorprobe.steps.samples import Label
+from anchorprobe.study.reading import parse_study
+from anchorprobe.tables.table import Runs, gathered_tables
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -35,7 +37,8 @@ def test_a_stored_run_gives_the_numbers_that_it_gave(version):
     before = read_table(run / "mlp.answer_last/knockout.parquet")
     pd.testing.assert_frame_equal(again[before.columns], before, atol=1e-3)
 
-    tables = study_tables([RunPaths(run)], [("mlp", "answer_last")])
+    runs = Runs([RunPaths(run)], [("mlp", "answer_last")])
+    tables = {name: table.rows(runs) for name, table in gathered_tables().items()}
     for path in (results / "tables").iterdir():
         before = read_csv(path).dropna(axis=1, how="all")
         pd.testing.assert_frame_equal(tables[path.stem][before.columns], before, check_dtype=False, check_exact=False)
@@ -66,7 +69,17 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(version):
     assert len(knockout.table) == read_json(folder / "detector.json")["model"]["layers"]
 
 
-GATHERING = {"curves", "tables", "figure", "companion", "evidence", "detection", "claims", "report"}
+GATHERING = {
+    "curves",
+    "tables",
+    "figure",
+    "companion",
+    "evidence",
+    "detection",
+    "detection_pathways",
+    "claims",
+    "report",
+}
 
 
 CORRECTED = {"intervene", "p_true", "detector", "transfer", "attention_pass"}  # patching, P(True), PR and new rivals
@@ -90,11 +103,13 @@ def test_a_study_of_format_1_is_redrawn_without_its_model(released):
     before = {path.name: read_csv(path) for path in (released.results / "tables").glob("*.csv")}
     assert released.run(succeeds=False) == set() and "detectors of one are out of date" in released.output
     assert (released.results / "detectors/one/mine/detector.json").exists()
+    assert rules_of(released.run("figures")) == {"curves", "figure", "companion"}
 
-    released.config |= {"detectors": False, "experiments": {"patching": False, "passages": False}}
-    assert rules_of(released.run()) == GATHERING - {"detection"} and len(before) == 24
+    released.config |= {"detectors": False, "experiments": {"patching": False, "passages": False, "crossed": False}}
+    assert rules_of(released.run()) == GATHERING - {"detection", "detection_pathways", "figure", "companion", "curves"}
+    assert len(before) == 24 and (released.results / "outdated/detectors/one/mine/detector.json").exists()
     for name, table in before.items():
-        now = read_csv(released.results / "tables" / name)
+        now = read_csv(next(released.results.glob(f"**/tables/{name}")))
         if name in ("bimodality.csv", "saliency.csv"):  # the dip's p-value is now simulated, and has fewer intervals
             now = now[now.measure != "two_pathways"][table.columns].reset_index(drop=True)
             table = table[table.measure != "dip"].reset_index(drop=True)  # that of ΔP is gone
@@ -114,7 +129,7 @@ def test_a_model_of_format_1_keeps_its_revision_and_its_shards_until_it_changes(
     model = shutil.copytree(ROOT / "tests/stored/detector-1/model", released.folder / "model")
     for path in model.iterdir():
         os.utime(path, (1_700_000_000,) * 2)
-    assert planned(released) == GATHERING | CORRECTED | {"all", "total"}
+    assert planned(released) == GATHERING | CORRECTED | {"crossed_pairs", "experiment_latex", "all", "total"}
     (model / "model.safetensors").touch()
     jobs = released.run("results/runs/one/mine/training_knockouts/index.json", "--forceall")
     assert "generate/one/mine" in jobs and not released.loaded_a_model(jobs)
@@ -130,10 +145,8 @@ def test_a_pass_that_format_1_made_in_another_precision_is_not_current(released)
 
 
 def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path, warm):
-    folder = shutil.copytree(ROOT / "tests/stored/study-2", tmp_path / "study")
-    for path in folder.rglob("*"):
-        os.utime(path, (1_700_000_000,) * 2)
-    project = Project(folder, read_config(folder / "study.yaml") | {"results_dir": "results"}, warm)
+    project = stored_study(2, tmp_path, warm)
+    project.config["detectors"]["crossed"] = False  # a default since then
     tables, by_own_flips = project.tables(), read_csv(project.results / "figures/control.csv")
     assert rules_of(project.run()) <= GATHERING and project.run() == set()
     header, *rows = tables["summary.csv"].splitlines()
@@ -154,11 +167,59 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
     pd.testing.assert_frame_equal(drawn, read_csv(project.results / "tables/delta_p_control.csv")[drawn.columns])
 
 
-def test_an_earlier_study_crosses_answers_only_if_it_asks_to(released):
+def test_an_earlier_folder_gets_the_study_that_a_new_one_gets(released):
     released.config |= {"detectors": False, "experiments": {"patching": False, "passages": False}}
+    assert "intervene" in planned(released)  # crosses answers
+    released.config["experiments"]["crossed"] = False
     assert "intervene" not in planned(released)
-    released.config["experiments"]["crossed"] = True
-    assert "intervene" in planned(released)
+
+
+def stored_study(version, tmp_path, warm):
+    folder = shutil.copytree(ROOT / f"tests/stored/study-{version}", tmp_path / "study")
+    return Project(folder, read_config(folder / "study.yaml") | {"results_dir": "results"}, warm)
+
+
+def test_a_study_of_format_3_is_redrawn_without_its_model_also_under_its_set_ups(tmp_path, warm):
+    project = stored_study(3, tmp_path, warm)
+    before = {path.name: read_csv(path) for path in (project.results / "tables").glob("*.csv")}
+    jobs = project.run("figures", "robustness", "detectors", "echo", "crossed", "patching", "tables")
+    assert rules_of(jobs) <= GATHERING | {"robustness", "experiment_latex"} and "robustness" in jobs
+    for name, table in before.items():
+        pd.testing.assert_frame_equal(read_csv(project.results / "tables" / name)[table.columns], table, obj=name)
+    project.config["experiments"]["fewest"] = 3  # what was stored for `robustness` no longer holds
+    project.run("robustness", "--dry-run")
+    assert "tables+plain/claims.csv" in project.output
+
+
+@pytest.mark.parametrize("cause", [None, "groups", "model"])
+def test_a_detector_that_cannot_keep_its_promise_is_trained_again(tmp_path, warm, cause):
+    project = stored_study(2, tmp_path, warm)
+    project.config["detectors"]["crossed"] = False
+    setup = "from anchorprobe.runner import corrections as c; c.usable = lambda rows: rows.assign(group='one')"
+    if cause == "model":
+        shutil.copytree(ROOT / "tests/stored/detector-2/model", project.folder / "model")
+    project.run("detectors", "--dry-run", env={"WARM_SETUP": setup * (cause == "groups")})
+    assert ("rule detector:" in project.output) == bool(cause) and "rule generate:" not in project.output
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cut_after_the_softmax_that_lost_precision_is_computed_again(project, dtype):
+    project.config["models"]["one"]["dtype"], project.config["knockout"] = dtype, {"softmax": "after"}
+    target, earlier = "my results/runs/one/mine/activations/index.json", "from anchorprobe.runtime import tensors as t"
+    project.run(target, env={"WARM_SETUP": f"{earlier}; t.FORMAT = 2"})
+    jobs = project.run(target)
+    assert jobs == ({"activations/one/mine"} if dtype == "bfloat16" else set()) and project.run(target) == set()
+    assert project.loaded_a_model(jobs) == bool(jobs)
+
+
+@pytest.mark.parametrize(("reply", "stands"), [("correct", True), ("Let me think about whether this is", False)])
+def test_a_judges_labels_stand_unless_a_reply_may_have_been_cut_off(done, reply, stands):
+    judge = {"url": "http://localhost:9/v1", "model": "m"}  # which is never asked
+    done.config["labels"], stamps = {"judge": judge}, Stamps(StudyPaths(done.results))
+    settings = Label.of(parse_study(done.config), Wildcards("one", "mine")).settings
+    write_json(stamps.paths.stamp("label/one/mine"), stamps.read("label/one/mine") | {"settings": settings})
+    write_json(stamps.paths.replies / "ab/cd.json", {"reply": reply})
+    assert converts(done, "runs/one/mine/samples.parquet") == stands
 
 
 def converts(project, job):

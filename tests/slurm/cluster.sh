@@ -46,7 +46,12 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:4
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=cards Nodes=ALL State=UP
+PartitionName=cores Nodes=ALL State=UP
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
 CONF
 
 (umask 077 && head -c 128 /dev/urandom > $home/munge.key)

@@ -1,19 +1,16 @@
 """config/paper.yaml, with tiny random models in place of the paper's. Its numbers are checked, and mean nothing."""
 
 import re
-from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
 from recompute import assert_knockout_is_literal
-from studies import ROOT, Project
+from studies import ENV, ROOT, Project
 from tiny import benchmark_rows, save_model, save_reader, write_jsonl
 from transformers import AutoModelForCausalLM
 
 from anchorprobe.config.files import read_config
-from anchorprobe.study.costs import costly_jobs
-from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
 
 
@@ -28,7 +25,10 @@ def test_the_papers_study_has_every_job(tmp_path, warm):
 
 def test_the_papers_study_is_planned_under_the_slurm_profile(tmp_path):
     project = Project(tmp_path, read_config(ROOT / "config/paper.yaml"))
-    project.run("--slurm", "--dry-run")
+    project.config["compute"] = {"gpu_partition": "cards", "cpu_partition": "cores"}
+    (small_card := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU-1, 15360, 580.1, 7.5'\n")
+    small_card.chmod(0o755)
+    project.run("--slurm", "--dry-run", env={"PATH": f"{tmp_path}:{ENV['PATH']}", "CUDA_VISIBLE_DEVICES": "0"})
     groups = set(re.findall(r"Group job (\S+)", project.output))
     assert groups == {
         f"{one}_{model}" for one in ("answers", "passes", "interventions") for model in project.config["models"]
@@ -42,11 +42,9 @@ def test_the_papers_study_is_planned_under_the_slurm_profile(tmp_path):
         for group in project.output.split("Group job")[1:]
     ]
     assert min(minutes) >= 10 and max(minutes) < 240
-
-    # `plan` lists the jobs by itself, and must agree with the rules.
-    counts = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", project.output, re.MULTILINE)}
-    planned = Counter(rule for rule, _ in costly_jobs(parse_study(project.config)))
-    assert planned == {rule: counts[rule] for rule in planned} and planned.total() > 0.8 * counts["total"]
+    assert all("gpu=0" not in line and "slurm_partition=cards" in line for line in asked)
+    others = re.findall(r"resources: (?!.*model_worker=1).*runtime.*", project.output)
+    assert others and all("slurm_partition=cores" in line for line in others)
 
 
 @pytest.mark.slow

@@ -9,7 +9,12 @@ from studies import ROOT, Project, only, tiny_study
 from tiny import made_up_questions, save_reader, write_jsonl
 
 from anchorprobe.cli import main
+from anchorprobe.cli.targets import jobs_of
 from anchorprobe.runtime.storage import read_csv
+from anchorprobe.study.costs import Costs
+from anchorprobe.study.needs import known_size
+from anchorprobe.study.reading import parse_study
+from anchorprobe.study.workload import Workloads
 
 COUNT_TOKENS = """
 import logging
@@ -98,15 +103,13 @@ def test_a_study_that_keeps_no_activations_has_the_same_numbers(study):
 
 @pytest.mark.parametrize("keep", [True, False])
 def test_the_plan_knows_how_much_disk_the_activations_take(study, keep, monkeypatch, capsys):
-    from anchorprobe.study.needs import activations_gb, known_size
-    from anchorprobe.study.reading import parse_study
-
     monkeypatch.chdir(study.folder)
     project = Project(study.folder, study.config | ({} if keep else {"results_dir": "peak"}), study.warm)
     project.config["keep_activations"] = keep
     project.run("detectors")  # which frees nothing
     parsed = parse_study(project.config)
-    planned = activations_gb(parsed, "one", known_size(parsed, "one"), False, {"mine": 300, "more": 80})
+    jobs = [(step.cost, job) for step, job in jobs_of(project.config, parsed, ["detectors"])]
+    planned = Costs(parsed, {"one": known_size(parsed, "one")}, Workloads(parsed), 1, 0).activations_gb("one", jobs)
     assert planned == pytest.approx(sum(path.stat().st_size for path in project.results.rglob("shard-*.s*")) / 1e9, 0.3)
     main(["plan", "--configfile", "study.yaml"])
     assert re.search(r"Time: about \d+ (s|min) ", capsys.readouterr().out)

@@ -5,6 +5,8 @@ run stops at its start if an attribute that is replaced here is gone, since sett
 """
 
 import math
+import shlex
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib import metadata
@@ -25,10 +27,12 @@ def _patch(owner: Any, name: str, value: object) -> Any:
 
 def _required(owner: Any, name: str) -> Any:
     if not hasattr(owner, name):
-        pinned = next((one for one in metadata.requires("anchorprobe") or () if one.startswith("snakemake<")), "")
+        pinned = [
+            one.partition(";")[0] for one in metadata.requires("anchorprobe") or () if one.startswith("snakemake")
+        ]
         raise AnchorprobeError(
-            f"Snakemake {metadata.version('snakemake')} has no `{name}`, which anchorprobe needs to tell stale "
-            f"results from current ones. Install a release that it is tested with: pip install '{pinned}'"
+            f"This release of Snakemake, or of its plugin, has no `{name}`, which anchorprobe needs. Install those "
+            f"that it is tested with: pip install {shlex.join(dict.fromkeys(pinned))}"
         )
     return getattr(owner, name)
 
@@ -172,13 +176,24 @@ def redirect_inputs(rule: Any, place: Callable[[str], str]) -> None:
 
 
 def forget_files(workflow: Workflow) -> None:
-    """Snakemake remembers which files exist."""
-    workflow.iocache.clear()
+    """Snakemake remembers which files exist, and its `clear` keeps which folders it has listed."""
+    workflow.iocache.deactivate()
 
 
 def skip_lock(workflow: Workflow) -> None:
     """Do what --nolock does."""
     _patch(workflow.persistence, "lock", workflow.persistence.noop)
+
+
+def amend_slurm_states(workflow: Workflow, amend: Callable[[dict[str, str]], dict[str, str]]) -> None:
+    """Pass the jobs' states, by their ids, through `amend` before the SLURM executor acts on them."""
+
+    async def amended(*arguments: Any) -> tuple[Any, Any]:
+        states, seconds = await query(*arguments)
+        return states and amend(states), seconds
+
+    if runs_jobs(workflow) and workflow.executor_plugin.name == "slurm":
+        query = _patch(sys.modules["snakemake_executor_plugin_slurm"], "query_job_status", amended)
 
 
 def names_taken(workflow: Workflow, tables: Path) -> set[str]:

@@ -13,6 +13,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.placement import ROWS, ROWS_ON_GPU, Hardware
 from anchorprobe.runner import internals
 from anchorprobe.runner.admission import DISK, MOST_WORKERS
+from anchorprobe.runner.preemption import with_ended_jobs_failed
 from anchorprobe.runner.stamps import JobSpec
 from anchorprobe.runtime.cuda import gpu_problem
 from anchorprobe.runtime.gpus import require_gpus, visible_gpus
@@ -117,6 +118,7 @@ class Machine:
             internals.set_limit(workflow, DISK, math.ceil(1000 * needs.disk_limit_gb(self.study)))
         if self.is_cluster:
             internals.join_groups(workflow, groups)
+            internals.amend_slurm_states(workflow, with_ended_jobs_failed)
             internals.set_limit(workflow, "model_worker", 1)  # the jobs of a group take turns
         else:
             internals.stop_polling(workflow)

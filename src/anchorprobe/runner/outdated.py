@@ -39,7 +39,7 @@ def retire(stamps: Stamps, graph: Graph, today: Jobs, stale: Collection[str]) ->
         if any(stamps.name(path).split("/")[0] not in _WORKING for path in job.outputs.paths()):
             found |= {*job.outputs.paths(), paths.stamp(job.name)}
     found = set(filter(Path.exists, found))
-    for path in sorted(found, reverse=True):
+    for path in filter(Path.exists, sorted(found)):  # it may have gone with its folder
         _move(paths, path, paths.outdated(path))
     if paths.report in found and _BANNER not in (page := paths.outdated(paths.report).read_bytes()):
         with replacing(paths.outdated(paths.report)) as scratch:

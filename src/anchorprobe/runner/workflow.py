@@ -182,7 +182,8 @@ class WorkflowRunner:
                     affected.add(name)
             self._require_models(job for name, job in asked.items() if name in affected)
             self._retired = retire(stamps, self.graph, today, affected) - returned
-        internals.forget_files(self._workflow)
+        if returned or self._retired:
+            internals.forget_files(self._workflow)
         return stale
 
     @cached_property
