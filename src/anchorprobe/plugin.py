@@ -1,4 +1,4 @@
-"""The public names from which a plugin builds its experiments and detector methods. See docs/plugins.md."""
+"""The public names from which a plugin builds its experiments, probes and detector methods. See docs/plugins.md."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ from anchorprobe.config.validation import Options
 from anchorprobe.detectors.method import Fitted, Method, Weights
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import PATHWAYS, Layout, Panel, conditions
+from anchorprobe.probes.family import Examples, Family
 from anchorprobe.stats.estimates import Estimate, mean, paired_shares, ranking, share
 from anchorprobe.tables.claims import Claim, Criterion
 from anchorprobe.tables.results import Results
@@ -22,7 +23,9 @@ __all__ = [
     "Claim",
     "Criterion",
     "Estimate",
+    "Examples",
     "Experiment",
+    "Family",
     "Fitted",
     "Inputs",
     "Layout",

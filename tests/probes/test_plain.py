@@ -6,13 +6,13 @@ import torch
 from engine.pretend_gpus import PretendGpus
 from sklearn.linear_model import LogisticRegression
 
-from anchorprobe.config.probe import Fitting
 from anchorprobe.probes import lbfgs
 from anchorprobe.probes.crossfit import fit_drawn, fit_one, fit_readouts
+from anchorprobe.probes.family import built_in_families
 from anchorprobe.runtime import fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-PLAIN = Fitting(recipe="plain")
+PLAIN = built_in_families()["plain"].fitting()
 
 
 def activations(rows, width, seed=0, steep=1.0):
@@ -81,9 +81,9 @@ def test_draws_that_share_a_gram_matrix_equal_fits_of_their_own():
 @pytest.mark.parametrize("recipe", ["plain", "tuned"])
 def test_a_gpu_fits_the_same_probes(recipe, monkeypatch):
     features, labels = activations(60, 90)
-    expected = fit_readouts(features.bfloat16(), labels, Fitting(recipe=recipe))
+    expected = fit_readouts(features.bfloat16(), labels, built_in_families()[recipe].fitting())
     monkeypatch.setattr(fitting, "fitting_device", lambda: "cuda:0")
     with PretendGpus():
-        found = fit_readouts(features.bfloat16(), labels, Fitting(recipe=recipe))
+        found = fit_readouts(features.bfloat16(), labels, built_in_families()[recipe].fitting())
         assert found.device.type == "cpu"
     assert found.equal(expected)

@@ -9,12 +9,13 @@ from engine.pretend_gpus import PretendGpus
 
 from anchorprobe.activations.store import Activations
 from anchorprobe.activations.vectors import Part, Vectors
-from anchorprobe.config.probe import Fitting
+from anchorprobe.probes.family import built_in_families
 from anchorprobe.probes.train import score_probes, train_and_score, train_probes
 from anchorprobe.runtime import fitting
 from anchorprobe.runtime.storage import write_json
 from anchorprobe.runtime.tensors import save_tensors
 
+FAMILIES = built_in_families()
 TOKENS = ["answer_last", "answer_before", "final"]
 
 
@@ -32,7 +33,9 @@ def test_rows_that_are_picked_ordered_and_joined_equal_indexing(device):
         assert Vectors(parts).among(torch.zeros(15, dtype=torch.bool)).to(device).shape == (2, 0, 4)
 
 
-@pytest.mark.parametrize("recipe", [Fitting(recipe="plain"), Fitting(c=[1e-3, 0.1])])
+@pytest.mark.parametrize(
+    "recipe", [FAMILIES["plain"].fitting(), FAMILIES["tuned"].fitting(c=[1e-3, 0.1]), FAMILIES["class_means"].fitting()]
+)
 def test_a_sites_probes_equal_those_fitted_alone_and_each_vector_goes_to_the_gpu_once(recipe, tmp_path, monkeypatch):
     torch.manual_seed(0)
     blocks, ids = torch.randn(2, 4, 100, 12), list(map(str, range(90)))

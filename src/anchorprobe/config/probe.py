@@ -1,48 +1,53 @@
 """The section `probe` of a study file."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr
 
 from anchorprobe.config.options import Site, Token
-from anchorprobe.config.validation import (
-    Distinct,
-    Options,
-    Positive,
-)
-
-_PLAIN = {"c": [1.0], "balanced": False, "standardize": False}  # scikit-learn's defaults
+from anchorprobe.config.validation import Distinct, Options, Positive, added_later
 
 
-class Fitting(Options):
-    """How a probe is fitted."""
+class Recipe(Options):
+    """A probe family and its options. The defaults here are those of the default family; a study fills in another's."""
 
-    recipe: Literal["tuned", "plain"] = "tuned"
+    recipe: str = "tuned"
     c: Annotated[list[Positive], Field(min_length=1), Distinct] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
     balanced: bool = True
     standardize: bool = True
 
-    @model_validator(mode="before")
-    @classmethod
-    def _plain_fixes_the_rest(cls, given: object) -> object:
-        if not (isinstance(given, dict) and given.get("recipe") == "plain"):
-            return given
-        for key, value in _PLAIN.items():
-            if given.get(key, value) != value:
-                raise ValueError(f"the recipe plain fixes `{key}` at {value}. Remove `{key}`, or use the recipe tuned")
-        return given | _PLAIN
+
+class Fitting(Recipe):
+    """How a probe is fitted."""
+
+    source: str | None = added_later()  # the state of the family's code, so that a change to it fits the probes again
+    _plugins: Sequence[str] = PrivateAttr(())
+
+    @property
+    def plugins(self) -> Sequence[str]:
+        """Where the family is looked for, if it is not built in. That is no setting, since a plugin may be moved."""
+        return self._plugins
+
+    def among(self, plugins: Sequence[str]) -> Self:
+        found = self.model_copy()
+        found._plugins = plugins
+        return found
 
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
 
-class ProbeOptions(Fitting):
+class ProbeOptions(Recipe):
+    sources: ClassVar[Mapping[str, str | None]] = {}  # of each family that the study knows
+
     sites: Annotated[list[Site], Field(min_length=1), Distinct] = ["mlp"]
     tokens: Annotated[list[Token], Field(min_length=1), Distinct] = ["answer_last"]
 
     @property
     def fitting(self) -> Fitting:
-        return Fitting(recipe=self.recipe, c=sorted(self.c), balanced=self.balanced, standardize=self.standardize)
+        own = self.model_dump(include=set(Recipe.model_fields)) | {"c": sorted(self.c)}
+        return Fitting.model_validate(own | {"source": self.sources.get(self.recipe)})
 
 
 class MainProbe(Options):
@@ -53,3 +58,7 @@ class MainProbe(Options):
     renormalise: bool = True  # whether the cut comes before the softmax
     probe: Fitting = Fitting()
     seed: int = 0
+
+    def among(self, plugins: Sequence[str]) -> Self:
+        """With the plugins that may define its family."""
+        return self.model_copy(update={"probe": self.probe.among(plugins)})

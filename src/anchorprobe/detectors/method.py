@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from anchorprobe.config.validation import require_identifier, require_known
 from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
+from anchorprobe.probes.family import Weights
 from anchorprobe.runtime.plugins import defined_under
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.inputs import Inputs
     from anchorprobe.detectors.training.data import Training
 
-Weights = dict[str, "Tensor"]
 Kind = Literal["short", "long"]  # of answers
 DEFAULT_METHOD = "combined"
 

@@ -74,8 +74,8 @@ def ladder(heads: int, halves: bool) -> list[int]:
 
 def _attribution(run: "ExperimentRun", samples: pd.DataFrame, condition: str) -> pd.DataFrame:
     from anchorprobe.activations.store import CLEAN, KNOCKOUTS
-    from anchorprobe.engine.flows import Replay, in_replays
     from anchorprobe.engine.trace import Flow
+    from anchorprobe.knockout.gradients import replays
     from anchorprobe.knockout.sweeps import probe_identity
 
     session = run.session(gradients=True)
@@ -84,12 +84,8 @@ def _attribution(run: "ExperimentRun", samples: pd.DataFrame, condition: str) ->
         engine = session.engine
         flows = [Flow(ids, read, keys, range(min(keys) + 1, read + 1)) for ids, read, keys in block]
         with arithmetic():
-            replays = (
-                Replay(engine, flows[part], run.site, run.layer) for part in in_replays(engine, flows, len(flows))
-            )
-            return [
-                one for replay in replays for one in replay.by_head(run.readout[:-1], run.main.renormalise).tolist()
-            ]
+            found = (replay.by_head(slopes, run.main.renormalise) for replay, slopes in replays(run, engine, flows))
+            return [one for part in found for one in part.tolist()]
 
     samples = samples[samples[KNOCKOUTS[condition]].map(len) > 0]
     rows = [

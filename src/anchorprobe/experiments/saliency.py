@@ -28,19 +28,18 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
     For cross-entropy, ∂L/∂A = (p − label) · ∂logit/∂A. `sensitivity` leaves out the first factor, and so the label.
     """
     from anchorprobe.activations.store import CLEAN
-    from anchorprobe.engine.flows import Replay, in_replays
     from anchorprobe.engine.trace import Flow
+    from anchorprobe.knockout.gradients import replays
+    from anchorprobe.knockout.sweeps import probe_identity
 
-    session, readout = run.session(gradients=True), run.probes.weight[run.layer]
+    session = run.session(gradients=True)
 
     def compute(block: list[dict[str, Any]]) -> list[list[float]]:
         flows = [Flow(r["ids"], r["read"], r["keys"], range(min(r["keys"]) + 1, r["read"] + 1)) for r in block]
-        engine = session.engine
         with arithmetic():
-            replays = (
-                Replay(engine, flows[rows], run.site, run.layer) for rows in in_replays(engine, flows, len(flows))
-            )
-            by_position = [values for replay in replays for values in replay.saliency(readout)]
+            by_position = [
+                one for replay, slopes in replays(run, session.engine, flows) for one in replay.saliency(slopes)
+            ]
         return [
             [
                 sum(float(value) for at, value in enumerate(values, flow.fork) if at in row["answer"]),
@@ -58,7 +57,9 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
         }
         for sample in run.test.itertuples()
     ]
-    given = [session.identity, run.site, run.layer, digest(readout.tolist())]
+    given = probe_identity(run)
+    if run.probes.linear:  # its bias changes no gradient
+        given = [session.identity, run.site, run.layer, digest(run.probes.weight[run.layer].tolist())]
     found = pd.DataFrame(run.shards.map(rows, compute, given), columns=["answer", "later"])
     error = (run.probes.p_wrong(run.stored, CLEAN)[run.layer] - run.wrong.double()).abs()[run.rows("test")]
     table = found.assign(id=run.test.id.to_numpy(), error=error.numpy())

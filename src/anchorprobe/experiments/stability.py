@@ -22,21 +22,21 @@ PROBE_SEEDS = 3
 def measure(run: "ExperimentRun") -> pd.DataFrame:
     """Each test sample's pathway (`anchor`) under the probe of each `seed`.
 
-    The fit has one optimum, whatever its start. So a seed draws the training rows anew, with replacement.
+    A fit always has the same start. So a seed draws the training rows anew, with replacement.
     """
     import torch
 
     from anchorprobe.knockout.flips import flipped
-    from anchorprobe.probes.crossfit import apply, fit_drawn
+    from anchorprobe.probes.crossfit import drawn_probes
 
     features, cut = run.stored.layer(run.layer), run.stored.layer(run.layer, "question")
     classes = [np.flatnonzero(run.rows("train") & (run.wrong == label)) for label in (False, True)]
     generators = map(run.random, range(PROBE_SEEDS))
     draws = [np.concatenate([draw.choice(members, len(members)) for members in classes]) for draw in generators]
-    probes = fit_drawn(features, run.wrong, list(map(torch.from_numpy, draws)), run.probes.c, run.main.probe)
+    probes = drawn_probes(features, run.wrong, list(map(torch.from_numpy, draws)), run.probes.c, run.main.probe)
     tables = []
     for seed, probe in enumerate(probes):
-        flips = flipped(*(apply(probe, hidden).sigmoid().numpy() for hidden in (features[run.rows("test")], cut)))
+        flips = flipped(*(probe(hidden).sigmoid().numpy() for hidden in (features[run.rows("test")], cut)))
         tables.append(pd.DataFrame({"id": run.test.id, "seed": seed, "anchor": np.where(flips, "Q", "A")}))
     return pd.concat(tables, ignore_index=True)
 
@@ -63,8 +63,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     estimates=estimates,
     description="**Ours.** Is the pathway a property of the sample? It measures agreement across layers, the other "
-    "sites and tokens under `probe`, and three probe seeds. The fit has one optimum, so a seed resamples the training "
-    "rows.",
+    "sites and tokens under `probe`, and three probe seeds. A seed resamples the training rows.",
     figure=Layout(
         "Stability of the pathway",
         "Agreement with a sample's pathway at the best layer, when the layer, the site or token, or the probe's seed "

@@ -91,7 +91,7 @@ class ExperimentRun:
 
     @cached_property
     def probes(self) -> Probes:
-        return Probes.load(self.paths.probed(self.site, self.token, "probes.safetensors"))
+        return Probes.load(self.paths.probed(self.site, self.token, "probes.safetensors"), self.main.probe.plugins)
 
     @cached_property
     def layer(self) -> int:
@@ -100,8 +100,12 @@ class ExperimentRun:
 
     @property
     def readout(self) -> Tensor:
-        """[width + 1]: the weights of the probe at that layer, followed by its bias."""
+        """[width + 1]: the weights of the probe at that layer, followed by its bias. It must be linear."""
         return torch.cat([self.probes.weight[self.layer], self.probes.bias[self.layer, None]])
+
+    def logits(self, activations: Tensor) -> Tensor:
+        """[rows]: what the probe at that layer says of its activations [rows, width]."""
+        return self.probes.logits_at(self.layer, activations)
 
     def rows(self, split: str) -> Tensor:
         """[rows]: whether each sample is in the split `train`, `validation` or `test`."""

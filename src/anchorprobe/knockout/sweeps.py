@@ -10,7 +10,6 @@ from anchorprobe.activations.traces import trace_of, trace_rows
 from anchorprobe.engine.core import Hidden
 from anchorprobe.engine.trace import Trace
 from anchorprobe.knockout.run import ExperimentRun
-from anchorprobe.runtime.storage import digest
 from anchorprobe.runtime.timing import arithmetic
 
 SWEEP_ROWS = 16  # samples in a shard
@@ -18,7 +17,7 @@ SWEEP_ROWS = 16  # samples in a shard
 
 def probe_identity(run: ExperimentRun) -> list[object]:
     """What a shard of logits rests on beside its traces."""
-    return [run.session().identity, run.site, run.layer, digest(run.readout.tolist())]
+    return [run.session().identity, run.site, run.layer, run.probes.identity(run.layer)]
 
 
 def sweep(
@@ -29,17 +28,17 @@ def sweep(
     Returns a row per cut, with `id`, its keys, `logit_before`, `logit_after`, and `lost`: how far the logit has moved
     away from the probe's first verdict.
     """
-    session, weight, bias = run.session(), run.readout[:-1], run.readout[-1]
+    session = run.session()
     planned = [(sample.id, cuts(sample), run.trace(sample)) for sample in samples.itertuples()]
 
     def reduce(hidden: Hidden) -> Hidden:
-        return {site: values[-1:, :, 0].float() @ weight.to(values.device) for site, values in hidden.items()}
+        return {site: run.logits(values[-1, :, 0])[None] for site, values in hidden.items()}
 
     def compute(block: list[list[dict[str, Any]]]) -> list[list[float]]:
         engine, traces = session.engine, [trace_of(row) for rows in block for row in rows]
         with arithmetic():
             (logits,) = engine.read_reduced(traces, [run.site], reduce, run.layer)[run.site]
-        return [part.tolist() for part in (logits + bias).split([len(rows) for rows in block])]
+        return [part.tolist() for part in logits.split([len(rows) for rows in block])]
 
     rows = [trace_rows([untouched, *(trace for _, trace in own)]) for _, own, untouched in planned]
     logits = run.shards.inside("cuts").map(rows, compute, probe_identity(run), SWEEP_ROWS)
@@ -65,6 +64,6 @@ def logits_by_layer(run: ExperimentRun, traces: Sequence[Sequence[Trace]]) -> np
             logits = engine.read_reduced(these, [run.site], reduce)[run.site]
         return [part.tolist() for part in logits.T.split([len(rows) for rows in block])]
 
-    given = [session.identity, run.site, digest(probes.weight.numpy().tobytes().hex(), probes.bias.tolist())]
+    given = [session.identity, run.site, probes.identity()]
     found = run.shards.inside("logits").map(list(map(trace_rows, traces)), compute, given, 4 * SWEEP_ROWS)
-    return np.reshape([one for own in found for one in own], (-1, len(probes.bias)))
+    return np.reshape([one for own in found for one in own], (-1, probes.layers))

@@ -4,16 +4,18 @@ A probe is surer of the rows that it was fitted on than of new ones. So whatever
 training rows takes that output from a probe that has not seen the row.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchorprobe.config.probe import Fitting
+from anchorprobe.probes.family import family_of
+from anchorprobe.probes.fit import fit_by_recipe, fit_weights, weights_on_device
 from anchorprobe.probes.lbfgs import fit_plain
-from anchorprobe.probes.logistic import fit_by_recipe
+from anchorprobe.probes.probes import Probes
 from anchorprobe.probes.train import mask
 from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.fitting import on_device
@@ -61,10 +63,31 @@ def fit_drawn(features: Tensor, labels: Tensor, draws: Sequence[Tensor], c: floa
     return on_device(fit_plain, features[None, used], labels[used].expand(len(draws), -1), counts[:, used])[0]
 
 
+def drawn_probes(
+    features: Tensor, labels: Tensor, draws: Sequence[Tensor], c: float, options: Fitting
+) -> list[Callable[[Tensor], Tensor]]:
+    """`fit_drawn` for any family: for each list of rows, a function from features [rows, width] to logits [rows]."""
+    if not family_of(options).logits:
+        return [partial(apply, readout) for readout in fit_drawn(features, labels, draws, c, options)]
+
+    def fit(rows: Tensor) -> Callable[[Tensor], Tensor]:
+        if len(labels[rows].unique()) < 2:
+            return partial(apply, torch.zeros(features.shape[1] + 1))
+        fitting = options.but(c=[c])
+        found = weights_on_device(partial(fit_weights, fitting=fitting), features[None, rows], labels[None, rows])
+        return partial(Probes.of({name: one[:, 0, 0] for name, one in found.items()}, c, fitting).logits_at, 0)
+
+    return list(map(fit, draws))
+
+
+def outside_folds(fold: Tensor, count: int = FOLDS) -> list[Tensor]:
+    """The numbers of the training rows outside each of the first `count` folds."""
+    return [((fold >= 0) & (fold != held_out)).nonzero()[:, 0] for held_out in range(count)]
+
+
 def unseen_readouts(features: Tensor, labels: Tensor, fold: Tensor, c: float, options: Fitting) -> Tensor:
     """[rows, width + 1]: for each row, a probe fitted on the training rows outside its fold."""
-    subsets = [(fold >= 0) & (fold != held_out) for held_out in range(FOLDS + 1)]  # the last holds out nothing
-    return fit_drawn(features, labels, [rows.nonzero()[:, 0] for rows in subsets], c, options)[fold]
+    return fit_drawn(features, labels, outside_folds(fold, FOLDS + 1), c, options)[fold]  # the last holds out nothing
 
 
 def apply(readouts: Tensor, features: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 
 import pandas as pd
 import torch
@@ -11,11 +13,15 @@ from torch.nn.functional import softplus
 from anchorprobe.activations.store import CLEAN, Activations
 from anchorprobe.activations.vectors import Sent
 from anchorprobe.config.probe import Fitting
-from anchorprobe.probes.logistic import class_weights, fit_by_recipe
+from anchorprobe.probes.family import Weights, family_of
+from anchorprobe.probes.fit import fit_by_recipe, fit_weights, weights_on_device
+from anchorprobe.probes.logistic import class_weights
 from anchorprobe.probes.probes import Probes
-from anchorprobe.runtime.fitting import layer_chunks, on_device
+from anchorprobe.runtime.fitting import layer_chunks
 from anchorprobe.runtime.progress import progress
 from anchorprobe.stats.estimates import auroc
+
+_LOGITS = ""  # the name under which the held-out logits go along with a family's tensors
 
 
 def mask(condition: pd.Series) -> Tensor:
@@ -52,30 +58,46 @@ def _train(
     """For each view and set of labels: the probes, and their logits [layers, rows] of the rows `held_out`."""
     train, validation = mask(samples.split == "train"), mask(samples.split == "validation")[held_out]
 
-    def fit(features: Tensor, targets: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
-        readouts = fit_by_recipe(features, targets, fitting)
-        logits = readouts[..., :-1].flatten(1, 2) @ unseen.mT
-        return readouts, logits.unflatten(1, readouts.shape[1:3]) + readouts[..., -1:]
+    fit = partial(_fit_nonlinear if family_of(fitting).logits else _fit_linear, fitting)
 
-    def choose(readouts: Tensor, logits: Tensor, truth: Tensor) -> tuple[Probes, Tensor]:
+    def choose(found: Weights, truth: Tensor) -> tuple[Probes, Tensor]:
+        """From tensors that have [cs, layers] in front."""
+        logits = found.pop(_LOGITS)
         scores = logits[..., validation]
         losses = softplus(torch.where(truth, -scores, scores)) * class_weights(truth, fitting.balanced)
         best = int(losses.sum((1, 2)).argmin()) if len(truth.unique()) == 2 else len(fitting.c) // 2
-        weight, bias = readouts[best, :, :-1].contiguous(), readouts[best, :, -1].contiguous()
-        return Probes(weight, bias, fitting.c[best]), logits[best]
+        weights = {name: one[best].contiguous() for name, one in found.items()}
+        return Probes.of(weights, fitting.c[best], fitting), logits[best]
 
-    parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in views]
+    parts: list[list[Weights]] = [[] for _ in views]
     reported, depth = time.monotonic(), views[0].layers
     for layers in layer_chunks(depth, len(samples) * views[0].width, on_host=False):
         sent: Sent = {}
         for view, own in zip(views, parts, strict=True):
             vectors = view.vectors(CLEAN, layers, sent)
-            own.append(on_device(fit, vectors.among(train), labels[:, train], vectors.among(held_out)))
+            own.append(weights_on_device(fit, vectors.among(train), labels[:, train], vectors.among(held_out)))
         if time.monotonic() - reported > 10:
             reported = time.monotonic()
             progress.info("%d of %d layers fitted", layers.stop, depth)
-    joined = ((torch.cat(part).movedim(0, 2) for part in zip(*own, strict=True)) for own in parts)
-    return [list(map(choose, *both, labels[:, held_out][:, validation])) for both in joined]  # of [sets, cs, layers, …]
+    joined = [{name: torch.cat([part[name] for part in own]).movedim(0, 2) for name in own[0]} for own in parts]
+    truths = list(enumerate(labels[:, held_out][:, validation]))
+    return [[choose({name: one[at] for name, one in own.items()}, truth) for at, truth in truths] for own in joined]
+
+
+def _fit_linear(fitting: Fitting, features: Tensor, labels: Tensor, unseen: Tensor) -> Weights:
+    """The probes, and their logits of `unseen` [layers, rows, width]. All have [layers, sets, cs] in front."""
+    readouts = fit_by_recipe(features, labels, fitting)
+    logits = (readouts[..., :-1].flatten(1, 2) @ unseen.mT).unflatten(1, readouts.shape[1:3]) + readouts[..., -1:]
+    return {"weight": readouts[..., :-1], "bias": readouts[..., -1], _LOGITS: logits}
+
+
+def _fit_nonlinear(fitting: Fitting, features: Tensor, labels: Tensor, unseen: Tensor) -> Weights:
+    weights = fit_weights(features, labels, fitting)
+    logits = [
+        Probes.of({name: one[:, own, at] for name, one in weights.items()}, c, fitting).logits_there(unseen)
+        for own, (at, c) in product(range(len(labels)), enumerate(fitting.c))
+    ]
+    return weights | {_LOGITS: torch.stack(logits, 1).unflatten(1, (len(labels), -1))}
 
 
 def score_probes(probes: Probes, stored: Activations, samples: pd.DataFrame) -> pd.DataFrame:

@@ -128,10 +128,11 @@ class Trains(Step):
                 f"since they began on different devices. Set models.{model}.dtype to one of these."
             )
         session = cache(partial(job.session, inputs.model, dtypes.pop()))
-        runs = [ExperimentRun(member, self.main, job.shards) for member in members]
+        main = self.main.among(job.plugins)
+        runs = [ExperimentRun(member, main, job.shards) for member in members]
         return Pool(
             job.paths.run(model, name + job.wildcards.setup),
-            self.main,
+            main,
             job.shards,
             session,
             self.prompt,

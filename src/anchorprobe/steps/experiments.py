@@ -103,7 +103,8 @@ class Refit(RunStep):
         share = min(load.test, getattr(study.experiments, one.most_rows or "", load.rows) / max(1, load.rows))
         passes = ("model" in one.needs) * share * (one.passes or one.stored_passes or 1) * load.one_pass
         stored, keep = load.test * one.stored_passes * load.vector_gb, study.keep_activations
-        return Cost(0, one.fitting * load.numbers, passes, stored * keep, stored * (not keep))
+        fitting = one.fitting * study.registry.families[study.probe.recipe].cost
+        return Cost(0, fitting * load.numbers, passes, stored * keep, stored * (not keep))
 
     def versions(self) -> dict[str, int]:
         return super().versions() | {self.experiment.name: self.experiment.version}
@@ -114,7 +115,14 @@ class Refit(RunStep):
         experiment, options = self.experiment.load(job)
         session = partial(job.session, inputs.model, inputs.samples) if "model" in experiment.needs else no_model
         run = ExperimentRun(
-            inputs.run(), self.main, job.shards, session, self.prompt, options, self.matching, self.kind
+            inputs.run(),
+            self.main.among(job.plugins),
+            job.shards,
+            session,
+            self.prompt,
+            options,
+            self.matching,
+            self.kind,
         )
         write_table(outputs.results, _measured(experiment, run), site=self.main.site, token=self.main.token)
         if not self.keep:

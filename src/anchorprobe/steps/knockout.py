@@ -26,18 +26,18 @@ class FitProbes(EveryProbe):
     @classmethod
     def cost(cls, load: Load) -> Cost:
         numbers = load.numbers * len(load.study.probed)
-        return Cost(0.003 * numbers, 1.6 * numbers)
+        return Cost(0.003 * numbers, 1.6 * numbers * load.study.registry.families[load.study.probe.recipe].cost)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.activations.store import Activations
         from anchorprobe.probes.train import train_and_score
 
-        samples = usable(read_table(inputs.samples))
+        samples, fitting = usable(read_table(inputs.samples)), self.fitting.among(job.plugins)
         tables = dict(zip(outputs.probes, outputs.scores, strict=True))
         for site in self.sites:
             files = [file for file in outputs.probes if _keys(file, job)["site"] == site]
             views = [Activations(inputs.features, site, _keys(file, job)["token"], list(samples.id)) for file in files]
-            for file, (probes, scores) in zip(files, train_and_score(views, samples, self.fitting), strict=True):
+            for file, (probes, scores) in zip(files, train_and_score(views, samples, fitting), strict=True):
                 probes.save(file)
                 write_csv(tables[file], labelled(scores, **_keys(file, job)))
 
@@ -59,7 +59,7 @@ class ApplyProbes(EveryProbe):
         for weights, table in zip(inputs.probes, outputs.knockout, strict=True):
             keys = _keys(weights, job)
             stored = Activations(inputs.activations, keys["site"], keys["token"], list(samples.id))
-            write_table(table, knockout_table(Probes.load(weights), stored, samples, keys["token"]))
+            write_table(table, knockout_table(Probes.load(weights, job.plugins), stored, samples, keys["token"]))
 
 
 class AverageCurves(EveryProbe):

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, ValidationError, create_model
 
 from anchorprobe.config.paths import StudyPaths
+from anchorprobe.config.probe import Recipe
 from anchorprobe.config.validation import Options, problems, section_or_switch
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import stored_parts
@@ -38,6 +39,21 @@ def without_plugins(config: Mapping[str, object]) -> tuple[dict[str, object], Le
     if isinstance(section := rest.get("robustness"), dict) and "without" in section:  # it may name their claims
         keys.append("robustness.without")
         rest["robustness"] = section | {"without": []}
+
+    def built_in(holder: Any, where: str, inherited: bool = False) -> Any:
+        """The study or a set-up, without a recipe that only a plugin can define, and without that one's options."""
+        if not (isinstance(holder, dict) and isinstance(probe := holder.get("probe"), dict)):
+            return holder
+        if str(probe["recipe"]) in registry.families if "recipe" in probe else not inherited:
+            return holder
+        keys.extend(f"{where}probe.{key}" for key in probe if key in Recipe.model_fields)
+        return holder | {"probe": {key: value for key, value in probe.items() if key not in Recipe.model_fields}}
+
+    rest = built_in(rest, "")
+    if isinstance(setups := rest.get("setups"), dict):
+        rest["setups"] = {
+            name: built_in(one, f"setups.{name}.", "probe.recipe" in keys) for name, one in setups.items()
+        }
     return rest, LeftOut(plugins, keys)
 
 
@@ -53,7 +69,9 @@ def study_of(config: Mapping[str, object]) -> Study:
     with _in_plain_words():
         registry = load_registry(_plugins(config))
         experiments, detectors = registry.experiment_options(), registry.detector_options()
+        probe = registry.probe_options()
         sections: dict[str, Any] = {
+            "probe": (probe, probe()),
             "experiments": (experiments, experiments()),
             "detectors": (Annotated[detectors | None, BeforeValidator(section_or_switch)], detectors()),
         }

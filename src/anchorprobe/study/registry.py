@@ -1,4 +1,4 @@
-"""The experiments and detector methods that a study knows: the built-in ones, and those of its plugins."""
+"""The experiments, probe families and detector methods that a study knows: the built-in ones, and its plugins'."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from pydantic import create_model, model_validator
 
 from anchorprobe.config.options import DetectorOptions, ExperimentOptions
+from anchorprobe.config.probe import ProbeOptions, Recipe
 from anchorprobe.config.validation import as_switch, suggest
 from anchorprobe.detectors.method import Method, built_in_methods
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.experiments.base import Experiment
+from anchorprobe.probes.family import Family, built_in_families
 from anchorprobe.runtime.plugins import Plugin, defined_in, defined_under, load_plugin
 from anchorprobe.tables.claims import MAIN, MAIN_CLAIMS, Claim, Criterion
 
@@ -21,10 +23,11 @@ DETECTION = "detection_pathways"  # the table on which the methods' claims are j
 
 @dataclass
 class Registry:
-    """Both kinds by name, in the order in which tables and the report show them."""
+    """Each kind by name, in the order in which tables and the report show them."""
 
     experiments: dict[str, Experiment]
     methods: dict[str, Method]
+    families: dict[str, Family]
     plugin_of: dict[tuple[type, str], Plugin] = field(default_factory=dict)
 
     def source(self, entry: Experiment | Method) -> str | None:
@@ -59,17 +62,38 @@ class Registry:
         fields: dict[str, Any] = {one.switch: (bool, one.default) for one in self.methods.values() if one.switch}
         return create_model("Detectors", __base__=DetectorOptions, **fields)
 
+    def probe_options(self) -> type[ProbeOptions]:
+        """The study file's section `probe`, whose defaults are those of the family that it names."""
+
+        def of_family(given: object) -> object:
+            if not isinstance(given, dict):
+                return given
+            if not isinstance(name := given.get("recipe", Recipe().recipe), str) or name not in self.families:
+                raise ValueError(f"unknown recipe {name!r}. {suggest(name, self.families)}")
+            return self.families[name].settings(given)
+
+        validators: dict[str, Any] = {"of_family": model_validator(mode="before")(of_family)}
+        kind = create_model("Probe", __base__=ProbeOptions, __validators__=validators)
+        kind.sources = {name: one.source(self.plugin_of.get((Family, name))) for name, one in self.families.items()}
+        return kind
+
+    def without_detectors(self, recipe: object) -> str | None:
+        """Why no detector can be built on that family, if that is so."""
+        family = self.families.get(str(recipe))
+        return f"the detectors build on a linear probe, which {recipe} is not" if family and family.logits else None
+
     def add(self, plugin: Plugin) -> None:
         """Register what the plugin defines. A name that is taken is refused."""
-        known = [*self.experiments.values(), *self.methods.values()]
-        defined: list[Experiment | Method] = [
+        known = [*self.experiments.values(), *self.methods.values(), *self.families.values()]
+        defined: list[Experiment | Method | Family] = [
             *defined_in(plugin.module, Experiment),
             *defined_in(plugin.module, Method),
+            *defined_in(plugin.module, Family),
         ]
         if not (new := [entry for entry in defined if not any(entry is other for other in known)]):
             raise AnchorprobeError(
-                f"The plugin {plugin.name} defines nothing new. Assign an Experiment or a Method to a name at its top "
-                "level."
+                f"The plugin {plugin.name} defines nothing new. Assign an Experiment, a Method or a Family to a name "
+                "at its top level."
             )
         for entry in new:
             self.plugin_of[type(entry), entry.name] = plugin
@@ -80,6 +104,9 @@ class Registry:
                 _require_free(plugin, [entry.name, *entry.options.model_fields], keys)
                 _require_free(plugin, [claim.name for claim in entry.claims], claimed)
                 self.experiments = _in_order([*self.experiments.values(), entry])
+            elif isinstance(entry, Family):
+                _require_free(plugin, [entry.name], self.families)
+                self.families = self.families | {entry.name: entry}
             else:
                 _require_free(plugin, [entry.name], [*self.methods, *(claimed if entry.claim else [])])
                 _require_free(
@@ -90,7 +117,7 @@ class Registry:
 
 def load_registry(plugins: Sequence[str] = ()) -> Registry:
     """Import the plugins, given as files or module names, and register them after the built-in entries."""
-    registry = Registry(_built_in_experiments(), built_in_methods())
+    registry = Registry(_built_in_experiments(), built_in_methods(), built_in_families())
     for name in plugins:
         registry.add(load_plugin(name))
     return registry

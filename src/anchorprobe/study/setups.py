@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from anchorprobe.config.options import RobustnessOptions, SetupOptions
 from anchorprobe.config.paths import FREE_FORM
-from anchorprobe.config.probe import Fitting
+from anchorprobe.config.probe import Recipe
 from anchorprobe.config.validation import Options, problems, suggest
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.tables.claims import MAIN_CLAIMS
@@ -26,6 +26,7 @@ class Setup:
     models: list[str] | None = None  # by default all
     datasets: list[str] | None = None
     without: frozenset[str] = frozenset()  # the claims that are not judged under it
+    left_out: str | None = None  # a sentence on those that the study has, and that cannot be judged under it
 
     @property
     def suffix(self) -> str:
@@ -39,9 +40,17 @@ def suffix_of(name: str) -> str:
 
 def all_setups(study: "Study") -> list[Setup]:
     """The study's own comes first. Where two have a job in common, the earlier one has its files."""
-    named = [Setup(name, changes) for name, changes in study.setups.items()]
+    named = [_named(study, name, changes) for name, changes in study.setups.items()]
     ready = [one for one in robustness_setups(study) if one.name not in study.setups]
     return [Setup(OWN, SetupOptions()), *([*named, *_free_form(study), *ready] if study.runs else [])]
+
+
+def _named(study: "Study", name: str, changes: SetupOptions) -> Setup:
+    if not (reason := study.registry.without_detectors(changes.probe.get("recipe", study.probe.recipe))):
+        return Setup(name, changes)
+    judged = [one.name for one in study.chosen_methods if study.detectors and one.claim and not one.shared]
+    said = f"The claims of the detectors ({', '.join(judged)}) are not judged: {reason}." if judged else None
+    return Setup(name, changes, without=frozenset(judged), left_out=said)
 
 
 def robustness_setups(study: "Study") -> list[Setup]:
@@ -80,7 +89,7 @@ def varied_sections(study: "Study", setup: Setup) -> dict[str, Any]:
     for name, changes in setup.changes:
         stated = _stated(getattr(study, name))
         if changes.get("recipe", study.probe.recipe) != study.probe.recipe:  # the others belong to that recipe
-            stated = {key: value for key, value in stated.items() if key not in Fitting.model_fields}
+            stated = {key: value for key, value in stated.items() if key not in Recipe.model_fields}
         sections[name] = stated | changes
     models = {name: study.models[name] for name in setup.models or study.models}
     for name, model in models.items():  # a change to the prompt also holds for a model that has its own
@@ -99,11 +108,13 @@ def _stated(options: Options) -> dict[str, Any]:
 
 
 def require_valid_setups(study: "Study") -> None:
-    """Raise unless each set-up makes a valid study, and each figure has what its panels show."""
+    """Raise unless each set-up, the study's own too, makes a valid study, and each figure has what its panels show."""
 
     def refuse(*said: str) -> AnchorprobeError:
         return AnchorprobeError("The study file needs a change.\n  " + "\n  ".join(said))
 
+    if study.runs and study.detectors and (reason := study.registry.without_detectors(study.probe.recipe)):
+        raise refuse(f"probe.recipe: {reason}. Add `detectors: false`, or move the recipe to a set-up.")
     if study.setups and not study.runs:
         raise refuse("setups: these vary the study of short answers, and every dataset has spans. Remove them.")
     taken = [OWN, "study", "free", "free_form", *(one.name for one in robustness_setups(study) if one.chosen)]

@@ -3,6 +3,7 @@
 The scalars start from a fit of the plain probe's first-order expansion in them. They are then trained through the
 model together with the probe, for as long as the validation rows gain. Every score comes from the model itself.
 That takes as long as the rest of a study, so it is done under the first seed only. The others bring their own gates.
+A probe that is no logistic regression has no such loss to share with the scalars, and keeps those of the first fit.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 from scipy.special import expit
 
 from anchorprobe.detectors.method import Fitted, Method, Weights
+from anchorprobe.probes.family import family_of
 from anchorprobe.runtime.progress import progress
 
 if TYPE_CHECKING:
@@ -114,14 +116,17 @@ def _fit_all(training: Training) -> dict[tuple[int, bool], Fitted]:
 
     @cache
     def slopes() -> Tensor:
-        readouts = seeds[0].shared(seeded_pathways).readouts[None, train, :-1]
+        judges = seeds[0].shared(seeded_pathways).readouts
+        assert judges is not None
+        readouts = judges[None, train, :-1]
         return replays["train"].gradients(torch.ones(readouts.shape[1], inputs.layer + 1), readouts)[1][0]
 
     def trained(blind: bool) -> list[dict[str, object]]:
         before, fold = seeds[0].shared(seeded_pathways).logits[train], folds(run.samples, seeds[0].seed)[train]
         pi = gates[0, blind].pi
         first = fit_scalars(before, slopes(), pi[train], training.wrong[train], fold)
-        found = train_jointly(training, replays, pi, Reweighted(first, run.readout))
+        found = Reweighted(first, run.readout)
+        found = train_jointly(training, replays, pi, found) if family_of(run.main.probe).logistic else found
         return [scored(found, gates[number, blind].pi) for number in range(len(seeds))]
 
     def scored(found: Reweighted, pi: Tensor) -> dict[str, object]:

@@ -64,7 +64,7 @@ class Training:
         """Fit a logistic probe for a wrong answer on the training rows of `features` [rows, width].
 
         Returns [width + 1]: its weights, then its bias. Features are standardised and the classes weigh the same. The
-        validation rows choose among the inverse penalties `cs`, which default to the study's, or under the plain
+        validation rows choose among the inverse penalties `cs`, which default to the study's, or under another
         recipe to those of the tuned one. `also_wrong` are the features of further wrong answers to fit on.
         """
         train, held_out = self.rows("train"), features[self.rows("validation")].float()

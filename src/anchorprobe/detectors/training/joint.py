@@ -57,7 +57,7 @@ def descend(
         else:
             step /= 2
         unit = step / c**0.5  # in which the probe's penalty is the prior on the change
-        both = fitting.but(recipe="tuned", standardize=False)
+        both = Fitting(c=fitting.c, balanced=fitting.balanced, standardize=False)
         solved = fit_readouts(torch.cat([features, unit * along], dim=1), wrong, both)[0]
         weight, change, bias = solved.split([features.shape[1], along.shape[1], 1])
         trial = Reweighted(origin + unit * change.view(2, -1), torch.cat([weight * shrink, bias]))

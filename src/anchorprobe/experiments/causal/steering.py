@@ -34,7 +34,8 @@ class SteeringOptions(Options):
 def directions(run: "ExperimentRun") -> "dict[str, Tensor]":
     """[directions, width] for each condition, from the training rows. The first two point towards wrong answers.
 
-    All are as long as the root mean square distance of those rows from their mean.
+    All are as long as the root mean square distance of those rows from their mean. The direction of a probe that
+    is not linear is its mean gradient.
     """
     import torch
 
@@ -43,7 +44,7 @@ def directions(run: "ExperimentRun") -> "dict[str, Tensor]":
     train = run.rows("train")
     hidden, wrong = run.stored.read(CLEAN, slice(run.layer, run.layer + 1), train)[0].float(), run.wrong[train]
     found = {
-        "probe": run.readout[None, :-1],
+        "probe": run.readout[None, :-1] if run.probes.linear else run.probes.slopes(run.layer, hidden).mean(0)[None],
         "class_means": (hidden[wrong].mean(0) - hidden[~wrong].mean(0))[None],
         "random": torch.from_numpy(run.random(0).normal(size=(RANDOM_DIRECTIONS, hidden.shape[1]))).float(),
     }

@@ -63,7 +63,7 @@ def patched_logits(engine: "Engine", run: "ExperimentRun", layers: list[int], pl
                 traces.append(replace(corrupt, edits=edits))
                 keys.append([condition, place, layer])
     hidden = engine.read(traces, [run.site], last_layer=run.layer)[run.site][-1, :, 0]
-    logits = (hidden.float() @ run.readout[:-1] + run.readout[-1]).tolist()
+    logits = run.logits(hidden).tolist()
     return [[*key, logit] for key, logit in zip(keys, logits, strict=True)]
 
 
