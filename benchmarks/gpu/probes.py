@@ -7,8 +7,8 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from anchorprobe.config.probe import Fitting
-from anchorprobe.probes.logistic import fit_by_recipe
+from anchorprobe.probes.family import built_in_families
+from anchorprobe.probes.fit import fit_by_recipe
 from anchorprobe.runtime.fitting import DEVICE_VARIABLE, on_device
 from benchmarks.gpu.agreement import Comparison, relative_error
 
@@ -36,7 +36,7 @@ def _logits(recipe: str, device: str, features: Tensor, labels: Tensor, held_out
 
     def fit(features: Tensor, labels: Tensor) -> Tensor:
         used.append(features.device.type)
-        return fit_by_recipe(features, labels[None], Fitting(recipe=recipe))[:, 0]
+        return fit_by_recipe(features, labels[None], built_in_families()[recipe].fitting())[:, 0]
 
     with patch.dict(os.environ, {DEVICE_VARIABLE: "cuda:0" if device == "cuda" else device}):
         started = time.perf_counter()

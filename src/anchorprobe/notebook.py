@@ -1,7 +1,7 @@
 """A finished run, opened for a notebook. It needs no workflow, and the language model only for new cuts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,10 +37,20 @@ class Run:
     folder: Path
     site: str
     token: str
+    plugins: StrPath | Sequence[StrPath] = field(default=(), compare=False)
 
     @classmethod
-    def load(cls, folder: StrPath, site: str | None = None, token: str | None = None) -> "Run":
-        """Open a folder such as results/runs/MODEL/DATASET. The site and token default to the study's first."""
+    def load(
+        cls,
+        folder: StrPath,
+        site: str | None = None,
+        token: str | None = None,
+        plugins: StrPath | Sequence[StrPath] = (),
+    ) -> "Run":
+        """Open a folder such as results/runs/MODEL/DATASET. The site and token default to the study's first.
+
+        Only the `probes` of a plugin's non-linear family need `plugins`, which they then run.
+        """
         paths = _located(Path(folder).expanduser().resolve())
         if not paths.samples.is_file():
             shared = " A set-up that changes no probe and no cut has the study's own." * bool(paths.setup)
@@ -60,7 +70,7 @@ class Run:
             asked, names = f"{site or 'SITE'}.{token or 'TOKEN'}", [".".join(one) for one in found]
             advice = suggest(asked, names) if found else "Finish the study first."
             raise AnchorprobeError(f"The run in {paths.folder} has no knockout at {asked}. {advice}")
-        run = cls(paths.folder, *wanted[0])
+        run = replace(cls(paths.folder, *wanted[0]), plugins=plugins)
         run._require_current()
         return run
 
@@ -75,7 +85,7 @@ class Run:
 
     @cached_property
     def probes(self) -> Probes:
-        return Probes.load(self._paths.probed(self.site, self.token, "probes.safetensors"))
+        return Probes.load(self._paths.probed(self.site, self.token, "probes.safetensors"), self.plugins)
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from anchorprobe import Probes, Trace
 from anchorprobe.config.paths import RunPaths
-from anchorprobe.config.probe import MainProbe, ProbeOptions
+from anchorprobe.config.probe import Fitting, MainProbe
 from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.engine.literal import literal_read, literal_scaled
 from anchorprobe.engine.trace import Flow
@@ -148,7 +148,7 @@ def test_no_row_is_judged_by_a_probe_that_saw_it():
     )
     features, labels, fold = torch.randn(200, 400), torch.rand(200) < 0.5, folds(samples, 0)
     assert set(fold[:160].tolist()) == set(range(FOLDS)) and set(fold[160:].tolist()) == {-1}
-    readouts = unseen_readouts(features, labels, fold, 1, ProbeOptions())
+    readouts = unseen_readouts(features, labels, fold, 1, Fitting())
     assert ((apply(readouts, features) > 0) == labels).float().mean() < 0.62
     assert ((apply(readouts[-1], features) > 0) == labels)[:160].all()  # a probe that saw them knows them all
 

@@ -88,7 +88,9 @@ class Replay:
 
         There is a tensor [read + 1 - fork] for each flow, with a value for each query position from its fork on: the
         sum of |A · ∂(readout · activation)/∂A| over that query's weights A in the flow, in all layers and heads.
+        For another probe, `readout` is its gradient at each flow's activation, [flows, width].
         """
+        each = readout.expand(len(self._flows), -1)
 
         def one(rows: slice) -> tuple[Tensor, ...]:
             factors: list[Tensor] = []
@@ -98,9 +100,7 @@ class Replay:
                 return torch.where(marked, weights * factors[-1], weights)
 
             hidden, sizes = self._run(rows, reweight), self._sizes(rows)
-            slopes = [
-                slope.abs().sum((1, 3, 4)).flatten() for slope in _gradients(hidden, readout.expand_as(hidden), factors)
-            ]
+            slopes = [slope.abs().sum((1, 3, 4)).flatten() for slope in _gradients(hidden, each[rows], factors)]
             per_node = torch.zeros(sum(sizes), device="cpu")
             if slopes:
                 per_node += torch.stack([slope.to(slopes[0].device) for slope in slopes]).sum(0)[: len(per_node)].cpu()
@@ -112,7 +112,9 @@ class Replay:
         """Return [flows, layer + 1, query heads]: the slope of a linear probe in a scale on each head's flow.
 
         Minus that is the first-order effect of cutting the flow in that head alone, on that side of the softmax.
+        `readout` is as for `saliency`.
         """
+        each = readout.expand(len(self._flows), -1)
 
         def one(rows: slice) -> Tensor:
             sizes = torch.tensor(self._sizes(rows), device="cpu")
@@ -128,7 +130,7 @@ class Replay:
                 return scaled / scaled.sum(-1, keepdim=True) if renormalise else scaled
 
             hidden = self._run(rows, reweight)
-            return _gradients(hidden, readout.expand_as(hidden), [scales])[0]
+            return _gradients(hidden, each[rows], [scales])[0]
 
         return torch.cat(self._each_batch(one, gradients=True))
 

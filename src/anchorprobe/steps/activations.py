@@ -62,7 +62,7 @@ class RunKnockouts(EveryProbe):
         from anchorprobe.probes.probes import Probes
 
         files = {} if self.keep else {file.parent.name: file for file in inputs.probes}
-        reducers = {name: Probes.load(file).logits_there for name, file in files.items()}
+        reducers = {name: Probes.load(file, job.plugins).logits_there for name, file in files.items()}
         also = [(name, file_digest(file)) for name, file in files.items()]
         stored = Pass(job.session(inputs.model, inputs.samples), self.sites, self.tokens, job.shards, also)
         collect_activations(read_table(inputs.samples), stored, inputs.features, self.renormalise, reducers)

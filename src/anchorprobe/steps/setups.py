@@ -7,6 +7,7 @@ import pandas as pd
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.options import Site, Token
 from anchorprobe.config.paths import Wildcards
+from anchorprobe.config.validation import added_later
 from anchorprobe.runtime.storage import read_csv, read_table, write_csv
 from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import gaps_among, without_gaps
@@ -27,11 +28,13 @@ class CompareSetups(Step):
 
     probed: dict[str, tuple[Site, Token]]  # each set-up's first, in the order of the input `claims`
     fewest: int
+    left_out: dict[str, str] = added_later({})  # by set-up: which claims it cannot judge, and why
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         probed = {study.all_setups[suffix].name: one.probed[0] for suffix, one in study.variants.items()}
-        return cls(probed=probed, fewest=study.experiments.fewest)
+        left_out = {one.name: one.left_out for one in study.all_setups.values() if one.left_out}
+        return cls(probed=probed, fewest=study.experiments.fewest, left_out=left_out)
 
     @classmethod
     def cost(cls, load: Load) -> Cost:
@@ -45,6 +48,9 @@ class CompareSetups(Step):
         for name, claims in zip(self.probed, inputs.claims, strict=True):
             gaps = gaps_among(inputs.runs(suffix_of(name)))
             parts.append(labelled(setup_rows(results(name), own, read_csv(claims), gaps, self.fewest), setup=name))
+        parts += [
+            pd.DataFrame([{"setup": name, "measure": "left_out", "cause": why}]) for name, why in self.left_out.items()
+        ]
         write_csv(outputs.table, pd.concat(parts, ignore_index=True))
 
 

@@ -52,10 +52,14 @@ def measures_listing(setups: pd.DataFrame, shown: FigureSettings) -> Listing:
 
 
 def verdicts_listing(setups: pd.DataFrame, statements: Mapping[str, str], shown: FigureSettings) -> Listing:
-    claims = setups[setups.measure == "claim"]
+    claims, left_out = setups[setups.measure == "claim"], setups[setups.measure == "left_out"]
+    absent = dict.fromkeys(claims.setup, "") | dict(zip(left_out.setup, left_out.cause, strict=True))
     return Listing.of(
         {"Claim": statements[claim], "Model": shown.models[model]}
-        | {f"Under {name}": dict(zip(rows.setup, rows.verdict, strict=True)).get(name, "") for name in claims.setup}
+        | {
+            f"Under {name}": dict(zip(rows.setup, rows.verdict, strict=True)).get(name, absent[name])
+            for name in claims.setup
+        }
         for (claim, model), rows in claims.groupby(["claim", "model"], sort=False)
     )
 
@@ -72,6 +76,7 @@ def describe_setups(setups: pd.DataFrame) -> str:
             + f" ({'; '.join(changed)})" * bool(changed)
             + "."
         )
+        lines += [f"  {cause}" for cause in setups.cause[(setups.setup == name) & (setups.measure == "left_out")]]
         gaps = setups[(setups.setup == name) & (setups.measure == "gap")]
         lines += [f"  Warning: {describe_gap(gap.model, gap.dataset, gap.cause)}" for gap in gaps.itertuples()]
     return "\n".join(lines)
