@@ -52,6 +52,7 @@ def judged(contents: Contents, claims: pd.DataFrame, by_dataset: pd.DataFrame) -
 
 def _rule(test: Criterion, fewest: int) -> str:
     counted = f"Measured: {test.description}. A dataset counts if its smallest group has {fewest} independent samples."
+    counted += " Where the probe has a part, its right and its wrong test answers are two of those groups."
     if test.null is None:
         return (
             f"{counted} Mixed if p < {ALPHA} on most datasets, or on one after Bonferroni's correction, while another "
@@ -94,7 +95,12 @@ def _table(test: Criterion, means: pd.DataFrame, parts: pd.DataFrame, contents: 
 def _result(test: Criterion, part: Any, fewest: int) -> tuple[str, str]:
     more = in_words(part.more_questions)
     if part.too_few:
-        return "too few: left out", f"under {fewest}; needs {more}" if more else "it has no interval"
+        cause = (
+            f"the probe was tested on under {fewest} right or wrong answers"
+            if part.probe_too_few
+            else f"under {fewest}"
+        )
+        return "too few: left out", f"{cause}; needs {more}" if more else "it has no interval"
     if _lacks_power(part):
         return "too few to tell", f"needs {more}"
     if part.passes:

@@ -47,7 +47,7 @@ def findings(
 ) -> Iterator[Finding]:
     """`runs` are the rows of summary.csv that `results` belong to. `detection` is detection_mean.csv."""
     paper = claims[(claims.test == "paper") & (claims.verdict != NOT_RUN)]
-    rarer = [min(run.best.correct.sum(), (~run.best.correct).sum()) for run in results]
+    rarer = [run.probe_tested_on for run in results]
     enough = [count >= contents.fewest for count in rarer]
     sound = runs.assign(accuracy=[100 * run.best.correct.mean() for run in results])[enough]
     if not all(enough):

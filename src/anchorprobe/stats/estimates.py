@@ -37,7 +37,7 @@ def wilson_interval(hits: Any, total: Any) -> tuple[Any, Any]:
     return np.clip(centre - margin, 0, 1), np.clip(centre + margin, 0, 1)
 
 
-def paired_interval(only_first: Any, only_second: Any, total: Any) -> tuple[Any, Any]:
+def paired_interval(only_first: Any, only_second: Any, total: Any, most: float = 100) -> tuple[Any, Any]:
     """The 95% interval, in points, of the difference between two shares of the same samples.
 
     The counts are of samples with a yes on one side only, and of all. The interval is Wald's, with half a sample added
@@ -45,7 +45,8 @@ def paired_interval(only_first: Any, only_second: Any, total: Any) -> tuple[Any,
     """
     difference, padded = only_first - only_second, total + 2
     margin = Z * np.sqrt(only_first + only_second + 1 - difference**2 / padded)
-    return np.maximum(100 * (difference - margin) / padded, -100), np.minimum(100 * (difference + margin) / padded, 100)
+    low, high = (100 * (difference + side * margin) / padded for side in (-1, 1))
+    return np.maximum(low, -most), np.minimum(high, most)
 
 
 def share(hits: ArrayLike) -> Estimate:
@@ -69,12 +70,22 @@ def mean(values: ArrayLike) -> Estimate:
 
 def paired_shares(first: ArrayLike, second: ArrayLike) -> Estimate:
     """By how many points `first` is more often true than `second`. Both are of the same samples, in one order."""
+    return _paired(first, second, 100)
+
+
+def paired_excesses(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """One `paired_excess` minus another of the same samples, in one order."""
+    return _paired(first, second, 200)
+
+
+def _paired(first: ArrayLike, second: ArrayLike, most: float) -> Estimate:
     change = np.asarray(first, dtype=int) - np.asarray(second, dtype=int)
     if not len(change):
         return Estimate(0, 0)
     n, groups, value, _, effective = (field[0].item() for field in jackknife(change, group_numbers(first, second)))
-    only_first, only_second = (effective * (change == side).mean() for side in (1, -1))
-    return Estimate(n, groups, 100 * value, *paired_interval(only_first, only_second, effective))
+    # The counts of changes by 1 and by -1, or those that have the same sum and sum of squares as these changes.
+    only_first, only_second = (effective * (change * (change + side) / 2).mean() for side in (1, -1))
+    return Estimate(n, groups, 100 * value, *paired_interval(only_first, only_second, effective, most))
 
 
 def paired_excess(differences: ArrayLike) -> Estimate:
@@ -122,7 +133,7 @@ def _draws(n: int) -> np.ndarray:
     return counts
 
 
-def _fewer_groups(flags: np.ndarray, groups: np.ndarray) -> int:
+def fewer_groups(flags: np.ndarray, groups: np.ndarray) -> int:
     """How many groups have a true flag, or a false one if fewer do."""
     return min(len(np.unique(groups[side])) for side in (flags, ~flags))
 
@@ -177,7 +188,7 @@ def ranking(
     """
     truth = np.asarray(labels, dtype=bool)
     groups = group_numbers(labels, scores)
-    n, smallest = len(truth), _fewer_groups(truth, groups)
+    n, smallest = len(truth), fewer_groups(truth, groups)
     if not smallest:
         return Estimate(n, 0)
 
@@ -201,4 +212,4 @@ def kappa(first: ArrayLike, second: ArrayLike) -> Estimate:
     p, q, agreed = (weights @ flags / np.maximum(1, weights.sum(1)) for flags in (one, other, one == other))
     chance = p * q + (1 - p) * (1 - q)
     with np.errstate(invalid="ignore"):
-        return bootstrapped((agreed - chance) / (1 - chance), len(one), _fewer_groups(one, groups))
+        return bootstrapped((agreed - chance) / (1 - chance), len(one), fewer_groups(one, groups))

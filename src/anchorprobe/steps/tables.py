@@ -5,6 +5,7 @@ from typing import Self
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.options import Site, Token
 from anchorprobe.config.paths import Wildcards
+from anchorprobe.config.validation import added_later
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.storage import write_csv, write_text
 from anchorprobe.steps.detection import compared_methods
@@ -16,23 +17,29 @@ from anchorprobe.tables.breakdown import breakdown_tables
 from anchorprobe.tables.table import Runs, gathered_tables
 
 
+def answer_budgets(study: Study) -> dict[str, int]:
+    """The most tokens of each model's answers, which its samples do not record."""
+    return {model: study.prompt_for(model).answer_budget for model in study.models}
+
+
 class GatherTables(Step):
     """Every `Table` in tables/gathered."""
 
-    name, version = "tables", 4
+    name, version = "tables", 5
 
     probed: list[tuple[Site, Token]]
     shown: FigureSettings
     runs: list[tuple[str, str]]
+    answer_budgets: dict[str, int] = added_later({})
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         runs = study.runs_under(study.setups_for(*study.chosen_experiments))
-        return cls(probed=study.probed, shown=study.figure(), runs=runs)
+        return cls(probed=study.probed, shown=study.figure(), runs=runs, answer_budgets=answer_budgets(study))
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         without_gaps(inputs.runs(""))
-        runs = Runs(inputs.runs(""), self.probed, self.shown.fewest, gaps_among(inputs.runs()))
+        runs = Runs(inputs.runs(""), self.probed, self.shown.fewest, gaps_among(inputs.runs()), self.answer_budgets)
         latex = {path.stem: path for path in outputs.latex}
         for path in outputs.tables:
             table = gathered_tables()[path.stem]
@@ -44,7 +51,7 @@ class GatherTables(Step):
 class BreakDown(Step):
     """The main tables for each value of the column that `by` names."""
 
-    name = "breakdown"
+    name, version = "breakdown", 2
 
     by: str
     runs: list[tuple[str, str]]

@@ -71,7 +71,7 @@ def breakdown_tables(
 
 def _summary(results: Results) -> Iterator[Row]:
     best, control = results.best, results.knockout.query(f"condition == 'random' and layer == {results.layer}")
-    yield row("accuracy", share(best.correct))
+    yield row("accuracy", share(best.correct), uses_probe=False)
     yield row("flip_rate", share(best.flipped))
     yield row("flip_rate", share(control.flipped), condition="random")
     yield from main_effects(results)

@@ -21,7 +21,7 @@ QUALIFIED = {NOT_SUPPORTED: "supported, but its control failed", MIXED: "support
 QUALIFIED |= dict.fromkeys([TOO_FEW, LOW_POWER, NOT_RUN], "supported, but its control is untested")
 _DEFAULTS = {"answers": "study", "subset": "all", "group": "all", "best": True}
 _EVIDENCE = ["dataset", "n", "value", "ci_low", "ci_high", "p_value", "power", "too_few", "passes"]
-_EVIDENCE += ["smallest", "more_questions", "disagrees"]
+_EVIDENCE += ["smallest", "more_questions", "disagrees", "probe_too_few"]
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,11 @@ def by_dataset(rows: pd.DataFrame, key: str, columns: Iterable[str], options: Fi
         yield [_text(title), *map(_estimate, own.itertuples())]
 
 
+def remark(text: str, columns: int) -> list[str]:
+    """A row of small print across so many columns."""
+    return [rf"\multicolumn{{{columns}}}{{p{{0.9\linewidth}}}}{{\scriptsize {_text(text)}}}"]
+
+
 def longtable(note: str, headings: Sequence[str], blocks: Blocks, columns: str = "") -> str:
     lines = [
         f"% {note}",

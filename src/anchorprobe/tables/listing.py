@@ -34,4 +34,6 @@ def run_cells(row: Any, shown: FigureSettings) -> dict[str, str]:
 
 
 def too_few_note(row: Any) -> str:
-    return f"too few samples; needs {in_words(row.more_questions)}" * bool(row.too_few)
+    """Of a row of `study_table`: why it cannot be read and what it needs, if that is so."""
+    cause = "its probe was tested on too few samples" if row.probe_too_few else "too few samples"
+    return f"{cause}; needs {in_words(row.more_questions)}" * bool(row.too_few)

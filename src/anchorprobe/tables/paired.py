@@ -2,10 +2,18 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from anchorprobe.stats.estimates import Estimate, bootstrapped, mean, paired_shares, resamples, share, weighted_auroc
+from anchorprobe.stats.estimates import (
+    Estimate,
+    bootstrapped,
+    fewer_groups,
+    mean,
+    paired_shares,
+    resamples,
+    share,
+    weighted_auroc,
+)
 from anchorprobe.stats.groups import group_numbers, grouped_by
 from anchorprobe.tables.claims import main_effects
 from anchorprobe.tables.results import Results
@@ -17,15 +25,20 @@ def main_measures(results: Results) -> Iterator[Row]:
     yield from main_effects(results)
     rows = _per_sample(results)
     for measure in ("accuracy", "q_share", "control_share"):
-        yield row(measure, share(rows[measure]))
+        yield row(measure, share(rows[measure]), uses_probe=uses_probe(measure))
 
 
-def differences(run: Results, other: Results) -> dict[str, Estimate]:
-    """By measure, `run` minus `other`, each at its own best layer."""
+def uses_probe(measure: str) -> bool:
+    return measure != "accuracy"
+
+
+def differences(run: Results, other: Results, ending: str = "") -> list[Row]:
+    """A row per measure, with that `ending` to its name: `run` minus `other`, each at its own best layer."""
     own, theirs = _per_sample(run), _per_sample(other)
     shared = own.index.intersection(theirs.index)
     with grouped_by(run.groups):
-        return _differences(own.loc[shared], theirs.loc[shared])
+        found = _differences(own.loc[shared], theirs.loc[shared])
+    return [row(name + ending, one, uses_probe=uses_probe(name), other_run=other) for name, one in found.items()]
 
 
 def _per_sample(results: Results) -> pd.DataFrame:
@@ -38,7 +51,7 @@ def _per_sample(results: Results) -> pd.DataFrame:
 def _differences(own: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, Estimate]:
     found = {"accuracy": paired_shares(own.accuracy, theirs.accuracy)}
     groups, wrong = group_numbers(own.accuracy), [~one.accuracy.to_numpy(bool) for one in (own, theirs)]
-    smallest = min(len(np.unique(groups[side])) for labels in wrong for side in (labels, ~labels))
+    smallest = min(fewer_groups(labels, groups) for labels in wrong)
     found["auroc"] = Estimate(len(own), 0)
     if smallest:  # each run has its own answers and labels, and a resample draws the same questions for both
         first, second = (

@@ -1,7 +1,7 @@
 """One run's stored results per sample, as the tables read them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.questions.groups import with_groups
 from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.spans.positions import with_passages
+from anchorprobe.stats.estimates import fewer_groups
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ class Results:
     def best(self) -> pd.DataFrame:
         """Those rows at the best layer. Their `anchor` is the sample's pathway."""
         return self.by_layer[self.layer]
+
+    @cached_property
+    def probe_tested_on(self) -> int:
+        """How many groups of the whole run's test rows have a right answer, or a wrong one if fewer do."""
+        correct = (self if self.only is None else replace(self, only=None)).best.correct
+        return fewer_groups(correct.to_numpy(bool), self.groups[correct.index].to_numpy())
 
     @cached_property
     def rests_on(self) -> pd.Series:

@@ -18,12 +18,16 @@ Row = dict[str, object]
 Estimates = Callable[[Results], Iterable[Row]]
 R = TypeVar("R", bound=Results)
 _KEYS = {"measure": "", "condition": "question", "subset": "all", "group": "all", "layer": None}
-_LACKING = ["smallest", "more_questions"]
+_LACKING = ["smallest", "more_questions", "probe_too_few"]
 _FIGURES = ["n", "value", "ci_low", "ci_high"]
 
 
 def row(measure: str, estimate: Estimate, **keys: object) -> Row:
-    """One row of the table. `keys` may set `condition`, `subset`, `group` and `layer`, or add columns."""
+    """One row of the table. `keys` may set `condition`, `subset`, `group` and `layer`, or add columns.
+
+    A figure that the run's probe has no part in, such as the model's accuracy, says `uses_probe=False`. One that
+    uses a second run's probe as well has that run's `Results` as `other_run`.
+    """
     return {"measure": measure, **keys, **estimate._asdict()}
 
 
@@ -71,6 +75,8 @@ def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewe
 
     `too_few` marks an estimate that rests on a set of samples with fewer than `fewest` independent groups, and
     `smallest` is that set's count. `more_questions` says about how many the run lacks for it, or for a test's power.
+    What uses the probe also rests on the right and on the wrong answers on which that was tested, and `probe_too_few`
+    says that those are too few.
     """
     rows = []
     for results in runs:
@@ -84,16 +90,20 @@ def study_table(estimates: Callable[[R], Iterable[Row]], runs: Iterable[R], fewe
             if not isinstance(found, dict) or "smallest" not in found:
                 raise wrong_result(estimates, "or yield rows that `row` or `by_pathway` made")
             layer = found.get("layer", results.layer)
-            counts: dict[str, Any] = found
-            growth = counts.get("needed", 0) / max(1, counts["n"])
-            more = more_questions(counts["smallest"], fewest, len(results.groups), growth)
-            rows.append(
-                first | _KEYS | found | {"layer": layer, "best": layer == results.layer, "more_questions": more}
-            )
+            placed = first | _KEYS | found | {"layer": layer, "best": layer == results.layer}
+            rows.append(_with_what_it_lacks(placed, results, fewest))
     front = ["model", "dataset", "site", "token", "answers", *_KEYS, "best", *_FIGURES]
     table = pd.DataFrame(rows, columns=None if rows else [*front, *_LACKING]).astype({"best": bool})
     table.insert(0, "too_few", table.smallest < fewest)
     return table[front + [column for column in table if column not in front + _LACKING] + _LACKING]
+
+
+def _with_what_it_lacks(found: dict[str, Any], results: Results, fewest: int) -> Row:
+    runs, uses_probe = [results, found.pop("other_run", results)], found.pop("uses_probe", True)
+    tested = [run.probe_tested_on for run in runs if uses_probe]
+    smallest, growth = min([found["smallest"], *tested]), found.get("needed", 0) / max(1, found["n"])
+    more = more_questions(smallest, fewest, len(results.groups), growth)
+    return found | {"smallest": smallest, "more_questions": more, "probe_too_few": any(one < fewest for one in tested)}
 
 
 def more_questions(smallest: int, fewest: int, questions: int, growth: float = 0) -> float:

@@ -21,6 +21,7 @@ class Runs:
     probed: Sequence[tuple[str, str]]  # every (site, token). Most tables have only the first
     fewest: int = 0
     gaps: Mapping[RunPaths, str] = field(default_factory=dict)  # why each cannot be probed, also free-form runs
+    answer_budgets: Mapping[str, int] = field(default_factory=dict)  # by model
 
     @property
     def without_gaps(self) -> list[RunPaths]:
