@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from anchorprobe.tables.differences import differences_table
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -16,6 +15,7 @@ from anchorprobe.study.registry import DETECTION, load_registry
 from anchorprobe.tables import detection
 from anchorprobe.tables.claims import MAIN, Claim, Criterion, claims_by_dataset, judge_claims, main_effects
 from anchorprobe.tables.describe import describe_verdicts
+from anchorprobe.tables.paired import differences
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.robustness import holds
 from anchorprobe.tables.rows import row, study_table
@@ -29,7 +29,7 @@ def frame(**columns):
     return pd.DataFrame({"layer": 0, **columns}, IDS)
 
 
-def simulated(table, effect, dataset="d", fragile=False):
+def simulated(table, effect, dataset="d", fragile=False, tested=None):
     """The rows of a table, from samples in which all that is claimed holds if `effect` is 1, and nothing if it is 0."""
     draw = np.random.default_rng(4)
 
@@ -60,6 +60,10 @@ def simulated(table, effect, dataset="d", fragile=False):
         values = np.abs(1 + 0.3 * noise() + 2 * effect * chance(0.4))
         return frame(target=target, saliency=values, sensitivity=values)
 
+    def part(condition, extra):
+        return frame(condition=condition, flipped=(np.arange(N) % 10 == 0) | chance(effect * extra))
+
+    parts = {"subject": 0.5, "subject_control": 0, "property": 0.2, "property_control": 0}
     measured = {
         "patching": pd.concat([swapped("question", effect * (0.1 + 0.3 * q)), swapped("random", 0)]),
         "answer_only": frame(delta_p=10 * (noise() - effect * q)),
@@ -67,8 +71,10 @@ def simulated(table, effect, dataset="d", fragile=False):
         "knowledge_boundary": frame(refused=chance(0.5 - 0.3 * effect * q)),
         "self_awareness": frame(p_q_anchored=expit(noise() + 4 * effect * q)),
     }
+    measured["subject_property"] = pd.concat(part(*one) for one in parts.items())
     tokens = {"input_ids": [[0, 0, n] for n in range(N)], "prompt_length": 2, "answer_tokens": [[2]] * N}
     tokens |= {"question_tokens": [[0]] * N, "control_tokens": [[1]] * N, "response": IDS, "gold": [["x"]] * N}
+    tokens |= {"subject_tokens": [[0]] * N, "property_tokens": [[0]] * N}
     tokens["subject"] = [str(n // 2 if table == "wordings" else n) for n in range(N)]
     names = ["probe", "mop_blind", "mop", "pr_blind", "pr"]
     listed = [detection.ComparedMethod(name, name, False, name in ("mop", "pr"), f"{name}_blind") for name in names]
@@ -81,6 +87,8 @@ def simulated(table, effect, dataset="d", fragile=False):
         measured=measured.get(table),
         by_method={name: (noise() + ~correct * (1 + effect * (name in ("mop", "pr"))))[None] for name in names},
     )
+    if tested:
+        vars(results).update(probe_tested_on=tested)
     estimates = {MAIN: main_effects, DETECTION: detection.pathways}.get(table) or REGISTRY.experiments[table].estimates
     return study_table(estimates, [results], 20)
 
@@ -97,6 +105,13 @@ CAUSAL = ["behaviour", "steering", "erasure", "tracing"]  # test_causal.py does 
 def test_every_verdict_comes_out_both_ways(table):
     assert set(verdicts(table, simulated(table, 1))) == {"supported"}
     assert set(verdicts(table, simulated(table, 0))) == {"not supported"}
+
+
+@pytest.mark.parametrize("table", [MAIN, "patching", "subject_property", DETECTION])
+def test_no_claim_is_decided_by_a_probe_that_is_too_small_for_its_own(table):
+    claims = [(name, claim) for name, claim in REGISTRY.claims() if name == table]
+    judged = judge_claims(claims, {table: simulated(table, 1, tested=4)}, ["m"])
+    assert set(judged.conclusion) == {"too few samples"} and set(judged.more_questions) == {4 * N}
 
 
 @pytest.mark.parametrize("table", dict.fromkeys(name for name, _ in REGISTRY.claims()))
@@ -184,7 +199,7 @@ def test_too_few_says_how_many_more_questions_would_do():
         ]
 
     results = Results(RunPaths(Path("m", "d")), "mlp", "final")
-    vars(results).update(layer=0, all_samples=frame(group=IDS))
+    vars(results).update(layer=0, all_samples=frame(group=IDS), probe_tested_on=100)
     np.testing.assert_array_equal(study_table(estimates, [results], 20).more_questions, [3 * N, np.nan, N / 2])
 
 
@@ -199,7 +214,7 @@ def test_models_are_compared_on_the_questions_that_they_share(better):
         runs.append(results := Results(RunPaths(Path(model, "d")), "mlp", "final"))
         knockout = pd.concat([rows.assign(condition="question"), rows.assign(condition="random", flipped=False)])
         vars(results).update(layer=0, all_samples=frame(group=IDS), knockout=knockout)
-    found = differences_table(runs, 20).set_index("measure")
+    found = pd.DataFrame(differences(*runs)).set_index("measure")
     large, small = (roc_auc_score(~run.best.correct[IDS[40:]], run.best.logit_before[IDS[40:]]) for run in runs)
     assert set(found.n) == {N - 40} and found.value.auroc == pytest.approx(100 * (large - small))
     assert list(found.ci_low[["accuracy", "auroc"]] > 0) == [bool(better)] * 2
@@ -215,7 +230,7 @@ def test_samples_that_the_cut_leaves_alike_count_once():
     results = Results(RunPaths(Path("m", "d")), "mlp", "answer_last")
     samples = frame(input_ids=[[n, answer] for n, answer in enumerate(answers)], prompt_length=1)
     vars(results).update(layer=0, knockout=knockout, samples=samples.assign(question_tokens=[[0]] * N))
-    vars(results).update(all_samples=frame(group=IDS))
+    vars(results).update(all_samples=frame(group=IDS), probe_tested_on=100)
     results.samples["answer_tokens"], results.samples["gold"] = [[1]] * N, [[]] * N
     results.samples[["subject", "response"]] = ""
     rows = study_table(REGISTRY.experiments["bimodality"].estimates, [results], 20)

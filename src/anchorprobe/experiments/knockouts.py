@@ -57,7 +57,8 @@ EXPERIMENT = Experiment(
     figure=Layout(
         "Other knockouts",
         "ΔP when only the subject or only the property is cut, and when the cut is on the other side of the softmax. "
-        "Each cut has its own groups. The last panel has the share of verdicts that each flips at the best layer.",
+        "Each cut has its own groups. The last panel has the share of verdicts that each flips at the best layer. "
+        "Subject and property differ in length, so the experiment subject_property is the one that compares them.",
         [
             *(
                 Panel(condition.replace("_", " "), "ΔP", {"measure": "delta_p", "condition": condition}, reference=0)
