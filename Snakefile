@@ -21,6 +21,7 @@ include: "workflow/rules/detectors.smk"
 include: "workflow/rules/long_answers.smk"
 include: "workflow/rules/claims.smk"
 include: "workflow/rules/setups.smk"
+include: "workflow/rules/across_models.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/disk.smk"
 

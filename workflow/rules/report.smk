@@ -14,6 +14,8 @@ rule report:
         breakdown=only_if(
             STUDY.by and RUNS, *rules.breakdown.output, *expand(rules.breakdown_figure.output, figure=STUDY.figures)
         ),
+        transfer=only_if(STUDY.probe_transfer, *rules.probe_transfer.output),
+        trends=expand(rules.trend.output, figure=STUDY.trends),
         long_answers=only_if(LONG_RUNS, *rules.long_answers.output),
         tokens=of_runs(LONG_RUNS, "samples.parquet", "token_scores.parquet", "token_knockout.parquet"),
         reader=expand("<models>/{name}/model.json", name=readers(STUDY) if RUNS else []),

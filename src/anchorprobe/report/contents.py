@@ -3,7 +3,7 @@
 from pydantic import JsonValue
 
 from anchorprobe.config.figure import FigureSettings
-from anchorprobe.config.validation import Options
+from anchorprobe.config.validation import Options, added_later
 from anchorprobe.tables.claims import Claim
 
 
@@ -24,6 +24,8 @@ class Contents(Options):
     robustness: bool
     setups: bool  # whether it has any beside its own
     by: str | None
+    probe_transfer: bool = added_later(False)
+    trends: dict[str, str] = added_later({})  # each one's label
     reader: bool  # whether that model found the exact answers
     study: dict[str, JsonValue]  # only to be displayed
 

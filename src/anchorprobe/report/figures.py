@@ -11,6 +11,7 @@ from anchorprobe.report.contents import Contents
 from anchorprobe.report.embedded import Embedded, Picture
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.tables.listing import Finding, Listing
+from anchorprobe.tables.probe_transfer import probe_transfer_listing
 
 _CURVES = {
     "question": "ΔP when attention to the key words is cut, for samples whose verdict flips (solid) and the rest "
@@ -21,6 +22,11 @@ _CURVES = {
     "(dashed).",
 }
 _ROBUSTNESS = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."
+_TRANSFER = (
+    "The AUROC of each model's probe, at the layer that its own validation rows chose, on the answers of every model "
+    "of its shape. No probe was trained on these questions. A dash stands for another shape, or a run without a probe."
+)
+_TREND = "The main measures with their 95% intervals, each model at its own best layer."
 _COMPANION = (
     "How many verdicts the knockout flips beside its random control, the two ΔP curves, each sample's logit after "
     "against before, and how good the probes are. The dotted lines follow from one mechanism, in which all samples "
@@ -68,6 +74,12 @@ def embed_figures(paths: StudyPaths, contents: Contents, chosen: Sequence[Experi
         experiments["robustness"] = figure(
             "experiments/robustness", "Robustness", _ROBUSTNESS, paths.table("robustness")
         )
+    if contents.probe_transfer:
+        drawn = figure("experiments/probe_transfer", "Probes on other models", _TRANSFER, paths.table("probe_transfer"))
+        listing = probe_transfer_listing(read_csv(paths.table("probe_transfer")), contents.shown)
+        experiments["probe_transfer"] = replace(drawn, summary=listing if listing.rows else None)
+    for name, label in contents.trends.items():
+        experiments[f"trends/{name}"] = figure(f"trends/{name}", f"The models by {label}", _TREND)
     layouts = DETECTOR_LAYOUTS if contents.methods else {}
     detectors = [figure(f"detectors/{name}", layout.heading, layout.caption) for name, layout in layouts.items()]
     named = []

@@ -20,7 +20,7 @@ from anchorprobe.tables.rows import study_table
 
 
 class JudgeClaims(Step):
-    name, version = "claims", 6
+    name, version = "claims", 7
 
     claims: list[tuple[str | None, Claim]]  # each with its table, or None if what it rests on is switched off
     shown: FigureSettings
@@ -48,7 +48,7 @@ class JudgeClaims(Step):
 
 
 class WriteReport(Step):
-    name, version = "report", 5
+    name, version = "report", 6
 
     contents: Contents
     experiments: list[ExperimentSettings]
@@ -67,6 +67,8 @@ class WriteReport(Step):
             robustness=bool(study.robustness),
             setups=len(study.variants) > 1,
             by=study.by,
+            probe_transfer=study.probe_transfer,
+            trends={name: one.label or name for name, one in study.trends.items()},
             reader=study.spans.answer == "reader" and bool(study.runs),
             # What changes no result must cause no rerun.
             study=study.model_dump(
