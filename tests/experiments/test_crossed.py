@@ -43,7 +43,7 @@ def table(question, answer, match, seed=0, noise=0.05):
     measured = pd.DataFrame(rows).set_index("id")
     measured["logit"] += noise * draw.normal(size=len(rows))
     results, samples = Results(RunPaths(Path("m", "d")), "mlp", "answer_last"), samples.set_index("id")
-    vars(results).update(layer=0, samples=samples, all_samples=samples, measured=measured)
+    vars(results).update(layer=0, samples=samples, all_samples=samples, measured=measured, probe_tested_on=100)
     return study_table(estimates, [results], 20).query("measure == 'share'").set_index("group")
 
 

@@ -30,7 +30,7 @@ def measure(run: "ExperimentRun") -> pd.DataFrame:
 def estimates(results: Results) -> Iterator[Row]:
     """Flips and ΔP by layer with and without cutting the echo, among all samples and among those that echo."""
     also_cut = results.measured
-    yield row("echo_share", share(results.best.echo))
+    yield row("echo_share", share(results.best.echo), uses_probe=False)
     for layer, plain in results.by_layer.items():
         both = plain.copy()
         echoing = also_cut[also_cut.layer == layer]

@@ -93,12 +93,12 @@ def estimates(results: Results) -> Iterator[Row]:
     right = results.measured[results.measured.condition == "right"]
     for condition, rows in results.measured.groupby("condition", sort=False):
         graded, was_right = rows.correct.dropna().astype(bool), best.correct[rows.index].astype(bool)
-        yield row("accuracy", share(graded), condition=condition)
+        yield row("accuracy", share(graded), condition=condition, uses_probe=False)
         yield row("auroc", ranking(~was_right, rows.p_wrong), condition=condition)
         yield row("p_wrong", mean(100 * rows.p_wrong[was_right]), condition=condition, subset="right")
         if condition != "right":
             gain = paired_shares(graded, right.correct[graded.index].astype(bool))
-            yield row("accuracy_minus_right", gain, condition=condition)
+            yield row("accuracy_minus_right", gain, condition=condition, uses_probe=False)
 
 
 EXPERIMENT = Experiment(

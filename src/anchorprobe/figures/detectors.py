@@ -11,6 +11,7 @@ from matplotlib.ticker import AutoLocator
 
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles
+from anchorprobe.figures.auroc_grid import draw_auroc_grid
 from anchorprobe.figures.style import FAINT, STYLE, legend_below, looks, note_gaps, panels, save_figure, set_title
 
 _COSTS = {"passes": "Passes of the model per answer", "milliseconds": "Milliseconds per answer, with its generation"}
@@ -92,19 +93,9 @@ def write_transfer(
     for row, (model, title) in zip(grid, models.items(), strict=True):
         for axes, method in zip(row, methods, strict=True):
             cells = transfer[(transfer.model == model) & (transfer.method == method)]
-            auroc, few = (
-                cells.pivot(index="trained_on", columns="dataset", values=name)
-                .reindex(index=sources, columns=list(datasets))
-                .to_numpy(dtype=float)
-                for name in ("auroc", "too_few")
+            draw_auroc_grid(
+                axes, cells, {name: datasets.get(name, name) for name in sources}, datasets, ("dataset", "auroc")
             )
-            axes.imshow(auroc, cmap="Blues", vmin=50, vmax=100, aspect="auto")
-            for (y, x), value in np.ndenumerate(auroc):
-                text = "–" if np.isnan(value) else f"({value:.0f})" if few[y, x] else f"{value:.0f}"
-                axes.text(x, y, text, ha="center", va="center", color="white" if value > 78 else "black")
-            axes.set_xticks(range(len(datasets)), datasets.values(), size=7, rotation=20)
-            axes.set_yticks(range(len(sources)), [datasets.get(name, name) for name in sources], size=7)
-            axes.set(xlabel="Tested on", ylabel="Trained on" if axes is row[0] else "")
-            axes.grid(False)
+            axes.set_ylabel("Trained on" if axes is row[0] else "")
             set_title(axes, title, titles[method])
     save_figure(figure, transfer, paths, options.dpi)

@@ -19,7 +19,7 @@ from anchorprobe.tables.within_question import within_question_table
 
 
 class CompareDetectors(Step):
-    name, version = "detection", 6
+    name, version = "detection", 7
 
     methods: list[detection.ComparedMethod]
     training_sets: dict[str, list[str]]
@@ -70,7 +70,7 @@ class CompareDetectors(Step):
 class CompareWithinPathways(Step):
     """The table on which the methods' claims are judged, and its figure."""
 
-    name = "detection_pathways"
+    name, version = "detection_pathways", 2
 
     methods: list[detection.ComparedMethod]
     shown: FigureSettings

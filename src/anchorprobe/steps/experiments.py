@@ -136,7 +136,7 @@ class Intervene(Refit):
 
 
 class GatherEvidence(Step):
-    name, version = "evidence", 3
+    name, version = "evidence", 4
 
     experiment: ExperimentSettings
     runs: list[tuple[str, str]]

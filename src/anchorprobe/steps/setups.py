@@ -19,12 +19,12 @@ from anchorprobe.study.study import Study
 from anchorprobe.tables.claims import Claims, judge_claims
 from anchorprobe.tables.curves import labelled
 from anchorprobe.tables.results import Results
-from anchorprobe.tables.robustness import robustness_table
+from anchorprobe.tables.robustness import robustness_table, with_small_probes
 from anchorprobe.tables.setups import setup_rows
 
 
 class CompareSetups(Step):
-    name = "setups"
+    name, version = "setups", 2
 
     probed: dict[str, tuple[Site, Token]]  # each set-up's first, in the order of the input `claims`
     fewest: int
@@ -55,7 +55,7 @@ class CompareSetups(Step):
 
 
 class JudgeRobustness(Step):
-    name, version = "robustness", 3
+    name, version = "robustness", 4
 
     choices: dict[str, dict[str, str]]  # of each set-up, in the order of the input `claims`
     claims: Claims  # as under the other set-ups
@@ -84,7 +84,7 @@ class JudgeRobustness(Step):
         verdicts = dict(zip(self.choices, map(read_csv, inputs.claims), strict=not inputs.stored))
         for setup in list(self.choices)[len(verdicts) :]:  # format 3 stored the rows of every table in one file
             rows = pd.concat(map(read_table, inputs.stored))
-            rows = rows.reindex(columns=rows.columns.union(["setup", "table"]))
+            rows = with_small_probes(rows.reindex(columns=rows.columns.union(["setup", "table"])))
             tables = {name: rows[(rows.setup == setup) & (rows.table == name)] for name, _ in self.claims if name}
             verdicts[setup] = judge_claims(self.claims, tables, self.models)
         table = robustness_table(

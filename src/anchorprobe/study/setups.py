@@ -85,7 +85,7 @@ def _free_form(study: "Study") -> list[Setup]:
 def varied_sections(study: "Study", setup: Setup) -> dict[str, Any]:
     """The contents of the study file that has this set-up as its own, and nothing that only the study's own needs."""
     sections = _stated(study)
-    sections.update(figures={}, setups={}, robustness=None, by=None)
+    sections.update(figures={}, setups={}, robustness=None, by=None, probe_transfer=False, trends={})
     for name, changes in setup.changes:
         stated = _stated(getattr(study, name))
         if changes.get("recipe", study.probe.recipe) != study.probe.recipe:  # the others belong to that recipe

@@ -31,6 +31,7 @@ from anchorprobe.config.paths import FREE_FORM, GRADER, READER, StudyPaths
 from anchorprobe.config.placeholders import require_fillable
 from anchorprobe.config.probe import MainProbe, ProbeOptions
 from anchorprobe.config.prompt import PROMPT_TOKENS, PromptOptions
+from anchorprobe.config.trend import TrendOptions
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, added_later, section_or_switch, suggest
 from anchorprobe.config.venues import venue_size
 from anchorprobe.detectors.method import Method
@@ -73,6 +74,8 @@ class Study(Options):
     robustness: Annotated[RobustnessOptions | None, BeforeValidator(section_or_switch)] = None
     figures: dict[Name, FigureOptions] = Field(default={"main": FigureOptions()})
     by: Text | None = added_later()
+    probe_transfer: bool = added_later(False)
+    trends: dict[Name, TrendOptions] = added_later({})
     keep_activations: bool = True
     compute: ComputeOptions = ComputeOptions()
     _setup: Setup | None = PrivateAttr(None)  # if this is another study under one of its set-ups
@@ -85,7 +88,7 @@ class Study(Options):
                 f"results_dir: Snakemake reads {{ }} < > in {self.results_dir!r} as patterns. Use another folder, or "
                 "run the command in that one and give a relative path"
             )
-        for section in ("models", "datasets", "figures", "setups"):
+        for section in ("models", "datasets", "figures", "setups", "trends"):
             names = getattr(self, section)
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"{section}: two names differ only in case, and may share a folder. Rename one")
@@ -107,6 +110,10 @@ class Study(Options):
             for member in set(members) & set(self.long_datasets):
                 raise ValueError(f"detectors.pooled.{name}: {member!r} has spans, and cannot be pooled. Leave it out")
         selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
+        selections |= {f"trends.{name}": trend for name, trend in self.trends.items()}
+        for key in ("probe_transfer", "trends"):
+            if getattr(self, key) and (len(self.models) < 2 or not self.runs):
+                raise ValueError(f"{key}: this needs two models and a dataset without spans. Add them, or remove it")
         if self.experiments.free_form:
             selections["experiments.free_form"] = self.experiments.free_form
         if self.robustness:

@@ -8,10 +8,10 @@ from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.tables.claims import NOT_RUN
 from anchorprobe.tables.describe import describe_gap
-from anchorprobe.tables.listing import Listing, run_cells
+from anchorprobe.tables.listing import Listing, run_cells, too_few_note
 from anchorprobe.tables.paired import differences, main_measures
 from anchorprobe.tables.results import Results
-from anchorprobe.tables.rows import Row, row, study_table
+from anchorprobe.tables.rows import Row, study_table
 from anchorprobe.tables.wording import estimate_in, number
 
 _HEADINGS = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "excess": "Flips over the control"}
@@ -26,7 +26,7 @@ def setup_rows(
     def estimates(run: Results) -> Iterator[Row]:
         yield from main_measures(run)
         if run.paths.setup and (other := theirs.get((run.paths.model, run.paths.dataset))):
-            yield from (row(f"{name}_minus_main", one) for name, one in differences(run, other).items())
+            yield from differences(run, other, "_minus_main")
 
     judged = claims[(claims.test == "paper") & (claims.verdict != NOT_RUN)]
     verdicts = judged[["model", "claim", "n", "value", "ci_low", "ci_high"]].assign(verdict=judged.conclusion)
@@ -46,8 +46,9 @@ def measures_listing(setups: pd.DataFrame, shown: FigureSettings) -> Listing:
             value, change = (found.get(measure) for measure in (name, f"{name}_minus_main"))
             cells[heading] = estimate_in(value) + ", too few samples" * bool(value.too_few) if value else ""
             if change:
-                cells[heading] += f"; {estimate_in(change)} against main" + ", too few shared" * bool(change.too_few)
-        table.append(run_cells(first, shown) | cells | {"Note": first.cause if "gap" in found else ""})
+                cells[heading] += f"; {estimate_in(change)} against main" + ", too few samples" * bool(change.too_few)
+        note = first.cause if "gap" in found else too_few_note(min(found.values(), key=lambda one: one.smallest))
+        table.append(run_cells(first, shown) | cells | {"Note": note})
     return Listing.of(table)
 
 

@@ -31,12 +31,12 @@ def estimates(results: Results) -> Iterator[Row]:
     """For each cut, the answers that change and that are right. The excess is among cuts of one size."""
     answers, best = dict(iter(results.measured.groupby("condition"))), results.best
     for condition, rows in answers.items():
-        yield row("accuracy", share(rows.correct.dropna().astype(bool)), condition=condition)
+        yield row("accuracy", share(rows.correct.dropna().astype(bool)), condition=condition, uses_probe=False)
         if condition != "untouched":
-            yield row("changed", share(rows.changed), condition=condition)
+            yield row("changed", share(rows.changed), condition=condition, uses_probe=False)
             yield from by_pathway("changed", rows.changed, best, share, condition=condition)
     excess = (answers["question"].changed.astype(int) - answers["random"].changed.astype(int))[best.index[best.matched]]
-    yield row("changed_minus_control", paired_excess(excess))
+    yield row("changed_minus_control", paired_excess(excess), uses_probe=False)
     yield from by_pathway("changed_minus_control", excess, best, paired_excess)
 
 
