@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from anchorprobe.engine.edit import Edit
     from anchorprobe.engine.trace import Trace
     from anchorprobe.notebook import Run
+    from anchorprobe.plotting import plot
     from anchorprobe.probes.probes import Probes
     from anchorprobe.stats.two_pathways import TwoPathways, two_pathways
 
@@ -28,6 +29,7 @@ __all__ = [
     "Run",
     "Trace",
     "TwoPathways",
+    "plot",
     "two_pathways",
 ]
 
@@ -44,6 +46,7 @@ _HOMES = {
     "Run": "notebook",
     "Trace": "engine.trace",
     "TwoPathways": "stats.two_pathways",
+    "plot": "plotting",
     "two_pathways": "stats.two_pathways",
 }
 

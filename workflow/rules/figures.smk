@@ -23,6 +23,7 @@ rule figure:
         png=report("<figures>/{figure}.png", category="Knockout"),
         csv="<figures>/{figure}.csv",
         svg="<figures>/{figure}.svg",
+        caption="<figures>/{figure}.txt",
     log:
         "<logs>/figure/{figure}.log",
     benchmark:
@@ -50,6 +51,7 @@ rule companion:
         pdf="<figures>/{figure}.companion.pdf",
         png=report("<figures>/{figure}.companion.png", category="Knockout"),
         csv="<figures>/{figure}.companion.csv",
+        caption="<figures>/{figure}.companion.txt",
     log:
         "<logs>/companion/{figure}.log",
     benchmark:
@@ -74,6 +76,7 @@ rule breakdown_figure:
         pdf="<figures>/by/{figure}.pdf",
         png="<figures>/by/{figure}.png",
         csv="<figures>/by/{figure}.csv",
+        caption="<figures>/by/{figure}.txt",
     log:
         "<logs>/breakdown_figure/{figure}.log",
     benchmark:

@@ -13,18 +13,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator
 
-from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.figure import FigureSettings, LegendOptions
 from anchorprobe.config.paths import FigureFiles
+from anchorprobe.figures.captions import companion_caption
+from anchorprobe.figures.sheet import Sheet
 from anchorprobe.figures.style import (
     Look,
     draw_curve,
     draw_line,
-    legend_below,
-    looks,
-    note_faint,
     note_gaps,
     one_scale,
-    panels,
+    pathway_looks,
     save_figure,
     set_title,
     style_of,
@@ -42,8 +41,8 @@ Best = Mapping[tuple[str, str], pd.DataFrame]  # for each (model, dataset), the 
 
 def write_companion(
     curves: pd.DataFrame, probes: pd.DataFrame, runs: Sequence[Results], options: FigureSettings, paths: FigureFiles
-) -> None:
-    """Draw rows of tables/delta_p.csv and tables/probes.csv with the runs' logits, and save the lines' numbers."""
+) -> str:
+    """Draw rows of delta_p.csv and probes.csv with the runs' logits, save the lines' numbers, and return a caption."""
     cut = [*_KEYS, "condition"]
     q, a = (curves[curves.anchor == anchor] for anchor in "QA")
     shown = q[[*cut, "n", "total", *_SHARE]].merge(probes[[*_KEYS, "test_auroc"]], on=_KEYS, validate="many_to_one")
@@ -57,15 +56,22 @@ def write_companion(
     shown = shown.join(pd.DataFrame(predicted, columns=[*cut, *_PREDICTED]).set_index(cut), on=cut) if runs else shown
     shown = shown.reindex(columns=list(dict.fromkeys([*shown, *_PREDICTED])))
     best = {(run.paths.model, run.paths.dataset): run.best for run in runs}
+    of_the_figure = dict.fromkeys(["title", "xlabel", "ylabel"]) | {"legend": LegendOptions(), "panel_titles": True}
     with mpl.rc_context(style_of(options)):
-        save_figure(draw_companion(shown, best, options), shown, paths, options.dpi)
+        figure = draw_companion(shown, best, options.model_copy(update=of_the_figure))
+        save_figure(figure, shown.assign(fewest=options.fewest), paths, options.dpi)
+    return companion_caption(options, _has_faint(shown, options))
 
 
-def draw_companion(numbers: pd.DataFrame, best: Best, options: FigureSettings) -> Figure:
-    """A row of panels per run: shares, ΔP, the logits at the best layer, and the probes' AUROC."""
-    runs = list(product(options.models.items(), looks(list(options.datasets), options.palette).items()))
-    figure, grid = panels(len(runs), 4, 1.4 * options.width, 0.75 * options.panel_height)
-    for (shares, changes, logits, quality), ((model, title), (dataset, look)) in zip(grid, runs, strict=True):
+def draw_companion(
+    numbers: pd.DataFrame, best: Best | None, options: FigureSettings, sheet: Sheet | None = None
+) -> Figure:
+    """A row of panels per run: shares, ΔP, the logits at the best layer if they are given, and the probes' AUROC."""
+    sheet, columns = sheet or Sheet(), 3 if best is None else 4
+    runs = list(product(options.models.items(), pathway_looks(options).items()))
+    grid = sheet.panels(len(runs) * columns, columns, 0.35 * columns * options.width, 0.75 * options.panel_height)
+    for number, ((model, title), (dataset, look)) in enumerate(runs):
+        shares, changes, *samples, quality = grid[number * columns : (number + 1) * columns]
         run = numbers[(numbers.model == model) & (numbers.dataset == dataset)]
         exact, control = run[run.condition == "question"], run[run.condition == "random"]
         draw_line(shares, exact, _SHARE, look, False, look.solid)
@@ -81,9 +87,10 @@ def draw_companion(numbers: pd.DataFrame, best: Best, options: FigureSettings) -
             changes.plot(exact.layer, exact[f"one_{name}"], **_PREDICTION)
         changes.set(title="Q (solid) and A (dashed)", ylabel="ΔP")
 
-        logits.set(xlabel="Logit before", ylabel="Logit after")
-        if (model, dataset) in best:
-            _draw_logits(logits, best[model, dataset], look)
+        for logits in samples:
+            logits.set(xlabel="Logit before", ylabel="Logit after")
+            if best and (model, dataset) in best:
+                _draw_logits(logits, best[model, dataset], look)
 
         draw_line(quality, exact, ["test_auroc"], look, False, look.solid)
         quality.axhline(50, color="0.6", linewidth=0.6)
@@ -94,13 +101,14 @@ def draw_companion(numbers: pd.DataFrame, best: Best, options: FigureSettings) -
         "one": (Line2D([], [], **_PREDICTION), "What one mechanism predicts"),
         "same": (Line2D([], [], color="0.6", linewidth=0.6), "No effect"),
     }
-    for column in grid.T[[0, 1, 3]]:
-        one_scale(column)
+    for column in (0, 1, columns - 1):
+        one_scale(grid[column::columns])
+    return sheet.finish(options, entries, f"Faint: fewer than {options.fewest} samples" * _has_faint(numbers, options))
+
+
+def _has_faint(numbers: pd.DataFrame, options: FigureSettings) -> bool:
     cut = numbers[numbers.condition == "question"]
-    if np.minimum(cut.n, cut.total - cut.n).between(1, options.fewest - 1).any():
-        note_faint(figure, f"Faint: fewer than {options.fewest} samples")
-    legend_below(figure, entries)
-    return figure
+    return bool(np.minimum(cut.n, cut.total - cut.n).between(1, options.fewest - 1).any())
 
 
 def _predicted(rows: pd.DataFrame) -> OneMechanism:

@@ -8,24 +8,14 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.figure import FigureSettings, groups_of
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.figures.style import (
-    draw_curve,
-    legend_below,
-    looks,
-    note_faint,
-    note_gaps,
-    panels,
-    save_figure,
-    set_title,
-    style_of,
-)
+from anchorprobe.figures.captions import delta_p_caption
+from anchorprobe.figures.sheet import Sheet
+from anchorprobe.figures.style import draw_curve, note_gaps, one_scale, pathway_looks, save_figure, set_title, style_of
 
 _BAND = ["delta_p", "ci_low", "ci_high"]
-_PATHWAYS = {"Q": "Q-Anchored", "A": "A-Anchored"}
-_BY_PASSAGE = {"Q": "Verdict flips", "A": "Verdict holds"}  # the cut of the passage makes groups of its own
 
 
 def write_delta_p(
@@ -35,64 +25,74 @@ def write_delta_p(
     svg: Path | None = None,
     values: Sequence[str] = (),
     column: str = "by_value",
-) -> None:
-    """Draw rows of tables/delta_p.csv or delta_p_control.csv, and save the figure with the numbers that it shows.
+) -> str:
+    """Draw rows of tables/delta_p.csv or delta_p_control.csv, save the figure with its numbers, and return its caption.
 
     Its scale also covers the cut of the key words, with which a reader compares any other.
     """
     compared = curves[curves.condition == "question"]
     compared = compared.assign(**compared[_BAND[1:]].mask(compared.n < options.fewest, axis=0))
-    shown = curves[curves.condition == options.condition].loc[:, :"ci_high"]
+    shown = with_depth(curves[curves.condition == options.condition].loc[:, :"ci_high"], options)
     if options.condition == "context" and len(curves) and shown.empty:
         raise AnchorprobeError("A figure has the condition context, and none of its datasets has passages. Change it.")
-    if options.x == "depth":
-        shown = shown.assign(depth=shown.layer / shown.groupby("model").layer.transform("max").clip(lower=1))
     with mpl.rc_context(style_of(options)):
-        figure = draw_delta_p(shown, options, values, column)
-        for axes, model in zip(figure.axes, cycle(options.models), strict=False):
-            ends = compared[compared.model == model][_BAND].stack().agg(["min", "max"]).dropna()
-            axes.update_datalim([(0, end) for end in ends], updatex=False)
-            axes.autoscale_view(scalex=False)
-        save_figure(figure, shown, paths, options.dpi, svg, bool(options.venue))
+        figure = draw_delta_p(shown, options, values, column, covered=compared)
+        save_figure(figure, shown.assign(fewest=options.fewest), paths, options.dpi, svg, bool(options.venue))
+    return delta_p_caption(options, _has_faint(shown, options), by_value=column == "by_value" and bool(values))
+
+
+def with_depth(curves: pd.DataFrame, options: FigureSettings) -> pd.DataFrame:
+    """The curves with the column `depth`, if that is the horizontal axis."""
+    if options.x != "depth" or "depth" in curves:
+        return curves
+    return curves.assign(depth=curves.layer / curves.groupby("model").layer.transform("max").clip(lower=1))
 
 
 def draw_delta_p(
-    curves: pd.DataFrame, options: FigureSettings, values: Sequence[str] = (), column: str = "by_value"
+    curves: pd.DataFrame,
+    options: FigureSettings,
+    values: Sequence[str] = (),
+    column: str = "by_value",
+    sheet: Sheet | None = None,
+    covered: pd.DataFrame | None = None,
 ) -> Figure:
     """The figure of one condition's curves: a panel per model, and a Q and an A line per dataset.
 
-    With `values` of the `column`, each model has a panel for each of them.
+    With `values` of the `column`, each model has a panel for each of them. Its scale includes the curves in `covered`.
     """
-    datasets, by_model = (
-        options.datasets,
-        [(title, curves[curves.model == name]) for name, title in options.models.items()],
-    )
+    sheet = sheet or Sheet()
+    by_model = [(title, curves[curves.model == name]) for name, title in options.models.items()]
     parts = [
         (f"{title}: {value}", rows[rows[column] == value]) for value in values for title, rows in by_model
     ] or by_model
     columns = min(len(parts), options.columns or (3 if len(by_model) == 3 else 2))
-    figure, grid = panels(
-        -(-len(parts) // columns), columns, options.width, options.panel_height, sharey=options.share_y
-    )
-    entries, groups = {}, _BY_PASSAGE if options.condition == "context" else _PATHWAYS
-    for axes, (title, own) in zip(grid.flat, parts, strict=False):
+    grid = sheet.panels(len(parts), columns, options.width, options.panel_height, sharey=options.share_y)
+    entries = {}
+    for axes, (title, own), model in zip(grid, parts, cycle(options.models), strict=False):
         axes.axhline(0, color="0.6", linewidth=0.6)
-        for dataset, look in looks(list(datasets), options.palette).items():
-            for anchor, colour in [("Q", look.solid), ("A", look.dashed)]:
-                rows = own[(own.dataset == dataset) & (own.anchor == anchor)]
-                x = rows[options.x].to_numpy()
-                line = draw_curve(axes, rows, _BAND, rows.n < options.fewest, look, anchor == "A", colour, x)
-                entries[dataset, anchor] = line, f"{groups[anchor]} ({datasets[dataset]})"
+        for dataset, look in pathway_looks(options).items():
+            for anchor, series in groups_of(options.condition).items():
+                rows = own[(own.dataset == dataset) & (own.anchor == anchor)].sort_values("layer")
+                x, faint, label = rows[options.x].to_numpy(), rows.n < options.fewest, options.label_of(dataset, series)
+                colour = look.solid if anchor == "Q" else look.dashed
+                line = draw_curve(axes, rows, _BAND, faint, look, anchor == "A", colour, x, label=label)
+                entries[dataset, anchor] = line, label
+        if covered is not None:
+            ends = covered[covered.model == model][_BAND].stack().agg(["min", "max"]).dropna()
+            axes.update_datalim([(0, end) for end in ends], updatex=False)
+            axes.autoscale_view(scalex=False)
         set_title(axes, title + {"random": ", random control", "context": ", passage cut"}.get(options.condition, ""))
         if options.x == "depth":
             axes.set(xlabel="Depth", xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
-        note_gaps(axes, own, datasets, "No test rows" if column == "by_value" and values else "Cannot be probed")
+        why = "No test rows" if column == "by_value" and values else "Cannot be probed"
+        note_gaps(axes, own, options.datasets, why)
         axes.set_ylabel("ΔP")
-    for axes in grid.flat[len(parts) :]:
-        axes.remove()
-    for axes in figure.axes if options.ylim else ():
+    if options.share_y and len(sheet.given or ()) > 1:
+        one_scale(grid)
+    for axes in grid if options.ylim else ():
         axes.set_ylim(options.ylim)
-    if curves.n.between(1, options.fewest - 1).any():
-        note_faint(figure, f"Faint: fewer than {options.fewest} samples")
-    legend_below(figure, entries)
-    return figure
+    return sheet.finish(options, entries, f"Faint: fewer than {options.fewest} samples" * _has_faint(curves, options))
+
+
+def _has_faint(curves: pd.DataFrame, options: FigureSettings) -> bool:
+    return bool(curves.n.between(1, options.fewest - 1).any())

@@ -29,7 +29,9 @@ def draw_heat_maps(maps: Sequence[tuple[Axes, Panel, pd.DataFrame]]) -> None:
             axes.plot(*np.nonzero(faint == 1)[::-1], "x", color="0.5", markersize=2.5)
         for axis, names, most in [(axes.xaxis, order["columns"], 8), (axes.yaxis, order["index"], 12)]:
             step = -(-len(names) // most)
-            axis.set_ticks(range(0, len(names), step), [label(name) for name in names[::step]], size=7)
+            axis.set_ticks(
+                range(0, len(names), step), [label(name) for name in names[::step]], size=7, parse_math=False
+            )
         axes.tick_params("x", labelrotation=45 if isinstance(order["columns"][0], str) else 0)
         axes.set(xlabel=panel.x_label, ylabel="" if isinstance(order["index"][0], str) else panel.heat.capitalize())
     if image:

@@ -21,7 +21,7 @@ class Panel:
     paired: bool = True  # false draws all its rows as one series, whatever the layout's `series`
     reference: float | None = None  # the height of a horizontal line
     heat: str = ""  # a column for the vertical axis, which makes it a heat map of that column against `x`
-    series: dict[str, Select] | None = None  # its own, in a figure with heat maps
+    series: dict[str, Select] | None = None  # its own, with a legend in the panel
     limits: tuple[float, float] | None = None  # of the vertical axis
 
 
@@ -29,7 +29,8 @@ class Panel:
 class Layout:
     """A figure, with its heading and caption in the report.
 
-    `series` maps up to two names in the legend to their rows. The first is drawn solid and the second dashed.
+    `series` maps the names in the legend to their rows. Two are drawn solid and dashed, in their dataset's colours.
+    More than two get a colour each, and the marker tells the dataset.
     """
 
     heading: str
@@ -38,8 +39,13 @@ class Layout:
     series: dict[str, Select] = field(default_factory=lambda: {"": {}})
 
     def __post_init__(self) -> None:
-        if len(self.series) not in (1, 2):
-            raise ValueError("a layout has one or two series")
+        if not self.series:
+            raise ValueError("a layout needs a series. Leave `series` out to draw each panel's rows as one")
+
+    @property
+    def by_run(self) -> bool:
+        """Whether it has a row of panels for each run, as heat maps and panels with their own legends need."""
+        return any(panel.heat or panel.series for panel in self.panels)
 
 
 def conditions(**names: str) -> dict[str, Select]:

@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles
-from anchorprobe.figures.style import STYLE, legend_below, panels, save_figure, set_title
+from anchorprobe.figures.sheet import Sheet
+from anchorprobe.figures.style import STYLE, save_figure, set_title
 from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, QUALIFIED, SUPPORTED, TOO_FEW
 
 _UNDECIDED = (LOW_POWER, {"marker": "o", "color": "0.45", "mfc": "white", "ms": 6})
@@ -33,26 +34,23 @@ def write_robustness(table: pd.DataFrame, options: FigureSettings, paths: Figure
         save_figure(draw_robustness(shown, options), shown, paths, options.dpi)
 
 
-def draw_robustness(table: pd.DataFrame, options: FigureSettings) -> Figure:
-    models, setups = list(table.model.unique()), list(table.setup.unique())
+def draw_robustness(table: pd.DataFrame, options: FigureSettings, sheet: Sheet | None = None) -> Figure:
+    sheet, setups = sheet or Sheet(), list(table.setup.unique())
+    models = [model for model in options.models if model in set(table.model)]
     statements = dict(zip(table.claim, table.statement, strict=True))
     claims, columns = list(statements), min(3, len(models))
     width, height = 3.1 + columns * (0.3 + 0.27 * len(setups)), 1.1 + 0.3 * len(claims)
-    figure, grid = panels(-(-len(models) // columns), columns, width, height)
-    for number, (axes, model) in enumerate(zip(grid.flat, models, strict=False)):
+    for axes, model in zip(sheet.panels(len(models), columns, width, height), models, strict=True):
         for verdict, rows in table[table.model == model].groupby("conclusion"):
             axes.plot(rows.setup.map(setups.index), rows.claim.map(claims.index), ls="", **MARKS[str(verdict)][1])
         axes.axvspan(-0.5, 0.5, color="0.93", linewidth=0, zorder=0)
         axes.set_xticks(range(len(setups)), [name.replace("_", " ") for name in setups], rotation=50, ha="right")
         axes.set_yticks(range(len(claims)), [textwrap.fill(text, 48) for text in statements.values()], size=7.5)
-        axes.tick_params(labelleft=not number % columns, length=0)
+        axes.tick_params(length=0)
         axes.set(xlabel="", xlim=(-0.5, len(setups) - 0.5), ylim=(len(claims) - 0.5, -0.5))
         axes.grid(False, axis="x")
         set_title(axes, options.models[model])
-    for axes in grid.flat[len(models) :]:
-        axes.remove()
     entries: dict[str, tuple[Artist, str]] = {
         label: (Line2D([], [], ls="", **mark), label) for label, mark in MARKS.values()
     }
-    legend_below(figure, entries)
-    return figure
+    return sheet.finish(options, entries)

@@ -1,8 +1,8 @@
 """The look that all figures share: colours, markers, lines with bands, the legend, and the files."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager
+from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 from matplotlib.typing import ColorType
 
 from anchorprobe.config.catalog import BENCHMARKS
-from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.figure import FigureSettings, groups_of
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
@@ -52,7 +53,9 @@ _PALETTES: dict[str, list[ColorType]] = {
     ],
 }
 FAINT = 0.25  # the opacity of what rests on too few samples
+TOO_FEW = "Faint: too few samples to read"
 _MARKERS = "os^DvPX<>*h"
+LEGEND: dict[str, Any] = {"frameon": False, "handlelength": 2.8, "columnspacing": 1.1}
 
 
 @dataclass(frozen=True)
@@ -90,16 +93,42 @@ def looks(datasets: Sequence[str], palette: str = "paper") -> dict[str, Look]:
     return {name: Look(*pairs[slot % len(pairs)], _MARKERS[slot % len(_MARKERS)], slot) for name, slot in slots.items()}
 
 
-def panels(rows: int, columns: int, width: float, panel_height: float, **sharing: Any) -> tuple[Figure, np.ndarray]:
+def pathway_looks(options: FigureSettings) -> dict[str, Look]:
+    """`looks` in a figure of ΔP, with the colours that the user has given to its two series."""
+    solid, dashed = groups_of(options.condition).values()
+    return {
+        name: replace(
+            look,
+            solid=options.colour_of(name, solid) or look.solid,
+            dashed=options.colour_of(name, dashed) or look.dashed,
+        )
+        for name, look in looks(list(options.datasets), options.palette).items()
+    }
+
+
+def distinct_colours(count: int, palette: str) -> list[ColorType]:
+    """So many colours: the palette's, or from a rainbow if it has too few."""
+    own = list(dict.fromkeys(_PALETTES[palette]))
+    return own[:count] if count <= len(own) else list(map(tuple, mpl.colormaps["turbo"](np.linspace(0, 1, count))))
+
+
+def panels(
+    rows: int, columns: int, width: float, panel_height: float, new: Callable[..., Figure] = Figure, **sharing: Any
+) -> tuple[Figure, np.ndarray]:
     """A grid of axes over layers, with room below for the legend."""
-    figure = Figure(figsize=(width, rows * panel_height + 0.45), layout="constrained")
-    FigureCanvasAgg(figure)
+    figure = new(figsize=(width, rows * panel_height + 0.45), layout="constrained")
+    if not figure.canvas.manager:
+        FigureCanvasAgg(figure)
     grid = figure.subplots(rows, columns, squeeze=False, **sharing)
     for axes in grid.flat:
-        axes.set_xlabel("Layer")
-        axes.tick_params(labelleft=True)
-        axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, steps=[1, 2, 5, 10]))
+        over_layers(axes).tick_params(labelleft=True)
     return figure, grid
+
+
+def over_layers(axes: Axes) -> Axes:
+    axes.set_xlabel("Layer")
+    axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, steps=[1, 2, 5, 10]))
+    return axes
 
 
 def set_title(axes: Axes, *lines: str) -> None:
@@ -118,10 +147,11 @@ def draw_line(
     dashed: bool,
     colour: ColorType,
     x: np.ndarray | None = None,
+    **style: Any,
 ) -> Artist:
     """Draw `rows` by layer, or along `x`, and return the line. A missing value is a gap in it.
 
-    `columns` name the value and, if it has one, the two ends of its band.
+    `columns` name the value and, if it has one, the two ends of its band. `style` overrides the line's properties.
     """
     layers, values = rows.layer.to_numpy() if x is None else x, rows[columns[0]].to_numpy(dtype=float)
     present = np.pad(~np.isnan(values), 1)
@@ -135,6 +165,7 @@ def draw_line(
         markerfacecolor="white" if dashed else colour,
         markevery=list(alone | ((np.arange(len(layers)) - look.slot) % max(1, len(layers) // 7) == 0)),
     )
+    line.set(**style)
     if len(columns) == 3:
         low, high = (rows[column].to_numpy(dtype=float) for column in columns[1:])
         axes.fill_between(layers, low, high, color=colour, alpha=0.14, linewidth=0)
@@ -167,11 +198,13 @@ def draw_curve(
     dashed: bool,
     colour: ColorType,
     x: np.ndarray,
+    **style: Any,
 ) -> Artist:
     """`draw_line`, in which the rows that are `faint` have no band."""
     if (faint & rows[columns[0]].notna()).any():
-        axes.plot(x, rows[columns[0]], color=colour, linestyle="--" if dashed else "-", marker=".", alpha=FAINT)
-    return draw_line(axes, rows[list(columns)].mask(faint, axis=0), columns, look, dashed, colour, x)
+        dashes = style.get("linestyle", "--" if dashed else "-")
+        axes.plot(x, rows[columns[0]], color=colour, linestyle=dashes, marker=".", alpha=FAINT)
+    return draw_line(axes, rows[list(columns)].mask(faint, axis=0), columns, look, dashed, colour, x, **style)
 
 
 def one_scale(compared: Iterable[Axes]) -> None:
@@ -181,36 +214,43 @@ def one_scale(compared: Iterable[Axes]) -> None:
         axes.set_ylim(np.min(list(limits.values())), np.max(list(limits.values())))
 
 
-def note_faint(figure: Figure, text: str = "Faint: too few samples to read") -> None:
-    figure.suptitle(text, x=1, ha="right", size=0.82 * mpl.rcParams["font.size"], color="0.4")
+def note_faint(figure: Figure, text: str = TOO_FEW, **place: Any) -> Artist:
+    return figure.suptitle(text, x=0.995, ha="right", size=0.82 * mpl.rcParams["font.size"], color="0.4", **place)
 
 
-def draw_points(axes: Axes, x: np.ndarray, rows: pd.DataFrame, look: Look, hollow: bool, colour: ColorType) -> None:
-    """A marker for each row's `value`, on a bar from `ci_low` to `ci_high`. Both are faint if it is `unsure`."""
+def draw_points(
+    axes: Axes, x: np.ndarray, rows: pd.DataFrame, look: Look, hollow: bool, colour: ColorType, **style: Any
+) -> None:
+    """A marker for each row's `value`, on a bar from `ci_low` to `ci_high`. Both are faint if it is `unsure`.
+
+    `style` overrides the markers' properties. Only one of them gets its `label`.
+    """
     for at, row, faint in zip(x, rows.itertuples(), unsure(rows), strict=True):
         alpha = FAINT if faint else 1
         axes.plot([at, at], [row.ci_low, row.ci_high], color=colour, linewidth=0.9, alpha=alpha)
         face = "white" if hollow else colour
-        axes.plot(at, row.value, marker=look.marker, color=colour, markerfacecolor=face, alpha=alpha)
+        axes.plot(at, row.value, marker=look.marker, color=colour, markerfacecolor=face, alpha=alpha)[0].set(**style)
+        style.pop("label", None)
 
 
-def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]]) -> None:
-    """Put a legend of (handle, label) entries under the panels, in up to four columns of pairs."""
+def legend_across(
+    figure: Figure, entries: Mapping[Any, tuple[Artist, str]], columns: int | None, **place: Any
+) -> Legend:
+    """A legend of (handle, label) entries in so many `columns`, or else in up to four columns of pairs, as fit."""
     handles, labels = zip(*entries.values(), strict=True)
-    for columns in range(min(4, (len(entries) + 1) // 2), 0, -1):
-        legend = figure.legend(
-            handles,
-            labels,
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-            handlelength=2.8,
-            columnspacing=1.1,
-        )
-        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+    for tried in [columns] if columns else range(min(4, (len(entries) + 1) // 2), 0, -1):
+        legend = figure.legend(handles, labels, ncols=tried, **LEGEND, **place)
+        if tried == (columns or 1) or legend.get_window_extent().width <= figure.bbox.width:
             break
         legend.remove()
-    figure.set_figheight(figure.get_figheight() + 0.16 * (-(-len(entries) // columns) - 2))
+    return legend
+
+
+def legend_below(figure: Figure, entries: Mapping[Any, tuple[Artist, str]], columns: int | None = None) -> Legend:
+    """Put `legend_across` under the panels, whose figure has room for two of its rows."""
+    legend = legend_across(figure, entries, columns, loc="outside lower center")
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi - 0.35)
+    return legend
 
 
 def save_figure(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles, RunPaths, Wildcards
-from anchorprobe.runtime.storage import read_csv
+from anchorprobe.runtime.storage import read_csv, write_text
 from anchorprobe.steps.gaps import without_gaps
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.costs import Cost, Load
@@ -25,7 +25,7 @@ def figure_files(outputs: Files) -> FigureFiles:
 
 
 class DrawFigure(Step):
-    name, version = "figure", 3
+    name, version = "figure", 4
 
     shown: FigureSettings
     whole_study: bool  # a figure may be all gaps, unless the study is
@@ -51,7 +51,8 @@ class DrawFigure(Step):
             curves = pd.concat(parts, ignore_index=True)
         else:
             curves = self._drawn(without_gaps(inputs.runs(), self.whole_study), shown.site, shown.token)
-        write_delta_p(curves, shown, figure_files(outputs), outputs.svg, list(shown.setups or ()), "setup")
+        caption = write_delta_p(curves, shown, figure_files(outputs), outputs.svg, list(shown.setups or ()), "setup")
+        write_text(outputs.caption, caption)
 
     def _drawn(self, runs: list[RunPaths], site: str, token: str) -> pd.DataFrame:
         curves = _curves(runs, site, token)
@@ -66,7 +67,7 @@ class DrawFigure(Step):
 
 
 class DrawCompanion(DrawFigure):
-    name, version = "companion", 2
+    name, version = "companion", 3
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.companion import write_companion
@@ -75,13 +76,14 @@ class DrawCompanion(DrawFigure):
         files = [run.probed(shown.site, shown.token, "probes.csv") for run in runs]
         results = [Results(run, shown.site, shown.token) for run in runs]
         scores = _read(files, [*_KEYS, "layer", "test_auroc"])
-        write_companion(_curves(runs, shown.site, shown.token), scores, results, shown, figure_files(outputs))
+        caption = write_companion(_curves(runs, shown.site, shown.token), scores, results, shown, figure_files(outputs))
+        write_text(outputs.caption, caption)
 
 
 class DrawBreakdown(Step):
     """One of the study's figures, with a panel for each model and each of the most frequent values."""
 
-    name = "breakdown_figure"
+    name, version = "breakdown_figure", 2
 
     shown: FigureSettings
 
@@ -108,7 +110,9 @@ class DrawBreakdown(Step):
         values = list(sizes.nlargest(max(2, MOST_PANELS // len(shown.models))).index)
         datasets = {name: title for name, title in shown.datasets.items() if name in set(curves.dataset)}
         options = shown.model_copy(update={"datasets": datasets or shown.datasets})
-        write_delta_p(curves[curves.by_value.isin(values)], options, figure_files(outputs), values=values)
+        curves = curves[curves.by_value.isin(values)]
+        curves = curves.sort_values("by_value", key=lambda column: column.map(values.index), kind="stable")
+        write_text(outputs.caption, write_delta_p(curves, options, figure_files(outputs), values=values))
 
 
 def _curves(runs: list[RunPaths], site: str, token: str) -> pd.DataFrame:
