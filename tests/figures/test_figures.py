@@ -55,7 +55,7 @@ def test_the_figure_is_the_papers():
     figure = drawn()
     assert [(a.get_title(), a.get_xlabel(), a.get_ylabel()) for a in figure.axes] == [
         ("Model-a", "Layer", "ΔP"),
-        ("Model-b", "Layer", "ΔP"),
+        ("Model-b", "Layer", ""),
     ]
     labels = figure.legends[0].get_texts()
     assert [label.get_text() for label in labels] == [

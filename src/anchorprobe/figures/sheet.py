@@ -18,6 +18,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.figures.style import LEGEND, legend_across, legend_below, note_faint, over_layers, panels
 
 Entries = Mapping[Any, tuple[Artist, str]]  # of a legend: each one's handle and text
+_FRAMED: dict[str, Any] = {"frameon": True, "edgecolor": "0.85"}  # or a legend's markers would pass for points
 
 
 @dataclass
@@ -111,7 +112,7 @@ def legend_within(axes: Axes, entries: Entries, options: Appearance) -> None:
     if (shown := [entry for entry in entries.values() if entry[1]]) and options.legend.place != "none":
         handles, labels = zip(*shown, strict=True)
         place: Any = options.legend.place or "best"
-        axes.legend(handles, labels, loc=place, ncols=options.legend.columns or 1, **LEGEND)
+        axes.legend(handles, labels, loc=place, ncols=options.legend.columns or 1, **LEGEND | _FRAMED)
 
 
 def _title(figure: Figure, text: str) -> Artist:
