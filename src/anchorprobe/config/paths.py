@@ -141,6 +141,9 @@ class StudyPaths(_Results):
         """`name` may lie in a folder, as in experiments/saliency."""
         return FigureFiles(*(self._found(self.root / "figures" / f"{name}.{kind}") for kind in FigureFiles._fields))
 
+    def caption(self, figure: str) -> Path:
+        return self._found(self.root / "figures" / f"{figure}.txt")
+
     def stamp(self, job: str) -> Path:
         return self.stamps / f"{job}.json"
 

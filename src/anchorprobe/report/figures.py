@@ -13,25 +13,12 @@ from anchorprobe.runtime.storage import read_csv
 from anchorprobe.tables.listing import Finding, Listing
 from anchorprobe.tables.probe_transfer import probe_transfer_listing
 
-_CURVES = {
-    "question": "ΔP when attention to the key words is cut, for samples whose verdict flips (solid) and the rest "
-    "(dashed).",
-    "random": "ΔP when attention to as many random other tokens is cut, for the samples that the cut of the key words "
-    "makes Q-Anchored (solid) and A-Anchored (dashed).",
-    "context": "ΔP when attention to the passage is cut, for samples whose verdict flips (solid) and the rest "
-    "(dashed).",
-}
 _ROBUSTNESS = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."
 _TRANSFER = (
     "The AUROC of each model's probe, at the layer that its own validation rows chose, on the answers of every model "
     "of its shape. No probe was trained on these questions. A dash stands for another shape, or a run without a probe."
 )
 _TREND = "The main measures with their 95% intervals, each model at its own best layer."
-_COMPANION = (
-    "How many verdicts the knockout flips beside its random control, the two ΔP curves, each sample's logit after "
-    "against before, and how good the probes are. The dotted lines follow from one mechanism, in which all samples "
-    "keep the same share of their logit: only what departs from them needs more."
-)
 
 
 @dataclass(frozen=True)
@@ -82,12 +69,13 @@ def embed_figures(paths: StudyPaths, contents: Contents, chosen: Sequence[Experi
         experiments[f"trends/{name}"] = figure(f"trends/{name}", f"The models by {label}", _TREND)
     layouts = DETECTOR_LAYOUTS if contents.methods else {}
     detectors = [figure(f"detectors/{name}", layout.heading, layout.caption) for name, layout in layouts.items()]
-    named = []
+    headings = {}
     for name, options in contents.figures.items():
-        where = f"Site {options.site}, token {options.token}."
-        named.append(figure(name, f"ΔP by layer, as for print: {name}", f"{_CURVES[options.condition]} {where}"))
+        headings[name] = f"{options.title or 'ΔP by layer, as for print'}: {name}"
         if contents.by:
-            caption = f"{_CURVES[options.condition]} A panel for each of the most frequent values. {where}"
-            named.append(figure(f"by/{name}", f"ΔP by layer and by {contents.by}: {name}", caption))
-        named.append(figure(f"{name}.companion", f"What one mechanism predicts: {name}", f"{_COMPANION} {where}"))
+            headings[f"by/{name}"] = f"ΔP by layer and by {contents.by}: {name}"
+        headings[f"{name}.companion"] = f"What one mechanism predicts: {name}"
+    named = [
+        figure(name, heading, paths.caption(name).read_text("utf-8").strip()) for name, heading in headings.items()
+    ]
     return Figures(experiments, detectors, named)

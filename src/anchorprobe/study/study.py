@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from anchorprobe.config.catalog import BENCHMARKS, TITLES
-from anchorprobe.config.figure import FigureOptions, FigureSettings
+from anchorprobe.config.figure import FigureOptions, FigureSettings, groups_of
 from anchorprobe.config.options import (
     Columns,
     ComputeOptions,
@@ -33,7 +33,6 @@ from anchorprobe.config.probe import MainProbe, ProbeOptions
 from anchorprobe.config.prompt import PROMPT_TOKENS, PromptOptions
 from anchorprobe.config.trend import TrendOptions
 from anchorprobe.config.validation import Count, Distinct, Name, Options, Text, added_later, section_or_switch, suggest
-from anchorprobe.config.venues import venue_size
 from anchorprobe.detectors.method import Method
 from anchorprobe.detectors.shared_pass import SharedPass, shared_passes
 from anchorprobe.experiments.base import Experiment
@@ -130,6 +129,11 @@ class Study(Options):
             for item in [asked] if isinstance(asked, str) else asked:
                 if item not in known:
                     raise ValueError(f"{where}.{key}: {item!r} is not in {section}. {suggest(item, known)}")
+        for name, figure in self.figures.items():
+            try:
+                figure.require_lines(figure.datasets or self.short_datasets, groups_of(figure.condition).values())
+            except ValueError as error:
+                raise ValueError(f"figures.{name}.{error}") from None
         return self
 
     @property
@@ -324,21 +328,13 @@ class Study(Options):
         figure = self.figures[name] if name else FigureOptions()
         models = {key: self.models[key] for key in figure.models or self.models}
         datasets = {key: self.datasets[key] for key in figure.datasets or self.short_datasets}
-        given = figure.model_dump(exclude={"models", "datasets", "setups", "site", "token"})
         probes = {name: self.under(suffix_of(name)).probed[0] for name in figure.setups or ()}
-        given["setups"] = {
-            name: (figure.site or one[0], figure.token or one[1]) for name, one in probes.items()
-        } or None
-        if figure.venue:
-            width, font_size = venue_size(figure.venue)
-            sized = {"width": width, "font_size": font_size, "panel_height": min(figure.panel_height, 0.6 * width)}
-            sized |= {"columns": 1} if width < 4 else {}
-            given |= {key: value for key, value in sized.items() if key not in figure.model_fields_set}
-        return FigureSettings(
-            **given,
+        setups = {name: (figure.site or one[0], figure.token or one[1]) for name, one in probes.items()}
+        return figure.settings(
             models={key: one.title or Path(one.adapter or one.id).name or key for key, one in models.items()},
             datasets={key: one.title or TITLES.get(key, key) for key, one in datasets.items()},
             fewest=self.experiments.fewest,
-            site=figure.site or self.probe.sites[0],
-            token=figure.token or self.probe.tokens[0],
+            site=self.probe.sites[0],
+            token=self.probe.tokens[0],
+            setups=setups or None,
         )
