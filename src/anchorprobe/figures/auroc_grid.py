@@ -24,7 +24,7 @@ def draw_auroc_grid(
     for (y, x), value in np.ndenumerate(auroc):
         text = "–" if np.isnan(value) else f"({value:.0f})" if few[y, x] else f"{value:.0f}"
         axes.text(x, y, text, ha="center", va="center", color="white" if value > 78 else "black")
-    axes.set_xticks(range(len(tested)), tested.values(), size=7, rotation=20)
-    axes.set_yticks(range(len(trained)), trained.values(), size=7)
+    axes.set_xticks(range(len(tested)), tested.values(), size=7, rotation=20, parse_math=False)
+    axes.set_yticks(range(len(trained)), trained.values(), size=7, parse_math=False)
     axes.set(xlabel="Tested on", ylabel="Trained on")
     axes.grid(False)

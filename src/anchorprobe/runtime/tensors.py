@@ -98,5 +98,6 @@ def _check(path: Path, name: str) -> None:
 
 def _checksum(tensor: Tensor) -> int:
     layout = xxh3_64_intdigest(f"{tensor.dtype}{list(tensor.shape)}".encode())
-    data = tensor.detach().cpu().flatten().view(torch.uint8).numpy().data if tensor.numel() else b""
+    flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])  # an axis of one may have any stride
+    data = flat.view(torch.uint8).numpy().data if tensor.numel() else b""
     return xxh3_64_intdigest(data, layout)
