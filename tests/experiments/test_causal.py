@@ -144,7 +144,12 @@ def made_up(name, effect, control):
         parts = [rows(condition, logit_patched=size * clean + noise(), **keys) for condition, size in sizes.items()]
     best = pd.DataFrame({"anchor": np.where(is_q, "Q", "A"), "said_right": True, "matched": True}, ids)
     return SimpleNamespace(
-        **{"paths": SimpleNamespace(model="m", dataset="d"), "site": "mlp", "token": "answer_last", "layer": 1},
+        **{
+            "paths": SimpleNamespace(model="m", dataset="d", setup=""),
+            "site": "mlp",
+            "token": "answer_last",
+            "layer": 1,
+        },
         probe_tested_on=100,
         **{"groups": ids.to_series(), "best": best, "samples": rows("", correct=correct), "measured": pd.concat(parts)},
     )

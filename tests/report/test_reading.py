@@ -56,7 +56,8 @@ def study(tmp_path_factory, warm):
 
 
 def rewrite(results, config):
-    write_report(StudyPaths(results), WriteReport.of(parse_study(config), Wildcards()).contents)
+    study = parse_study(config)
+    write_report(StudyPaths(results), WriteReport.of(study, Wildcards()).contents, study.chosen_experiments)
 
 
 @pytest.fixture

@@ -69,7 +69,8 @@ def choose(browser, form, **values):
 
 
 def rewritten(results, config):
-    write_report(StudyPaths(results), WriteReport.of(parse_study(config), Wildcards()).contents)
+    study = parse_study(config)
+    write_report(StudyPaths(results), WriteReport.of(study, Wildcards()).contents, study.chosen_experiments)
     return results / "report.html"
 
 
@@ -84,7 +85,9 @@ def test_it_opens_with_findings_from_the_tables(study, page, tested):
     rival = means.drop(["combined", "combined_knockout"]).idxmax()
     assert f"not ours, “{load_registry().methods[rival].title}”" in found
     shares = table(study, "crossed").query("best and measure == 'share'").value
-    assert [numbers(cell)[0] for cell in page.rows("#reads")[0][3:6]] == pytest.approx(list(shares), abs=0.06)
+    assert [numbers(cell)[0] for cell in page.rows("#figure-experiments-crossed")[0][3:6]] == pytest.approx(
+        list(shares), abs=0.06
+    )
     kappa = cohen_kappa_score(tested.anchor == "Q", tested.p_before <= 0.5)
     assert f"κ {kappa:.2f},".replace("-", "−") in found
     assert f"AUROC is {table(study, 'detection_mean').set_index('method').auroc.combined:.1f}%" in found

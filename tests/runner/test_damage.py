@@ -76,7 +76,7 @@ def test_probes_and_tables_notice_damage_outside_the_workflow(tmp_path):
 
 
 def test_a_stamp_covers_every_byte_of_a_large_file_and_a_start_reads_it_only_once_it_is_touched(tmp_path, monkeypatch):
-    path, paths, read, hashed = tmp_path / "large", StudyPaths(tmp_path), stamps._read_hash, []
+    path, paths, read, hashed = tmp_path / "large", StudyPaths(tmp_path), stamps.stamp_hash, []
     path.write_bytes(bytes(8 * 2**20))
     written = {"large": stamps.Stamps(paths).hash(path)}
     write_json(paths.stamp("job"), {"outputs": written})
@@ -85,7 +85,7 @@ def test_a_stamp_covers_every_byte_of_a_large_file_and_a_start_reads_it_only_onc
         stamps._hash.cache_clear()  # as in a new process
         return stamps.Stamps(paths).agree(written)
 
-    monkeypatch.setattr(stamps, "_read_hash", lambda file: hashed.append(file) or read(file))
+    monkeypatch.setattr(stamps, "stamp_hash", lambda file: hashed.append(file) or read(file))
     assert holds() and path not in hashed
     flip_a_bit(path, 100_000)
     assert not holds()

@@ -195,10 +195,13 @@ def test_a_study_of_format_3_is_redrawn_without_its_model_also_under_its_set_ups
 def test_a_detector_that_cannot_keep_its_promise_is_trained_again(tmp_path, warm, cause):
     project = stored_study(2, tmp_path, warm)
     project.config["detectors"]["crossed"] = False
-    setup = "from anchorprobe.runner import corrections as c; c.usable = lambda rows: rows.assign(group='one')"
-    if cause == "model":
-        shutil.copytree(ROOT / "tests/stored/detector-2/model", project.folder / "model")
-    project.run("detectors", "--dry-run", env={"WARM_SETUP": setup * (cause == "groups")})
+    setup = {
+        "groups": "c.usable = lambda rows: rows.assign(group='one')",
+        "model": "c.Checkpoint = type('Here', (), {'load': lambda _: c.Checkpoint, 'folder': c.Path()})",
+    }.get(cause, "")
+    project.run(
+        "detectors", "--dry-run", env={"WARM_SETUP": f"from anchorprobe.runner import corrections as c\n{setup}"}
+    )
     assert ("rule detector:" in project.output) == bool(cause) and "rule generate:" not in project.output
 
 

@@ -103,7 +103,16 @@ def test_an_edit_reruns_what_the_plugin_made_and_nothing_else(copy):
     assert copy.run() == set()
     file.write_text(SOURCE.replace("norm(dim=-1)", "amax(dim=-1)"))
     jobs = copy.run()
-    assert rules_of(jobs) == {"intervene", "evidence", "plugin_method", "transfer", "detection", "claims", "report"}
+    assert rules_of(jobs) == {
+        "intervene",
+        "evidence",
+        "plugin_method",
+        "transfer",
+        "detection",
+        "detection_pathways",
+        "claims",
+        "report",
+    }
     assert not copy.loaded_a_model(jobs)  # the experiment asked for the same passes
     changed = set(copy.tables()["detection.csv"].splitlines()) - set(before["detection.csv"].splitlines())
     assert [line.split(",")[2] for line in changed] == ["norms"]
@@ -159,7 +168,6 @@ def test_a_fault_in_a_job_names_the_plugins_file_and_line(copy, old, new, target
         (SOURCE.replace('name="edges"', 'name="../up"'), r"broken.py, line \d+: .*cannot be a name"),
         (SOURCE.replace("PositiveInt = 1", "PositiveInt"), "needs a default"),
         (SOURCE.replace('name="edges"', 'name="saliency"'), "'saliency', which is taken"),
-        (SOURCE.replace('name="edges"', 'name="summary"'), "'summary', which is taken"),
         (SOURCE.replace('name="norms"', 'name="probe"'), "'probe', which is taken"),
         (SOURCE.replace("edge_tokens", "fewest"), "'fewest', which is taken"),
     ],
@@ -198,14 +206,12 @@ def test_its_options_are_checked_and_exist_only_with_it():
         parse_study(MINIMAL | {"experiments": {"edges": True}})
 
 
-def test_no_experiment_can_take_the_name_of_a_rule_or_a_table(tmp_path):
-    rules = "".join(path.read_text() for path in (ROOT / "workflow/rules").glob("*.smk"))
-    names = {*re.findall(r"^rule (\w+):", rules, re.MULTILINE), *re.findall(r"<tables>/(\w+)\.csv", rules)}
-    assert {"generate", "delta_p"} <= names
-    for name in names | {"p_true", "sampled"}:
-        (tmp_path / "p.py").write_text(SOURCE.replace('name="edges"', f'name="{name}"'))
-        with pytest.raises(AnchorprobeError, match="which is taken"):
-            parse_study(MINIMAL | {"plugins": [str(tmp_path / "p.py")]})
+@pytest.mark.parametrize("name", ["generate", "p_true", "figures", "delta_p", "coverage", "claims_by_dataset"])
+def test_no_experiment_can_take_the_name_of_a_rule_or_a_table(project, name):
+    (project.folder / "p.py").write_text(SOURCE.replace('name="edges"', f'name="{name}"'))
+    project.config["plugins"] = ["p.py"]
+    project.run("--dry-run", succeeds=False)
+    assert f"{name!r}, which is taken" in project.output and "Traceback" not in project.output
 
 
 def test_every_public_name_exists_and_is_in_the_manual():

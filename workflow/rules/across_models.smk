@@ -6,14 +6,6 @@ MAIN_PROBE = ".".join(STUDY.probed[0])
 MAIN_RESULTS = ["samples.parquet", f"{MAIN_PROBE}/probes.csv", f"{MAIN_PROBE}/knockout.parquet"]
 
 
-def dataset_runs(wildcards):
-    return [(model, wildcards.dataset, "") for model in STUDY.models]
-
-
-def trend_runs(wildcards):
-    return [run for run in RUNS if run[0] in STUDY.trends[wildcards.figure].models]
-
-
 rule transfer_features:
     """Keep the test rows' untouched activations at the main site and token, for the other models' probes."""
     input:

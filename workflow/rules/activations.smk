@@ -1,12 +1,6 @@
 from anchorprobe.steps.activations import CompleteFeatures, RunKnockouts, RunTrainingKnockouts
 
 
-def other_probes(wildcards):
-    """The probes of every site and token but the first. Only they read those knockouts, which so need not be kept."""
-    others = [] if STUDY.keep_activations else sorted(study(wildcards).probed[1:])
-    return [f"<run>/{site}.{token}/probes.safetensors" for site, token in others]
-
-
 rule features:
     """List the untouched pass, and compute whatever part of it generation has not recorded."""
     input:

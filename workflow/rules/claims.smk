@@ -1,13 +1,5 @@
 from anchorprobe.steps.report import JudgeClaims
 
-
-def judged_tables(wildcards):
-    own = study(wildcards)
-    names = [experiment.name for experiment in own.chosen_experiments if experiment.claims]
-    names += only_if(own.detectors and own.chosen_methods, "detection_pathways")
-    return [f"<tables>{wildcards.get('setup', '')}/{name}.csv" for name in names]
-
-
 # A rule with a wildcard cannot be a target.
 for name, setup in [("claims", ""), ("setup_claims", "{setup}")]:
 

@@ -19,30 +19,6 @@ SAMPLED_RUNS = RUNS if any(shared.name == "sampled" for shared in STUDY.chosen_p
 COMPARISONS = [name for name in DETECTOR_LAYOUTS if name != "pathways"]
 
 
-def pooled_runs(wildcards):
-    """The runs that a detector is trained on: one, or those of a pool."""
-    return [(wildcards.model, name, wildcards.setup) for name in study(wildcards).training_sets[wildcards.dataset]]
-
-
-def crossed_runs(wildcards):
-    return pooled_runs(wildcards) if study(wildcards).detector_options.crossed else []
-
-
-def model_runs(wildcards):
-    return [run for run in RUNS if run[0] == wildcards.model]
-
-
-def shared_files(wildcards):
-    """The outputs of the shared passes that the job's methods read."""
-    named, own = wildcards.get("method"), study(wildcards)
-    methods = [own.registry.methods[named]] if named else own.methods_for(wildcards.dataset, plugins=False)
-    return of_runs(pooled_runs(wildcards), *sorted({shared.file for method in methods for shared in method.shared}))
-
-
-def passes_helpers(shared):
-    return lambda study: shared.helpers(study.detector_options)
-
-
 for shared in shared_passes().values():
 
     rule:

@@ -1,11 +1,6 @@
 from anchorprobe.steps.activations import FreeDisk
 
 
-def folders_to_free(wildcards):
-    folders, _ = RUNNER.activations(rules.report.output, wildcards.model)
-    return {"folders": ["/".join(folder.parts[-2:]) for folder in folders]}
-
-
 rule free_disk:
     """Delete a model's activations, once every job has read them. Only with `keep_activations: false`."""
     input:

@@ -5,16 +5,6 @@ from anchorprobe.steps.experiments import GatherEvidence, Intervene, Refit, SetI
 IN_LATEX = [name for name, experiment in EXPERIMENTS.items() if experiment.latex]
 
 
-def experiment_runs(wildcards):
-    experiment = EXPERIMENTS[wildcards.experiment]
-    return runs_under(*(wildcards.setup + other for other in study(wildcards).setups_for(experiment)))
-
-
-def measures(wildcards):
-    runs = experiment_runs(wildcards) if EXPERIMENTS[wildcards.experiment].measure else []
-    return of_runs(runs, f"experiments/{wildcards.experiment}.parquet")
-
-
 rule intervene:
     """One experiment that runs the model."""
     input:
@@ -131,8 +121,3 @@ rule experiment_latex:
         step=step(SetInLatex),
     script:
         "../scripts/step.py"
-
-
-def experiment_files(name):
-    latex = only_if(name in IN_LATEX, *rules.experiment_latex.output)
-    return expand(rules.evidence.output + latex, experiment=name, setup="")

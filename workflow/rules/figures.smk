@@ -1,15 +1,4 @@
 from anchorprobe.steps.figures import DrawBreakdown, DrawCompanion, DrawFigure
-from anchorprobe.study.setups import suffix_of
-
-
-def figure_runs(wildcards):
-    return [(*run, "") for run in STUDY.figure(wildcards.figure).runs]
-
-
-def panel_runs(wildcards):
-    """The same under each set-up that has panels."""
-    shown = STUDY.figure(wildcards.figure)
-    return [run for run in runs_under(*map(suffix_of, shown.setups or ["main"])) if run[:2] in shown.runs]
 
 
 rule figure:

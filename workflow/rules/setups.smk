@@ -1,12 +1,6 @@
 # The study's results under its set-ups, side by side.
 
 from anchorprobe.steps.setups import CompareSetups, JudgeRobustness
-from anchorprobe.study.setups import robustness_setups
-
-
-def varied_claims(wildcards):
-    setups = [] if RUNNER.stored_variants else [setup.suffix for setup in robustness_setups(STUDY)]
-    return expand("<tables>{setup}/claims.csv", setup=["", *setups])
 
 
 rule setups:

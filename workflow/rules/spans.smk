@@ -1,14 +1,9 @@
-from anchorprobe.config.paths import GRADER
 from anchorprobe.steps.samples import FindExactTokens, Label
 
 # Where a rule runs, and in which environment, must suit all of its jobs. Compute nodes may have no network.
 EXTRACTS = any(one.spans.extractor for one in STUDY.variants.values())
 JUDGES = any(one.labels.judge for one in STUDY.variants.values())
 ENTAILS = any(one.labels.entailment for one in STUDY.variants.values())
-
-
-def graders(study):
-    return only_if(study.labels.entailment, GRADER)
 
 
 rule exact_tokens:

@@ -174,7 +174,8 @@ def _from_format_1(study: Study, stamps: Stamps, spec: JobSpec, old: Stamp) -> S
     if settings is None or digest({"stage": old["stage"], "version": version} | settings) != old["settings"]:
         return None
     outputs = list(filter(Path.exists, spec.outputs.paths()))
-    inputs = [path for path in spec.shaping_inputs if path.exists() and path.parent.name != "features"]
+    later = ("untouched.json", "reader_spans.json", "features/index.json")  # a dry run may have added these since
+    inputs = [path for path in spec.shaping_inputs if path.exists() and not path.as_posix().endswith(later)]
     if any(source.stat().st_mtime > made.stat().st_mtime for source in inputs for made in outputs):
         return None
     # Each job of a run chose the precision that suited its own device.

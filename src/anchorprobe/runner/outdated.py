@@ -23,7 +23,8 @@ def bring_back(paths: StudyPaths, jobs: Iterable[JobSpec]) -> set[Path]:
         return set()
     lacking = [job for job in jobs if not paths.stamp(job.name).exists()]
     found = {path for job in lacking for path in _files(paths, job) if paths.outdated(path).exists()}
-    for path in (found := {path for path in found if not path.exists()}):
+    found = {path for path in found if not path.exists()}
+    for path in sorted(found):
         _move(paths, paths.outdated(path), path)
     return found
 
@@ -39,7 +40,7 @@ def retire(stamps: Stamps, graph: Graph, today: Jobs, stale: Collection[str]) ->
         if any(stamps.name(path).split("/")[0] not in _WORKING for path in job.outputs.paths()):
             found |= {*job.outputs.paths(), paths.stamp(job.name)}
     found = set(filter(Path.exists, found))
-    for path in filter(Path.exists, sorted(found)):  # it may have gone with its folder
+    for path in sorted(found):
         _move(paths, path, paths.outdated(path))
     if paths.report in found and _BANNER not in (page := paths.outdated(paths.report).read_bytes()):
         with replacing(paths.outdated(paths.report)) as scratch:
@@ -77,8 +78,8 @@ def _written(stamps: Stamps, graph: Graph, today: Jobs) -> Iterator[Path]:
 
 
 def _move(paths: StudyPaths, source: Path, target: Path) -> None:
-    """A folder is moved file by file, so that it joins one that is there."""
-    for file in [path for path in source.rglob("*") if not path.is_dir()] if source.is_dir() else [source]:
+    """A folder is moved file by file, so that it joins one that is there. A file may have gone with its folder."""
+    for file in list(filter(Path.is_file, [source, *source.rglob("*")])):
         moved = target / file.relative_to(source)
         moved.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(file, moved)  # a part of the results may be a link to another disk

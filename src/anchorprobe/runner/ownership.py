@@ -25,9 +25,9 @@ def require_own_results(study: Study, files: Sequence[Path], is_default: bool) -
     if paths.owner.exists():
         stored = read_json(paths.owner)
         # The folder may have moved with its study file, or without it and have left a link.
-        places = [place / name for place in (paths.root.resolve(), paths.root.absolute()) for name in stored["files"]]
-        owners = [Path(os.path.normpath(path)) for path in [*places, *stored.get("places", [])]]
-        present = list(dict.fromkeys(owner.resolve() for owner in owners if owner.is_file()))
+        near = [[root / name for name in stored["files"]] for root in (paths.root.resolve(), paths.root.absolute())]
+        places = ([Path(os.path.normpath(path)) for path in one] for one in [*near, stored.get("places", [])])
+        present = next(filter(None, ([path for path in one if path.is_file()] for one in places)), [])
         same = {owner.read_bytes() for owner in present} & {file.read_bytes() for file in files if file.is_file()}
         taken = stored["default"] != is_default or (not is_default and present and not same)
         owners, of_default = present, stored["default"]
