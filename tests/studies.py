@@ -52,7 +52,7 @@ class Project:
 
         With `warm`, figures are saved as blanks unless `draw`.
         """
-        before, command, env = self._logs(), self.command(*arguments), os.environ | ENV | (env or {})
+        before, command, env = self.logs(), self.command(*arguments), os.environ | ENV | (env or {})
         if self.warm:
             usual = ["--cores", "2", "--snakefile", ROOT / "Snakefile"]
             given = list(map(str, ["--configfile", "study.yaml", *usual, *arguments]))
@@ -63,7 +63,7 @@ class Project:
             done = subprocess.run(command, cwd=self.folder, env=env, timeout=900, **merged)
             status, self.output = done.returncode, done.stdout
         assert (status == 0) == succeeds, self.output[-6000:]
-        return {job for job, stamp in self._logs().items() if before.get(job) != stamp}
+        return {job for job, stamp in self.logs().items() if before.get(job) != stamp}
 
     def tables(self):
         """The text of each table, by its name."""
@@ -72,7 +72,7 @@ class Project:
     def loaded_a_model(self, jobs):
         return any("Loaded " in (self.results / "logs" / f"{job}.log").read_text() for job in jobs)
 
-    def _logs(self):
+    def logs(self):
         logs = self.results / "logs"
         return {str(path.relative_to(logs))[:-4]: path.stat().st_mtime_ns for path in logs.rglob("*.log")}
 

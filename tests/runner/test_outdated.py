@@ -30,7 +30,7 @@ def test_what_the_study_drops_is_moved_away_and_comes_back_without_any_work(done
     more = {"more": {"path": write_jsonl(done.folder / "more.jsonl", made_up_questions(80, 1))}}
     done.config = larger = study | {"datasets": study["datasets"] | more, "experiments": ["crossed"], "by": "subject"}
     done.run()
-    everything = files(done.results)
+    everything, logs = files(done.results), done.logs()
     assert {"tables/crossed.tex", "figures/by/main.pdf", "runs/one/more/samples.parquet"} < everything
 
     done.config = study
@@ -39,7 +39,9 @@ def test_what_the_study_drops_is_moved_away_and_comes_back_without_any_work(done
     assert not (done.results / "runs/one/more").exists() and not (done.results / RUN / "experiments").exists()
 
     done.config = larger
-    assert not any("/one/" in job for job in done.run()) and files(done.results) == everything
+    done.run()
+    assert files(done.results) == everything
+    assert all(date == logs[job] for job, date in done.logs().items() if "/one/" in job)
 
 
 def test_a_result_that_a_change_overtakes_is_moved_away_although_no_target_asks_for_it(done):

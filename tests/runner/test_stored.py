@@ -185,6 +185,7 @@ def test_a_study_of_format_3_is_redrawn_without_its_model_also_under_its_set_ups
     jobs = project.run("figures", "robustness", "detectors", "echo", "crossed", "patching", "tables")
     assert rules_of(jobs) <= GATHERING | {"robustness", "experiment_latex"} and "robustness" in jobs
     for name, table in before.items():
+        table = table.drop(columns="smallest", errors="ignore")  # which now counts the probe's rows too
         pd.testing.assert_frame_equal(read_csv(project.results / "tables" / name)[table.columns], table, obj=name)
     project.config["experiments"]["fewest"] = 3  # what was stored for `robustness` no longer holds
     project.run("robustness", "--dry-run")
