@@ -71,7 +71,7 @@ def load_detector(paths: DetectorPaths) -> tuple[Description, Weights]:
     if not paths.description().is_file():
         raise AnchorprobeError(
             f"There is no {paths.description().name} in {paths.folder}. Give a folder like "
-            "results/detectors/MODEL/DATASET."
+            "results/detectors/MODEL/DATASET. One that no longer fits its study is under results/outdated."
         )
     about, weights = _load(paths, "", Description)
     if "probe" in weights and about.layer not in _layers_of_probe(weights):  # for a description without a hash

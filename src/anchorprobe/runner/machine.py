@@ -32,10 +32,11 @@ class Machine:
     workflow: internals.Workflow
     study: Study
     whole_study: Callable[[], Iterable[JobSpec]]
+    unlimited: bool = False  # if the jobs are only listed, perhaps for another machine
 
     @property
     def is_cluster(self) -> bool:
-        return internals.on_cluster(self.workflow)
+        return self.unlimited or internals.on_cluster(self.workflow)
 
     @property
     def memory_mb(self) -> float:

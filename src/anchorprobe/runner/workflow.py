@@ -56,7 +56,9 @@ class WorkflowRunner:
             if internals.is_main_process(workflow):
                 require_own_results(self.study, *self._owner)
             self.graph = Graph(workflow, self.study)
-            self.machine = Machine(workflow, self.study, lambda: self._whole_study.values())
+            self.machine = Machine(
+                workflow, self.study, lambda: self._whole_study.values(), JOBS_VARIABLE in os.environ
+            )
             for model in self.study.models:  # Snakemake would bury a refusal in a traceback
                 self.machine.job_needs(model)
             internals.before_choosing_jobs(workflow, lambda: self._prepare(groups), self._mark_stale)
