@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -10,13 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_any_cut import MODEL, tokens_by_layer
 from test_backends import on_plain
-from test_engine import CLOSE, SITES, greedy
+from test_engine import CLOSE, greedy
 from tiny import tiny_model
 from torch.testing import assert_close
 
 from anchorprobe import AnchorprobeError, Edit, Engine, Trace
 from anchorprobe.activations.traces import trace_of, trace_rows
 from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.model.architecture import SITES
 
 VECTORS = torch.randn(3, 32, generator=torch.Generator().manual_seed(0))
 IDS = list(range(10, 22))
@@ -29,16 +31,18 @@ def hooks_for(model, edits):
     def hook(edit):
         def change(module, inputs, output):
             hidden = (output[0] if isinstance(output, tuple) else output).clone()
+            heads = torch.arange(4).repeat_interleave(hidden.shape[2] // 4)
+            own = torch.isin(heads, heads if edit.heads is None else torch.tensor(edit.heads))
             positions = range(hidden.shape[1])
             chosen = positions[edit.positions] if isinstance(edit.positions, slice) else edit.positions
             for at in positions if chosen is None else set(chosen) & set(positions):
                 if edit.add is not None:
-                    hidden[:, at] += edit.add
+                    hidden[:, at] += edit.add * own
                 elif edit.replace is not None:
-                    hidden[:, at] = edit.replace
-                else:
-                    readout = edit.remove if edit.readout is None else edit.readout
-                    hidden[:, at] -= (hidden[:, at] @ readout / (readout @ edit.remove))[:, None] * edit.remove
+                    hidden[:, at, own] = edit.replace[own]
+                elif own.any():
+                    readout = own * (edit.remove if edit.readout is None else edit.readout)
+                    hidden[:, at] -= (hidden[:, at] @ readout / (readout @ edit.remove))[:, None] * edit.remove * own
             return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
 
         return change
@@ -46,8 +50,12 @@ def hooks_for(model, edits):
     with ExitStack() as stack:
         for edit in edits:
             layer = model.model.layers[edit.layer]
-            module = {"resid": layer, "mlp": layer.mlp, "attn": getattr(layer, "self_attn", None)}[edit.site]
-            stack.enter_context(module.register_forward_hook(hook(edit)))
+            if edit.site == "heads":
+                before = partial(lambda change, module, inputs: change(module, None, inputs), hook(edit))
+                stack.enter_context(layer.self_attn.o_proj.register_forward_pre_hook(before))
+            else:
+                module = {"resid": layer, "mlp": layer.mlp, "attn": layer.self_attn}[edit.site]
+                stack.enter_context(module.register_forward_hook(hook(edit)))
         yield
 
 
@@ -57,9 +65,10 @@ def edited_traces(draw):
     position = st.integers(0, 7)
     edits = [
         Edit(
-            draw(st.sampled_from(SITES)),
+            site := draw(st.sampled_from([*SITES, "heads"])),
             draw(st.integers(0, 3)),
             draw(st.sampled_from([None, [2], [5], [2, 6], [7], slice(4, None)])),
+            heads=draw(st.sampled_from([None, [], [3], [2, 0]])) if site == "heads" else None,
             **{draw(st.sampled_from(["add", "replace", "remove"])): VECTORS[draw(st.integers(0, 1))]},
         )
         for _ in range(draw(st.integers(0, 2)))
@@ -146,7 +155,14 @@ def test_edited_traces_share_all_work_before_they_differ():
         (lambda: Edit("resid", 1, 7, add=VECTORS[0]), r"as in \[7\]"),
         (lambda: Edit("resid", 1, remove=[0.0] * 32), "that is zero"),
         (lambda: Edit("resid", 1), "exactly one"),
-        (lambda: Edit("logits", 1, add=VECTORS[0]), "attn, mlp or resid"),
+        (lambda: Edit("logits", 1, add=VECTORS[0]), "attn, mlp, resid or heads"),
+        (lambda: Edit("attn", 1, add=VECTORS[0], heads=[1]), "Edit the site heads"),
+        (lambda: Edit("heads", 1, add=VECTORS[0], heads=[4]), "heads are 0..3, and an edit names 4"),
+        (lambda: Edit("heads", 1, add=VECTORS[0], heads=[-1]), "an edit names -1"),
+        (lambda: Edit("heads", 1, add=VECTORS[0], heads=3), r"as in \[5\]"),
+        (lambda: Edit("heads", 1, add=VECTORS[0], heads=[0, 1, 1, 0]), "is a mask"),
+        (lambda: Edit("heads", 1, add=VECTORS[0, :8], heads=[1]), "width is 32"),
+        (lambda: Edit("heads", 1, remove=[1.0] * 8 + [0.0] * 24, heads=[1]), "zero in its heads"),
     ],
 )
 def test_a_wrong_edit_is_refused(model, make, cause):

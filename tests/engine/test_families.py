@@ -12,8 +12,9 @@ from torch.testing import assert_close
 
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.literal import literal_read
+from anchorprobe.engine.model.architecture import SITES
 from anchorprobe.engine.model.isolation import using_attention
-from anchorprobe.engine.model.sites import recording
+from anchorprobe.engine.model.sites import decoder_layers, recording
 from anchorprobe.engine.trace import Trace
 
 
@@ -23,7 +24,7 @@ def engine_of(name):
 
 
 def sites_of(engine):
-    return [site for site in ("attn", "mlp", "resid") if site not in engine.architecture.missing_sites]
+    return [site for site in SITES if site not in engine.architecture.missing_sites]
 
 
 @torch.no_grad()
@@ -56,6 +57,24 @@ def test_a_family_equals_its_own_pass_and_a_literal_cut(name):
     prompts = [trace.ids for trace in traces[:9:3]]
     prompts += [prompts[0][::-1], prompts[0][:1] + [7] * 17]  # one as long as another, and one that grows past 20
     assert engine.generate(prompts, 5, lambda _: False) == [greedy(model, prompt, 5) for prompt in prompts]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_familys_logits_are_its_own_and_those_of_the_model_without_its_later_layers(name):
+    engine, ids, read = engine_of(name), list(range(10, 22)), [4, 11]
+    model, traces = engine.model, [Trace(ids, read), Trace(ids[::-1], read)]
+    layers, kept = decoder_layers(model), []
+
+    def leave_out(module, inputs, output):
+        kept.append(output[0] if isinstance(output, tuple) else output)
+        return (kept[0], *output[1:]) if isinstance(output, tuple) else kept[0]
+
+    with torch.no_grad(), using_attention(model, "eager"):
+        whole = model(torch.tensor([ids, ids[::-1]]), use_cache=False).logits[:, read]
+        with layers[1].register_forward_hook(leave_out), layers[2].register_forward_hook(leave_out):
+            shortened = model(torch.tensor([ids, ids[::-1]]), use_cache=False).logits[:, read]
+    assert_close([engine.logits(traces), engine.logits(traces, 1)], [whole, shortened], **CLOSE)
+    assert not torch.allclose(whole, shortened, atol=0.01)
 
 
 def test_the_manual_has_the_table_of_these_families():

@@ -101,7 +101,7 @@ def test_a_fault_in_the_engine_fails_it_in_both_types(monkeypatch, record, tmp_p
     monkeypatch.setattr(attention.ForwardContext, "cut", lambda *_: None)
     monkeypatch.setattr(flows, "_gradients", lambda *given: [2 * slope for slope in gradients(*given)])
     monkeypatch.setattr(selfcheck, "check_engine", lambda _: None)
-    monkeypatch.setattr(edit.Change, "__call__", lambda _, rows: rows)
+    monkeypatch.setattr(edit.Change, "__call__", lambda _, rows, heads: rows)
     engine.check_engine("cpu", record, tmp_path, ["Llama-3-8B"])
     failures = "\n".join(record.failures)
     for dtype in ("float32", "bfloat16"):

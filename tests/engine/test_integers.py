@@ -53,4 +53,4 @@ MASK = torch.arange(12) == 5
 def test_a_mask_or_anything_else_is_refused(name, given):
     with pytest.raises(ValueError, match=f"{name} must be"):
         named = {"edits": [Edit("mlp", 0, given, add=VECTOR)]} if name == "positions" else {name: given}
-        Trace(IDS, [11], **named).require_within(layers=12, heads=12, width=32)
+        Trace(IDS, [11], **named).require_within(layers=12, heads=12)

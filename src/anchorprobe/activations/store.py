@@ -61,13 +61,18 @@ class Activations:
             raise AnchorprobeError(f"{index} was made from other samples. Delete it and run again.")
         self.rows = len(ids)
         self.layers: int = stored["layers"]
-        self.width: int = stored["width"]
+        self._hidden_size: int = stored["width"]
         self.conditions: list[str] = stored["conditions"]
         self._shards: list[str] = stored["shards"]
         self._untouched: list[UntouchedShard] = stored.get("untouched", [])
         self.reduced = self._name in stored.get("reduced", [])
         clean = stored.get("clean")
         self._clean = Activations(os.path.normpath(self.index.parent / clean), site, token, ids) if clean else None
+
+    @cached_property
+    def width(self) -> int:
+        """That of the site, which need not be the model's hidden size."""
+        return next((part.block.shape[2] for part in self.parts(CLEAN, slice(0))), self._hidden_size)
 
     def parts(self, condition: str, layers: slice) -> Iterator[Part]:
         """Where the condition's rows lie, shard by shard and in the order of the samples. Nothing is copied."""

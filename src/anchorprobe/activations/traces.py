@@ -106,13 +106,14 @@ def _narrowing(trace: Trace) -> Row:
 def _edit_row(edit: Edit) -> list[Any]:
     where = edit.where
     positions = sorted(where) if isinstance(where, frozenset) else {"slice": [where.start, where.stop, where.step]}
-    return [*edit.change[:3], edit.change.vectors.hex(), positions]
+    heads = [] if edit.change.heads is None else [list(edit.change.heads)]
+    return [*edit.change[:3], edit.change.vectors.hex(), positions, *heads]
 
 
-def _edit_of(site: str, layer: int, kind: str, vectors: str, positions: Any) -> Edit:
+def _edit_of(site: str, layer: int, kind: str, vectors: str, positions: Any, heads: Any = None) -> Edit:
     vector, *readout = np.frombuffer(bytes.fromhex(vectors), np.float32).reshape(1 + (kind == "remove"), -1)
     where = slice(*positions["slice"]) if isinstance(positions, dict) else positions
-    return Edit(site, layer, where, **{kind: vector}, readout=readout[0] if readout else None)
+    return Edit(site, layer, where, **{kind: vector}, readout=readout[0] if readout else None, heads=heads)
 
 
 def trace_of(row: Row) -> Trace:

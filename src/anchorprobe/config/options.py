@@ -20,7 +20,7 @@ from anchorprobe.config.validation import (
     text_encoding,
 )
 
-Site = Literal["attn", "mlp", "resid"]
+Site = Literal["attn", "mlp", "resid", "heads"]
 Token = Literal["answer_last", "answer_before", "final"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Kind = Literal["text", "number", "choice", "boolean"]

@@ -7,4 +7,5 @@ models that the tree cannot follow. `literal` does the same work the slow and ob
 
 In tensor shapes, `width` is the model's hidden size, except in `attention` and `tree`, where it is the number of keys
 in a tile. A `site` is `attn`, `mlp` or `resid`: the output of a layer's attention block, of its MLP, or of the layer.
+Or it is `heads`: the input of the attention's output projection, whose `width` is heads × head size.
 """

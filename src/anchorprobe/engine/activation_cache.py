@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -89,17 +89,33 @@ def to_host(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> dict[s
     A lazy iterable of layers needs their number.
     """
     together = stacked(recorded, layers)
-    return {} if together is None else dict(zip(recorded, together.cpu(), strict=True))
+    return {} if together is None else {site: own.contiguous() for site, own in together.on_host().items()}
 
 
-def stacked(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> Tensor | None:
-    """The same as [sites, layers, tokens, width] on the first layer's device, or None without a site."""
+class Stacked(NamedTuple):
+    """Several sites side by side, so that they move between devices together."""
+
+    values: Tensor  # [layers, tokens, the sum of the widths]
+    widths: dict[str, int]
+
+    def by_site(self) -> dict[str, Tensor]:
+        """A view [layers, tokens, width] of each."""
+        return dict(zip(self.widths, self.values.split(list(self.widths.values()), -1), strict=True))
+
+    def on_host(self) -> dict[str, Tensor]:
+        return self._replace(values=self.values.cpu()).by_site()
+
+
+def stacked(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> Stacked | None:
+    """The same on the first layer's device, or None without a site."""
     together = None
-    for number, own in enumerate(recorded.values()):
-        for layer, values in enumerate(own):
-            if together is None:
-                together = values.new_empty(len(recorded), layers or len(own), *values.shape)  # type: ignore[arg-type]
-            together[number, layer] = values
+    for layer, parts in enumerate(zip(*recorded.values(), strict=True)):
+        if together is None:
+            widths = {site: part.shape[-1] for site, part in zip(recorded, parts, strict=True)}
+            depth = layers or len(next(iter(recorded.values())))  # type: ignore[arg-type]
+            together = Stacked(parts[0].new_empty(depth, *parts[0].shape[:-1], sum(widths.values())), widths)
+        for target, part in zip(together.values[layer].split(list(together.widths.values()), -1), parts, strict=True):
+            target.copy_(part)
     if together is not None:
-        require_finite(together, "activations")
+        require_finite(together.values, "activations")
     return together

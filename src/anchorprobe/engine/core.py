@@ -12,18 +12,20 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from anchorprobe.engine import decoding, plain
-from anchorprobe.engine.activation_cache import ActivationCache, stacked
+from anchorprobe.engine.activation_cache import ActivationCache, Stacked, stacked
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.isolation import running_model
 from anchorprobe.engine.model.mapped import require_own_weights
+from anchorprobe.engine.model.sites import site_width
 from anchorprobe.engine.ratings import rate
 from anchorprobe.engine.runner import Runner, checked
 from anchorprobe.engine.selfcheck import choose_backend
 from anchorprobe.engine.trace import Trace
 from anchorprobe.engine.tree import TokenTree
+from anchorprobe.engine.unembedding import unembed
 from anchorprobe.runtime.progress import advance, aside
 from anchorprobe.runtime.shards import in_blocks
 from anchorprobe.runtime.timing import host_work
@@ -32,7 +34,7 @@ Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read node
 Prompt = Sequence[int] | Trace
 Guess = tuple[int, int]  # a position, and a token that might follow it
 Hidden = dict[str, Tensor]
-Take = Callable[[list[int], Tensor], None]  # some traces' numbers, and their [sites, layers, read positions, width]
+Take = Callable[[list[int], Stacked], None]  # some traces' numbers, and the activations at their read positions
 
 
 class Engine(Runner):
@@ -66,14 +68,23 @@ class Engine(Runner):
     def read(self, traces: Sequence[Trace], sites: Sequence[str], last_layer: int = -1) -> dict[str, Tensor]:
         """Return, for each site, the activations [layers, traces, read positions, width].
 
-        They are on the CPU, in the model's dtype. A site is "attn", "mlp" or "resid". All traces must read the same
-        number of positions. Layers after `last_layer` are neither run nor returned.
+        They are on the CPU, in the model's dtype. A site is "attn", "mlp", "resid" or "heads". All traces must read the
+        same number of positions. Layers after `last_layer` are neither run nor returned.
 
         Layer k depends on layers 0..k alone, so row k is also the result of cutting in no layer after k.
         """
         shape = _same_reads(traces)
         hidden, _ = self.read_unequal(traces, sites, [[] for _ in traces], last_layer)
         return {site: values.unflatten(1, shape) for site, values in hidden.items()}
+
+    def logits(self, traces: Sequence[Trace], layer: int = -1) -> Tensor:
+        """Return the next-token logits [traces, read positions, vocabulary], on the CPU and in float32.
+
+        They are what the final norm and the LM head make of that layer's output. Later layers are not run.
+        """
+        found = self.read_reduced(traces, ["resid"], lambda hidden: {"last": hidden["resid"][-1:].clone()}, layer)
+        stream = found["last"][0]
+        return unembed(self, stream.flatten(0, 1), lambda logits, _: logits.float()).unflatten(0, stream.shape[:2])
 
     def read_reduced(
         self, traces: Sequence[Trace], sites: Sequence[str], reduce: Callable[[Hidden], Hidden], last_layer: int = -1
@@ -88,9 +99,10 @@ class Engine(Runner):
         def attempt() -> Hidden:
             order, parts = list[int](), defaultdict(list)
 
-            def take(rows: list[int], hidden: Tensor) -> None:
+            def take(rows: list[int], hidden: Stacked) -> None:
                 order.extend(rows)
-                for name, values in reduce(dict(zip(sites, hidden.unflatten(2, (-1, kept)), strict=True))).items():
+                by_trace = {site: own.unflatten(1, (-1, kept)) for site, own in hidden.by_site().items()}
+                for name, values in reduce(by_trace).items():
                     parts[name].append(values)
 
             self._read(traces, sites, [[] for _ in traces], last_layer, take)
@@ -220,27 +232,30 @@ class Engine(Runner):
 
     def _require_possible(self, traces: Sequence[Trace], last_layer: int = -1) -> None:
         if not -self.layers <= last_layer < self.layers:
-            raise ValueError(f"The model's layers are 0..{self.layers - 1}, and last_layer is {last_layer}.")
+            raise ValueError(f"The model's layers are 0..{self.layers - 1}, and {last_layer} was asked for.")
         for trace in traces:
-            trace.require_within(self.layers, self.heads, self.width)
+            trace.require_within(self.layers, self.heads)
             self.architecture.require_default_cut(trace.removes_tokens or not len(trace.cut))
-        self.architecture.require_sites(edit.site for trace in traces for edit in trace.edits)
+        edits = [edit for trace in traces for edit in trace.edits]
+        self.architecture.require_sites(sites := {edit.site for edit in edits})
+        widths = {site: site_width(self.model, site) for site in sites}
+        for edit in edits:
+            edit.require_within(self.layers, self.heads, widths[edit.site])
 
     def _read_to_host(
         self, traces: Sequence[Trace], sites: Sequence[str], guesses: Sequence[Sequence[Guess]], last_layer: int
     ) -> tuple[Hidden, list[Tensor]]:
         sizes, sites = [len(trace.read) for trace in traces], list(dict.fromkeys(sites))
-        starts, results = [0, *accumulate(sizes)], list[Tensor]()
+        starts, results = [0, *accumulate(sizes)], dict[str, Tensor]()
 
-        def take(rows: list[int], hidden: Tensor) -> None:
-            hidden = hidden.cpu()
-            if not results:
-                results.append(hidden.new_empty(*hidden.shape[:2], starts[-1], hidden.shape[3]))
-            for row, own in zip(rows, hidden.split([sizes[row] for row in rows], dim=2), strict=True):
-                results[0][:, :, starts[row] : starts[row + 1]] = own
+        def take(rows: list[int], hidden: Stacked) -> None:
+            for site, values in hidden.on_host().items():
+                if site not in results:
+                    results[site] = values.new_empty(len(values), starts[-1], values.shape[2])
+                for row, own in zip(rows, values.split([sizes[row] for row in rows], dim=1), strict=True):
+                    results[site][:, starts[row] : starts[row + 1]] = own
 
-        ratings = self._read(traces, sites, guesses, last_layer, take)
-        return dict(zip(sites, results[0], strict=True)) if results else {}, ratings
+        return results, self._read(traces, sites, guesses, last_layer, take)
 
     def _read(
         self,
@@ -330,7 +345,7 @@ class Engine(Runner):
         tokens: list[int],
         last_layer: int,
         length: int,
-    ) -> tuple[Tensor | None, Tensor]:
+    ) -> tuple[Stacked | None, Tensor]:
         """Compute the nodes from `start` on. Return the `stacked` activations of `read`, and the ratings of `rated`.
 
         That is one pass, unless the nodes are those of one long trace. Such a trace has no sharing.
@@ -351,13 +366,14 @@ class Engine(Runner):
             if logits is not None:
                 ratings[guessed] = rate(logits, [tokens[i] for i in guessed]).cpu()
                 require_finite(ratings[guessed], "logits", self.model.dtype)
-            if not kept or (values := stacked(recorded)) is None:
+            if not kept or (part := stacked(recorded)) is None:
                 continue
             if len(kept) == len(read):
-                hidden = values
+                hidden = part
             else:
-                hidden = values.new_empty(*values.shape[:2], len(read), values.shape[3]) if hidden is None else hidden
-                hidden[:, :, kept] = values
+                layers, _, width = part.values.shape
+                hidden = hidden or part._replace(values=part.values.new_empty(layers, len(read), width))
+                hidden.values[:, kept] = part.values
         return hidden, ratings
 
     def _generate_without_cache(

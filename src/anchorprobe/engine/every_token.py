@@ -15,11 +15,10 @@ from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.ratings import rate
 from anchorprobe.engine.runner import Runner
+from anchorprobe.engine.sizes import LOGITS_SHRINK
 from anchorprobe.engine.trace import Flow, Trace
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.progress import advance
-
-SHRINK = 4  # every token has logits, so a pass has that many times fewer tokens than the engine's batches
 
 
 class Answer(NamedTuple):
@@ -46,7 +45,7 @@ def read_every_token(
         tree, memory, found = TokenTree(), KeyValues(), list[Reading]()
         for (prompt, cut), own in groupby(answers, lambda one: (list(one.ids[: one.prompt_length]), list(one.cut))):
             last = _start(runner, tree, memory, Trace(prompt, [len(prompt) - 1], cut))
-            for batch in _batches(list(own), 1 if runner.is_plain else runner.batch_tokens // SHRINK):
+            for batch in _batches(list(own), 1 if runner.is_plain else runner.batch_tokens // LOGITS_SHRINK):
                 found += _read(runner, tree, memory, last, batch, layers, attention)
                 advance(len(found) / len(answers))
         return found
@@ -90,7 +89,7 @@ def _read(
     for ids, length, _ in answers:
         tree.add_branch(start - 1, Flow(ids, len(ids) - 1, range(1, length), range(length - 1, len(ids))), attention)
         following += [*ids[length:], 0]
-    parts, size = [], len(tree) if runner.is_plain else max(1, 2 * runner.batch_tokens // SHRINK)
+    parts, size = [], len(tree) if runner.is_plain else max(1, 2 * runner.batch_tokens // LOGITS_SHRINK)
     for first in range(start, len(tree), size):
         nodes = range(first, min(first + size, len(tree)))
         tokens = following[first - start :][: len(nodes)]

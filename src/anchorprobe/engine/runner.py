@@ -189,7 +189,7 @@ class Runner:
             elif places:
                 hooks.enter_context(joining(layers, places, step))
             for (site, layer), changes in _changes(tree, start, stop, places, batch.nodes if self.is_plain else None):
-                hooks.enter_context(editing(site_modules(model, site, layer)[0], changes))
+                hooks.enter_context(editing(site, site_modules(model, site, layer)[0], changes, self.heads))
             if logits_at:
                 # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
                 head = model.get_output_embeddings()

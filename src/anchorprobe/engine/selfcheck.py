@@ -1,7 +1,7 @@
 """A test of the engine on the user's own model, which takes a few short passes and chooses the backend."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Protocol
@@ -11,10 +11,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.activation_cache import to_host
-from anchorprobe.engine.model.architecture import SITES, Architecture, inspect_model
+from anchorprobe.engine.model.architecture import Architecture, inspect_model
 from anchorprobe.engine.model.devices import input_device
+from anchorprobe.engine.model.hooks import drop_hooks
 from anchorprobe.engine.model.isolation import isolated
-from anchorprobe.engine.model.sites import OTHER_BLOCKS, blocks_of, decoder_layers, recording, site_modules
+from anchorprobe.engine.model.sites import OTHER_BLOCKS, blocks_of, decoder_layers, recording, site_modules, site_width
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.runtime.device_memory import is_out_of_memory
@@ -41,7 +42,7 @@ class Checkable(Protocol):
 
 
 def choose_backend(engine: Checkable) -> Architecture:
-    """The model's architecture, with the first backend on which it passes `check_engine` and the sites that add up."""
+    """The model's architecture, with the first backend on which it passes `check_engine` and the sites that hold."""
     found = inspect_model(engine.model)
     if engine.hooked:  # so the tree goes unchecked, also once the hook is gone
         found = replace(found, why_plain=found.why_plain or f"there is a hook on {engine.hooked}")
@@ -59,11 +60,7 @@ def choose_backend(engine: Checkable) -> Architecture:
         engine.architecture = found = replace(found, why_plain="the token tree fails the self-check on it")
         check_engine(engine)
         log.warning("Warning: this model runs on the slower plain backend. On the token tree: %s", error)
-    if not {"attn", "mlp"} & set(found.missing_sites) and not _blocks_add_up(engine.model):
-        cause = f"The attention and MLP blocks of {type(engine.model).__name__} are not all that its layers add to the "
-        cause += "residual stream, so their outputs would mislead. Probe the site resid instead."
-        found = replace(found, missing_sites=dict.fromkeys(["attn", "mlp"], cause))
-    return found
+    return replace(found, missing_sites={**found.missing_sites, **_misleading_sites(engine.model, found.missing_sites)})
 
 
 @aside()
@@ -71,11 +68,11 @@ def choose_backend(engine: Checkable) -> Architecture:
 def check_engine(engine: Checkable) -> None:
     """Raise an `AnchorprobeError` unless knockouts work on the engine's model and backend.
 
-    With no cut, the engine must equal the model's own pass at every site, also at far positions and beside other
-    sequences. With one, it must equal an attention mask, and the cut tokens must have no effect on later ones.
+    With no cut, the engine must equal the model's own pass at each block and layer, also at far positions and beside
+    other sequences. With one, it must equal an attention mask, and the cut tokens must have no effect on later ones.
     """
     model, architecture = engine.model, engine.architecture
-    sites = [site for site in SITES if site not in architecture.missing_sites]
+    sites = [site for site in ("attn", "mlp", "resid") if site not in architecture.missing_sites]
     ids = _tokens(model)
     changed = [ids[i - 1] if i in CUT else token for i, token in enumerate(ids)]
 
@@ -129,8 +126,15 @@ def _native(model: PreTrainedModel, sites: list[str], cut: Any = (), leave_out: 
 
 
 @torch.no_grad()
-def _blocks_add_up(model: PreTrainedModel) -> bool:
-    """Whether each layer leaves the residual stream as it is, but for a factor, once its blocks give zero."""
+def _misleading_sites(model: PreTrainedModel, missing: Container[str]) -> dict[str, str]:
+    """Those that are not `missing` and fail in one pass, each with the cause.
+
+    Once its blocks give zero, a layer must leave the residual stream as it is, but for a factor. And the heads must go
+    through the module of the output projection.
+    """
+    summed, heads = "attn" not in missing and "mlp" not in missing, [] if "heads" in missing else ["heads"]
+    if not (summed or heads):
+        return {}
 
     def silence(module: Any, inputs: Any, output: Any) -> Any:
         return (output[0] * 0, *output[1:]) if isinstance(output, tuple) else output * 0
@@ -138,21 +142,31 @@ def _blocks_add_up(model: PreTrainedModel) -> bool:
     ids = torch.tensor([_tokens(model)], device=input_device(model))
     with isolated(model, "eager") as own, ExitStack() as hooks:
         layers, entered = decoder_layers(own), list[Tensor]()
-        for module in own.modules() if own is not model else ():  # what the user's hooks add is no part of the model
-            module._forward_hooks.clear()
-            module._forward_pre_hooks.clear()
-        blocks = [module for site in ("attn", "mlp") for modules in site_modules(own, site) for module in modules]
+        if own is not model:  # what the user's hooks add is no part of the model
+            drop_hooks(own)
+        sites = ("attn", "mlp") if summed else ()
+        blocks = [module for site in sites for modules in site_modules(own, site) for module in modules]
         blocks += [block for layer in layers for name, block in blocks_of(layer).items() if name in OTHER_BLOCKS]
         for block in blocks:
             hooks.enter_context(block.register_forward_hook(silence))
         for layer in layers:
             keep = lambda _, given, named: entered.append([*given, named.get("hidden_states")][0][0].clone())  # noqa: E731
             hooks.enter_context(layer.register_forward_pre_hook(keep, with_kwargs=True))
-        with recording(own, ["resid"], torch.arange(TOKENS, device=ids.device)) as recorded:
+        with recording(own, ["resid", *heads], torch.arange(TOKENS, device=ids.device)) as recorded:
             own.base_model(input_ids=ids, use_cache=False)
-    before, after = to_host({"before": entered, **recorded}).values()
+    before, after = to_host({"before": entered, "after": recorded["resid"]}).values()
     directions = (torch.nn.functional.normalize(one.float(), dim=-1) for one in (before, after))
-    return _error(*directions) <= _tolerance(model)
+    name, causes = type(model).__name__, {}
+    if summed and not _error(*directions) <= _tolerance(model):
+        causes["attn"] = causes["mlp"] = (
+            f"The attention and MLP blocks of {name} are not all that its layers add to the residual stream, so their "
+            "outputs would mislead. Probe the site resid instead."
+        )
+    if heads and [one.shape for one in recorded["heads"]] != [(TOKENS, site_width(model, "heads"))] * len(layers):
+        causes["heads"] = (
+            f"The heads of {name} bypass the module of its output projection. Use another site than heads."
+        )
+    return causes
 
 
 def _error(found: Tensor, expected: Tensor) -> float:

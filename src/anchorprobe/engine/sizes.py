@@ -8,6 +8,7 @@ from anchorprobe.runtime.room import PASS_TOKENS, PASS_TOKENS_ON_GPU, Room
 
 HELD_BATCHES = 16  # of keys and values while generating, so that decoding has many rows
 GRADIENT_SHRINK = 4  # a backward pass keeps every layer's activations, so its batches are this much smaller
+LOGITS_SHRINK = 4  # and so are those in which every token has logits
 REPLAYED_TOKENS = 16_384
 
 

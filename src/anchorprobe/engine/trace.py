@@ -43,7 +43,7 @@ class Trace:
         layers: the layers in which the cut holds. None is all, here and below.
         heads: the query heads in which it holds, in each of those layers; or a mapping from a layer to its own.
         queries: the positions that lose sight of the cut ones.
-        edits: changes to the outputs of sites. Several at one place act in this order.
+        edits: changes to sites. Several at one place act in this order.
     """
 
     ids: Sequence[int]
@@ -111,13 +111,8 @@ class Trace:
         """The first position that is read, cut or edited. All before it is as in the untouched sequence."""
         return min([*self.read, *self.cut, *(edit.first for edit in self.edits)])
 
-    def require_within(self, layers: int, heads: int, width: int) -> None:
-        """Raise unless a model of that many layers and query heads, and of that width, has all that the trace names."""
-        for edit in self.edits:
-            if not 0 <= edit.layer < layers:
-                raise ValueError(f"The model's layers are 0..{layers - 1}, and an edit names {edit.layer}.")
-            if edit.width != width:
-                raise ValueError(f"The model's width is {width}, and an edit's vector has the shape [{edit.width}].")
+    def require_within(self, layers: int, heads: int) -> None:
+        """Raise unless a model of that many layers and query heads has all that the trace's cut names."""
         refuse_mask("layers", self.layers, layers)
         for own in self.heads.values() if isinstance(self.heads, Mapping) else [self.heads]:
             refuse_mask("heads", own, heads)

@@ -16,7 +16,7 @@ from transformers import DynamicCache, PreTrainedModel
 from anchorprobe.engine.activation_cache import ActivationCache
 from anchorprobe.engine.model.caches import cache_among, cache_keyword
 from anchorprobe.engine.model.isolation import is_compiled, isolated, running_model, uncompiled
-from anchorprobe.engine.model.sites import add_output, decoder_layers, recording, site_modules
+from anchorprobe.engine.model.sites import add_output, decoder_layers, part_of, recording, site_modules
 from anchorprobe.engine.ratings import rate
 from anchorprobe.errors import AnchorprobeError
 
@@ -170,7 +170,7 @@ class Watcher:
 
     def _keep(self, site: str, layer: int, module: torch.nn.Module, inputs: Any, output: Any) -> None:
         if not torch.compiler.is_compiling() and (thread := self._threads.get(get_ident())) and thread.open:
-            hidden, rows = output[0] if isinstance(output, tuple) else output, len(thread.generations[-1].fed[0])
+            hidden, rows = part_of(site, inputs, output), len(thread.generations[-1].fed[0])
             add_output(thread.open[site], layer, hidden.detach().reshape(rows, -1, hidden.shape[-1])[:, -1].clone())
 
     def _end(self, model: PreTrainedModel, arguments: Any, output: Any) -> None:

@@ -18,7 +18,7 @@ class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
-        self.bias = linear.bias
+        self.bias, self.in_features = linear.bias, linear.in_features
 
     def forward(self, hidden: Tensor) -> Tensor:
         if hidden.requires_grad and torch.is_grad_enabled():  # torch would only warn, and drop this path

@@ -14,3 +14,10 @@ def user_hook(model: nn.Module) -> str:
             if home.partition(".")[0] not in _LIBRARIES and not getattr(hook, "any_layout", False):
                 return name or type(model).__name__
     return ""
+
+
+def drop_hooks(part: nn.Module) -> None:
+    """Take all forward hooks off a part of a model that `isolated` has copied."""
+    for module in part.modules():
+        module._forward_hooks.clear()
+        module._forward_pre_hooks.clear()

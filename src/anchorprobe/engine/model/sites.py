@@ -1,4 +1,4 @@
-"""Finds the modules whose outputs are probed, in any model family, and records those outputs."""
+"""Finds the modules at which a model is probed, in any family, and records what passes there."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 
 from anchorprobe.errors import AnchorprobeError
 
+_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")  # the child of an attention that takes the site heads
 # The children of a layer whose outputs add up to a site. The first group of which a layer has all is taken.
 _BLOCKS = {
     "attn": [[name] for name in ("self_attn", "attn", "attention", "self_attention", "linear_attn", "mamba", "conv")],
@@ -25,10 +26,14 @@ OTHER_BLOCKS = ("per_layer_projection", "mamba")  # they may write to the residu
 
 def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
     """Return the model's decoder layers, in order."""
+    return list(layer_list(model))
+
+
+def layer_list(model: PreTrainedModel) -> nn.ModuleList:
     count = model.config.get_text_config().num_hidden_layers
     for module in model.get_decoder().modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
-            return list(module)
+            return module
     raise AnchorprobeError(f"{type(model).__name__} has no list of {count} decoder layers. Use another model.")
 
 
@@ -37,12 +42,15 @@ def blocks_of(layer: nn.Module) -> dict[str, nn.Module]:
 
 
 def site_modules(model: PreTrainedModel, site: str, only: int | None = None) -> list[list[nn.Module]]:
-    """For each layer, or `only` one, the modules whose outputs add up to the site. For "resid" that is the layer."""
+    """For each layer, or `only` one, the modules whose parts add up to the site. For "resid" that is the layer."""
+    if site == "heads":
+        projections = [[module] for module in _output_projections(model)]
+        return projections if only is None else [projections[only]]
     layers = decoder_layers(model) if only is None else [decoder_layers(model)[only]]
     if site == "resid":
         return [[layer] for layer in layers]
     if site not in _BLOCKS:
-        raise AnchorprobeError(f"Unknown site {site!r}. Use attn, mlp or resid.")
+        raise AnchorprobeError(f"Unknown site {site!r}. Use attn, mlp, resid or heads.")
     modules = []
     for number, blocks in enumerate(map(blocks_of, layers)):
         names = next((names for names in _BLOCKS[site] if set(names) <= set(blocks)), None)
@@ -53,6 +61,38 @@ def site_modules(model: PreTrainedModel, site: str, only: int | None = None) -> 
             )
         modules.append([blocks[name] for name in names])
     return modules
+
+
+def part_of(site: str, inputs: Any, output: Any) -> Tensor:
+    """What one of the site's modules gives to it, from the arguments of a forward hook."""
+    return inputs[0] if site == "heads" else output[0] if isinstance(output, tuple) else output
+
+
+def site_width(model: PreTrainedModel, site: str) -> int:
+    return _inputs(_output_projections(model)[0]) if site == "heads" else model.config.get_text_config().hidden_size
+
+
+def _output_projections(model: PreTrainedModel) -> list[nn.Module]:
+    """That of each layer's attention. Raise unless all layers have the same number of heads, of one size."""
+    name, config, attending = type(model).__name__, model.config.get_text_config(), attention_modules(model)
+    found = []
+    for number in range(config.num_hidden_layers):
+        children = blocks_of(attending[number]) if number in attending else {}
+        if (own := next((children[one] for one in _PROJECTIONS if one in children), None)) is None:
+            lacks = "output projection that anchorprobe knows" if children else "attention heads"
+            raise AnchorprobeError(f"Layer {number} of {name} has no {lacks}. Use another site than heads.")
+        found.append(own)
+    widths = sorted(set(map(_inputs, found)))
+    if len(widths) > 1 or not widths[0] or widths[0] % config.num_attention_heads:
+        raise AnchorprobeError(
+            f"The layers of {name} do not all have {config.num_attention_heads} heads of one size (their outputs are "
+            f"{' or '.join(map(str, widths))} wide). Use another site than heads."
+        )
+    return found
+
+
+def _inputs(linear: nn.Module) -> int:
+    return getattr(linear, "in_features", None) or getattr(linear, "nx", 0)  # GPT-2's Conv1D has the second
 
 
 def attention_modules(model: PreTrainedModel) -> dict[int, nn.Module]:
@@ -89,7 +129,7 @@ def recording(
     recorded: dict[str, list[Tensor]] = {site: [] for site in sites}
 
     def keep(site: str, layer: int, module: nn.Module, inputs: Any, output: Any) -> None:
-        hidden = output[0] if isinstance(output, tuple) else output
+        hidden = part_of(site, inputs, output)
         own = rows[layer] if isinstance(rows, list) else rows() if callable(rows) else rows
         add_output(recorded[site], layer, hidden.flatten(0, -2)[own.to(hidden.device)])
 
