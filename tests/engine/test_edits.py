@@ -18,7 +18,7 @@ from torch.testing import assert_close
 from anchorprobe import AnchorprobeError, Edit, Engine, Trace
 from anchorprobe.activations.traces import trace_of, trace_rows
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.model.architecture import SITES
+from anchorprobe.engine.model.sites import SITES
 
 VECTORS = torch.randn(3, 32, generator=torch.Generator().manual_seed(0))
 IDS = list(range(10, 22))

@@ -12,9 +12,8 @@ from torch.testing import assert_close
 
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.literal import literal_read
-from anchorprobe.engine.model.architecture import SITES
 from anchorprobe.engine.model.isolation import using_attention
-from anchorprobe.engine.model.sites import decoder_layers, recording
+from anchorprobe.engine.model.sites import SITES, decoder_layers, recording
 from anchorprobe.engine.trace import Trace
 
 

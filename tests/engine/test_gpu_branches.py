@@ -93,13 +93,22 @@ def test_a_model_on_gpus_gives_the_same_and_gives_it_on_the_cpu(architecture, dt
 def test_edits_follow_their_layers_to_another_gpu(why_plain):
     model, vector = tiny_model().requires_grad_(False), torch.randn(32)
     edits = [Edit("attn", 0, [8], replace=vector), Edit("mlp", 2, add=vector), Edit("resid", 2, remove=vector)]
+    edits.append(Edit("heads", 2, replace=vector, heads=[1]))
     traces = [Trace(IDS, [11], [9], renormalise=bool(n % 2), edits=edits[n:]) for n in range(4)]
     engine = Engine(model)
     engine.architecture = replace(engine.architecture, why_plain=why_plain)
-    expected = engine.read(traces, ["resid"]), engine.generate(traces, 3, lambda _: False)
+    expected = (
+        engine.read(traces, ["resid", "heads"]),
+        engine.logits(traces),
+        engine.generate(traces, 3, lambda _: False),
+    )
     with PretendGpus():
         spread(model, "cuda:0", "cuda:1")
-        found = engine.read(traces, ["resid"]), engine.generate(traces, 3, lambda _: False)
+        found = (
+            engine.read(traces, ["resid", "heads"]),
+            engine.logits(traces),
+            engine.generate(traces, 3, lambda _: False),
+        )
     assert_close(found, expected, rtol=0, atol=0)
 
 
@@ -109,11 +118,11 @@ def test_only_the_kept_positions_leave_the_device_and_in_one_copy():
     with PretendGpus() as gpus:
         spread(model, "cuda:0", "cuda:1")
         engine.generate_with_cache([IDS, OTHER], 6, lambda _: False, recorded)
-        assert not [shape for shape in gpus.copied if shape[-1:] == (32,)]
+        assert not [shape for shape in gpus.copied if shape[-1:] in [(32,), (3 * 32,)]]
         gpus.copied.clear()
         recorded.hidden([(0, 0), (1, 6)])
         engine.read(TRACES, sites)
-    assert gpus.copied == [(3, 3, 2, 32), (3, 3, 3, 32)]
+    assert gpus.copied == [(3, 2, 3 * 32), (3, 3, 3 * 32)]
 
 
 def test_generation_that_runs_out_of_memory_records_on_the_host():

@@ -115,7 +115,7 @@ def stacked(recorded: Mapping[str, Iterable[Tensor]], layers: int = 0) -> Stacke
             depth = layers or len(next(iter(recorded.values())))  # type: ignore[arg-type]
             together = Stacked(parts[0].new_empty(depth, *parts[0].shape[:-1], sum(widths.values())), widths)
         for target, part in zip(together.values[layer].split(list(together.widths.values()), -1), parts, strict=True):
-            target.copy_(part)
+            target[:] = part
     if together is not None:
         require_finite(together.values, "activations")
     return together

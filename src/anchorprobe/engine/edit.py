@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from operator import index
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from anchorprobe.config.options import Site
 from anchorprobe.engine.integers import integers, refuse_mask
+from anchorprobe.engine.model.sites import SITES
 
 
 class Change(NamedTuple):
@@ -27,27 +27,24 @@ class Change(NamedTuple):
 
     def __call__(self, rows: Tensor, heads: int = 1) -> Tensor:
         """The changed rows [rows, width], worked out in float32. The width has the parts of that many `heads`."""
-        vectors = torch.tensor(self.parts(heads), device=rows.device)
-        if self.heads is None:
-            return self._changed(rows, vectors)
-        if self.kind == "remove":
-            vectors[1] /= vectors[0] @ vectors[1]
-        changed, own = rows.unflatten(1, (heads, -1)).clone(), list(self.heads)
-        changed[:, own] = self._changed(changed[:, own].flatten(1), vectors).view_as(changed[:, own])
-        return changed.flatten(1)
-
-    def parts(self, heads: int) -> NDArray[np.float32]:
-        """The vectors as rows, with only the parts of its own among that many `heads`."""
-        vectors = np.frombuffer(self.vectors, np.float32).reshape(1 + (self.kind == "remove"), -1)
-        if self.heads is None:
-            return vectors
-        return vectors.reshape(len(vectors), heads, -1)[:, list(self.heads)].reshape(len(vectors), -1)
-
-    def _changed(self, rows: Tensor, vectors: Tensor) -> Tensor:
+        vectors, own = (torch.from_numpy(one).to(rows.device) for one in self.within(heads))
         if self.kind == "replace":
-            return vectors.expand_as(rows).to(rows.dtype)
+            return torch.where(own, vectors.to(rows.dtype), rows)
         shift = vectors if self.kind == "add" else -(rows.float() @ vectors[1])[:, None] * vectors[0]
         return (rows.float() + shift).to(rows.dtype)
+
+    def within(self, heads: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """The vectors [1 or 2, width], limited to its own among that many `heads`, and the mask [width] of those."""
+        vectors = np.frombuffer(self.vectors, np.float32).reshape(1 + (self.kind == "remove"), -1)
+        if self.heads is None:
+            return vectors.copy(), np.ones(vectors.shape[1], dtype=bool)
+        own = np.bincount(self.heads, minlength=heads).astype(bool).repeat(vectors.shape[1] // heads)
+        vectors = vectors * own
+        if self.kind == "remove" and self.heads:
+            if not (overlap := vectors[0] @ vectors[1]):
+                raise ValueError("An edit cannot remove a direction that is zero in its heads, or is not read there.")
+            vectors[1] /= overlap
+        return vectors, own
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Edit:
     width: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.site not in get_args(Site):
+        if self.site not in SITES:
             raise ValueError(f"An edit's site is attn, mlp, resid or heads, and not {self.site!r}.")
         if self.heads is not None:
             if self.site != "heads":
@@ -116,8 +113,8 @@ class Edit:
         refuse_mask("An edit's heads", self.heads, heads)
         if outside := [head for head in self.heads or () if not 0 <= head < heads]:
             raise ValueError(f"The model's query heads are 0..{heads - 1}, and an edit names {min(outside)}.")
-        if self.remove is not None and self.heads and not np.dot(*self.change.parts(heads)):
-            raise ValueError("An edit cannot remove a direction that is zero in its heads, or is not read there.")
+        if self.remove is not None:
+            self.change.within(heads)
 
 
 def _vector(name: str, given: Any) -> Tensor:

@@ -3,17 +3,14 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from torch import nn
 from transformers import PreTrainedModel
 
-from anchorprobe.config.options import Site
 from anchorprobe.engine.model.bits_and_bytes import refuse_8_bits
-from anchorprobe.engine.model.sites import attention_modules, decoder_layers, site_modules
+from anchorprobe.engine.model.sites import SITES, attention_modules, decoder_layers, site_modules
 from anchorprobe.errors import AnchorprobeError
-
-SITES = get_args(Site)
 
 
 @dataclass(frozen=True)

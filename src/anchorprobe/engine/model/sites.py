@@ -1,16 +1,21 @@
 """Finds the modules at which a model is probed, in any family, and records what passes there."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
-from transformers import PreTrainedModel
 
 from anchorprobe.errors import AnchorprobeError
 
+if TYPE_CHECKING:  # a `Trace` needs SITES, and should not wait for transformers
+    from transformers import PreTrainedModel
+
+SITES = ("attn", "mlp", "resid", "heads")
 _PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")  # the child of an attention that takes the site heads
 # The children of a layer whose outputs add up to a site. The first group of which a layer has all is taken.
 _BLOCKS = {
