@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.printing import print_table
 
-PARTS = ["knockout", "windows", "patching", "generation", "probes", "memory", "passages", "study"]
+PARTS = ["knockout", "windows", "patching", "heads", "generation", "probes", "memory", "passages", "study"]
 PARTS += ["offload.speed", "offload.memory", "offload.reads"]
 
 
