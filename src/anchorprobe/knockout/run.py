@@ -28,6 +28,7 @@ from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.spans.positions import Sample, probed_position
 
 if TYPE_CHECKING:
+    from anchorprobe.engine.core import Engine
     from anchorprobe.models.session import Session
 
 Variant = tuple[str, str, Trace]  # a sample's id, a name for the condition, and what is run in the sample's place
@@ -56,7 +57,7 @@ class ExperimentRun:
     options: Any = None  # the experiment's own, as an instance of its `options` class
     matching: str | None = None  # these two say how answers are graded, if the experiment needs "labels"
     kind: Kind | None = None
-    _comparisons: Iterator[int] = field(default_factory=itertools.count, init=False)
+    _reads: Iterator[int] = field(default_factory=itertools.count, init=False)
 
     @property
     def site(self) -> str:
@@ -88,6 +89,11 @@ class ExperimentRun:
     def stored(self) -> Activations:
         """The activations of all rows untouched, and of the test rows under each knockout."""
         return Activations(self.paths.index("activations"), self.site, self.token, list(self.samples.id))
+
+    @cached_property
+    def engine(self) -> "Engine":
+        """On the run's model, whose layers are as transformers loads them."""
+        return self.session(gradients=True).engine
 
     @cached_property
     def probes(self) -> Probes:
@@ -142,24 +148,31 @@ class ExperimentRun:
         ids = list(self.samples.id[self.samples.split != "test"])
         return Activations(self.paths.index("training_knockouts"), self.site, self.token, ids)
 
+    def read(self, traces: Sequence[Trace], site: str | None = None) -> Activations:
+        """Run and store traces that read one token each. The result has a row for each, at `site` or the probed one."""
+        from anchorprobe.activations.traces import store_traces  # imports transformers, which takes seconds
+
+        if any(len(trace.read) != 1 for trace in traces):
+            raise AnchorprobeError("Give traces that read one token each, as run.trace makes them.")
+        site, rows = site or self.site, list(map(str, range(len(traces))))
+        shards = self.shards.inside(str(number)) if (number := next(self._reads)) else self.shards
+        store_traces(self.session(), traces, rows, [site], [self.token], shards)
+        return Activations(shards.folder / INDEX, site, self.token, rows)
+
     def compare(self, variants: Sequence[Variant]) -> pd.DataFrame:
         """Run each (sample id, condition, trace), and compare the probes on it with those on the untouched sample.
 
         Returns a row per variant and layer: `id`, `layer`, `condition`, `p_before`, `p_after`, `flipped`, `delta_p`.
         """
-        from anchorprobe.activations.traces import store_traces  # imports transformers, which takes seconds
-
         ids, traces = [name for name, _, _ in variants], [trace for _, _, trace in variants]
         rows = pd.Index(self.samples.id).get_indexer(ids)
-        if (rows < 0).any() or any(len(trace.read) != 1 for trace in traces):
-            raise AnchorprobeError("Give each variant the id of one of run.samples, and a trace that reads one token.")
-        shards = self.shards.inside(str(number)) if (number := next(self._comparisons)) else self.shards
-        store_traces(self.session(), traces, ids, [self.site], [self.token], shards)
+        if (rows < 0).any():
+            raise AnchorprobeError("Give each variant the id of one of run.samples.")
+        changed = self.read(traces)
         distinct, places = np.unique(rows, return_inverse=True)
         wanted = torch.from_numpy(np.isin(np.arange(len(self.samples)), distinct))
         before = after = self.probes.p_wrong(self.stored, CLEAN, wanted).numpy()[:, places].ravel()
         if variants:
-            changed = Activations(shards.folder / INDEX, self.site, self.token, ids)
             after = self.probes.p_wrong(changed, CLEAN).numpy().ravel()
         layers = self.stored.layers
         return pd.DataFrame(

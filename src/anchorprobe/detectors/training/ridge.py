@@ -84,7 +84,8 @@ class _Rows:
 
 def _fit_together(training: Training, rows: _Rows, names: Sequence[str]) -> dict[str, list[FittedView]]:
     """Fit views of one site in two sweeps over its layers: for the Gram matrices, and then for the weights."""
-    run, shape = training.run, (training.inputs.layers, training.inputs.main.shape[1])
+    run = training.run
+    shape = training.inputs.layers, (run.stored if KNOCKOUT in names else run.features(names[0])).width
 
     @cache
     def stored(name: str) -> PooledActivations:

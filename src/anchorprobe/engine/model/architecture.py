@@ -9,10 +9,8 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.model.bits_and_bytes import refuse_8_bits
-from anchorprobe.engine.model.sites import attention_modules, decoder_layers, site_modules
+from anchorprobe.engine.model.sites import SITES, attention_modules, decoder_layers, site_modules
 from anchorprobe.errors import AnchorprobeError
-
-SITES = ("attn", "mlp", "resid")
 
 
 @dataclass(frozen=True)
