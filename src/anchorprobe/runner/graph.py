@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ class Graph:
         self._jobs: Jobs = {}
         self._producers: dict[str, tuple[Any, Wildcards] | None] = {}
         self._owners: dict[tuple[Any, Wildcards], Wildcards] = {}
+        # A table's job reads thousands of files, and many jobs read the same ones.
+        self.shared, self._outputs, self._behind = cache(self._shared), cache(self._expanded_outputs), cache(self._walk)
 
     @cached_property
     def rules(self) -> dict[Any, RuleStep]:
@@ -50,19 +52,24 @@ class Graph:
 
     def behind(self, paths: Iterable[Path | str]) -> Jobs:
         """The jobs that make these files from nothing."""
-        found: Jobs = {}
+        return self._behind(tuple(map(str, paths)))
 
-        def visit(path: Path | str) -> None:
+    def _walk(self, paths: tuple[str, ...]) -> Jobs:
+        found, seen = Jobs(), set[Path]()
+
+        def visit(path: Path) -> None:
+            seen.add(path)
             if (job := self.writer(path)) and job.name not in found:
                 for source in job.inputs.paths():
-                    visit(source)
+                    if source not in seen:
+                        visit(source)
                 found[job.name] = job
 
         for path in paths:
-            visit(self.shared(str(path)))
+            visit(Path(self.shared(path)))
         return found
 
-    def shared(self, path: str) -> str:
+    def _shared(self, path: str) -> str:
         """Where the file lies: with the first set-up under which its job has the same settings and inputs."""
         if "+" not in path or not (found := self._producer(path)) or not found[1].setup:
             return path
@@ -96,7 +103,7 @@ class Graph:
             self._jobs[name] = JobSpec(name, own, step, inputs, self._outputs(rule, own), unshaping)
         return self._jobs[name]
 
-    def _outputs(self, rule: Any, own: Wildcards) -> Files:
+    def _expanded_outputs(self, rule: Any, own: Wildcards) -> Files:
         return Files.of(internals.outputs_of(rule, own._asdict()))
 
     def _producer(self, path: str) -> tuple[Any, Wildcards] | None:

@@ -77,6 +77,12 @@ def builds_everything(workflow: Workflow) -> bool:
     return not workflow.dag_settings.targets or "all" in workflow.dag_settings.targets
 
 
+def target_files(workflow: Workflow) -> list[str]:
+    """The files that are asked for, by their own names or by a rule's."""
+    by_rules = (path for rule in workflow.dag.targetrules for path in rule.output or rule.input)
+    return list(map(str, [*workflow.dag.targetfiles, *by_rules]))
+
+
 def before_choosing_jobs(
     workflow: Workflow, prepare: Callable[[], None], callback: Callable[[list[Any]], None]
 ) -> None:

@@ -32,11 +32,10 @@ class Machine:
     workflow: internals.Workflow
     study: Study
     whole_study: Callable[[], Iterable[JobSpec]]
-    unlimited: bool = False  # if the jobs are only listed, perhaps for another machine
 
     @property
     def is_cluster(self) -> bool:
-        return self.unlimited or internals.on_cluster(self.workflow)
+        return internals.on_cluster(self.workflow)
 
     @property
     def memory_mb(self) -> float:

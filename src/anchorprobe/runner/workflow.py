@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import anchorprobe
 from anchorprobe.config.files import read_config
@@ -56,11 +56,7 @@ class WorkflowRunner:
             if internals.is_main_process(workflow):
                 require_own_results(self.study, *self._owner)
             self.graph = Graph(workflow, self.study)
-            self.machine = Machine(
-                workflow, self.study, lambda: self._whole_study.values(), JOBS_VARIABLE in os.environ
-            )
-            for model in self.study.models:  # Snakemake would bury a refusal in a traceback
-                self.machine.job_needs(model)
+            self.machine = Machine(workflow, self.study, lambda: self._whole_study.values())
             internals.before_choosing_jobs(workflow, lambda: self._prepare(groups), self._mark_stale)
 
     @property
@@ -144,20 +140,29 @@ class WorkflowRunner:
 
     def _prepare(self, groups: list[str]) -> None:
         with self._stopping():
+            if listing := os.environ.get(JOBS_VARIABLE):
+                self._list_jobs(Path(listing))
             self.machine.set_limits(groups)
+            for model in self.study.models:  # Snakemake would bury a refusal in a traceback
+                self.machine.job_needs(model)
             for rule in self.graph.rules:
                 internals.redirect_inputs(rule, self.graph.shared)
             if self._stamps:
                 len(self._whole_study)  # any mistake in a job's settings shows here, and not in a traceback
+
+    def _list_jobs(self, listing: Path) -> NoReturn:
+        """The rules tell which jobs the targets take, several times as fast as Snakemake builds its own graph."""
+        files = internals.target_files(self._workflow)
+        for file in (file for file in files if not self.graph.makes(file)):
+            raise AnchorprobeError(f"No rule makes {file}.")
+        listing.write_text(json.dumps([(_class_name(job), job.wildcards) for job in self.graph.behind(files).values()]))
+        sys.exit(0)
 
     def _mark_stale(self, jobs: list[Any]) -> None:
         """Have the stamps, and not the files' dates, decide which jobs run."""
         with self._stopping():
             new = {own.name: job for job in jobs if (own := self._identify(job)) and own.name not in self._jobs}
             asked = self.graph.behind(str(job.output[0]) for job in new.values()) if self._stamps else {}
-            if listing := os.environ.get(JOBS_VARIABLE):
-                Path(listing).write_text(json.dumps([(_class_name(job), job.wildcards) for job in asked.values()]))
-                sys.exit(0)
             stale = self._stale(asked, tidy=not self._jobs) if asked else set()
             if self._may_write and all(self._identify(job) or not job.output for job in jobs):
                 internals.skip_lock(self._workflow)  # ours covers these files, and no killed run leaves it behind

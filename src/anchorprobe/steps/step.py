@@ -8,7 +8,7 @@ writes is said by its rule, in workflow/rules.
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 Named = Mapping[str, str | Sequence[str]]
 
 
+_path = cache(Path)  # the jobs of a large study name the same files many times
+
+
 class Files(SimpleNamespace):
     """A job's inputs or outputs, by the names that its rule gives them. Each is a path or a list of paths."""
 
@@ -47,7 +50,7 @@ class Files(SimpleNamespace):
         files.located = {}
 
         def locate(name: str) -> Path:
-            return files.located.setdefault(Path(name), Path(shared(name)))
+            return files.located.setdefault(_path(name), _path(shared(name)))
 
         vars(files).update(
             {key: locate(one) if isinstance(one, str) else [*map(locate, one)] for key, one in named.items()}
