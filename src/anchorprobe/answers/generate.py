@@ -32,7 +32,7 @@ def generate_answers(
 ) -> pd.DataFrame:
     """Return `prompts` with the columns of `with_answers`. The model's identity and dtype go into its attrs."""
     form = response_format(session.checkpoint, prompts)
-    given = [session.identity, max_new_tokens, form.chat, form.starts_in_thought]
+    given = [session.identity, max_new_tokens, *form.identity]
 
     def answer(asked: list[list[int]], deliver: Deliver) -> None:
         if recorder:
@@ -64,7 +64,8 @@ def with_answers(
 ) -> pd.DataFrame:
     """Add `answer_ids`, `response`, `answer_offsets`, `truncated` and `reasoning`, and exclude rows without an answer.
 
-    A row with text in the column `given` has that for its response. That is one line, unless it is read `whole`.
+    Under a budget for the thought it adds `reasoning_truncated` too. A row with text in the column `given` has that
+    for its response. That is one line, unless it is read `whole`.
     """
     given = prompts.given if "given" in prompts else pd.Series("", prompts.index)
     parsed = {row: Response([], given[row], [], False, reason) for row, reason in prompts.excluded.dropna().items()}
@@ -82,6 +83,7 @@ def with_answers(
         answer_offsets=responses.offsets,
         truncated=responses.truncated,
         reasoning=responses.reasoning,
+        **({"reasoning_truncated": responses.reasoning_truncated} if form.thinking_budget else {}),
         excluded=responses.excluded.astype("str"),
     )
 

@@ -181,6 +181,8 @@ def tokenize_prompts(
         prompts["context_tokens"] = context_tokens
     prompts.attrs = {**questions.attrs, "style": style, "prompt": QUESTION.join(framed).replace(_PASSAGE_SLOT, CONTEXT)}
     prompts.attrs |= {"max_positions": max_positions, "own_responses": "given" in prompts}
+    if options.thinking and options.thinking_budget:
+        prompts.attrs["thinking_budget"] = options.thinking_budget
     return prompts
 
 

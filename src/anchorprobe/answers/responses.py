@@ -11,8 +11,10 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from anchorprobe.answers.supplied import THINK_END, THINK_START, has_reasoning, shown, split_reasoning
+from anchorprobe.engine.forcing import Finished, Forcing
 
 _WORD = "Paris"  # stands for any answer
+OPENING, CLOSING = f"{THINK_START}\n", f"\n{THINK_END}"  # of a thought that has a budget
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Response:
     truncated: bool
     excluded: str | None
     reasoning: str = ""  # the tokens' text before `text`, if that has more than space and tags
+    reasoning_truncated: bool = False  # the thought was closed at its budget
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,19 @@ class ResponseFormat:
     chat: bool
     starts_in_thought: bool = False  # the template has already opened a think block
     prompt_end: str = ""  # the prompt's last character
+    thinking_budget: int | None = None  # if given, a thought is opened, and closed after this many tokens at the most
 
     @classmethod
     def of(cls, prompts: pd.DataFrame, tokenizer: PreTrainedTokenizerBase, end_ids: frozenset[int]) -> "ResponseFormat":
         """The format of answers to `prompts`, a table from `tokenize_prompts`."""
-        in_thought = prompts.attrs["prompt"].rstrip().endswith(THINK_START)
-        return cls(tokenizer, end_ids, prompts.attrs["style"] == "chat", in_thought, prompts.attrs["prompt"][-1:])
+        prompt, chat = prompts.attrs["prompt"], prompts.attrs["style"] == "chat"
+        in_thought = prompt.rstrip().endswith(THINK_START)
+        return cls(tokenizer, end_ids, chat, in_thought, prompt[-1:], prompts.attrs.get("thinking_budget"))
+
+    @property
+    def identity(self) -> list[object]:
+        """What shapes the generated tokens, beside the model, the prompt and their limit."""
+        return [self.chat, self.starts_in_thought, *([self.thinking_budget] if self.thinking_budget else [])]
 
     @cached_property
     def spaced(self) -> bool:
@@ -114,11 +124,37 @@ class ResponseFormat:
         after = self.tokenizer.backend_tokenizer.decode(later, skip_special_tokens=True)  # such as the padding
         return bool((text[self._locate(text)[1] :] + after).strip())
 
-    def finished(self, ids: list[int]) -> bool:
-        """Whether the tokens generated so far hold a whole answer."""
+    @property
+    def finished(self) -> Finished:
+        """For the engine: whether the tokens so far hold a whole answer. It also holds a thought to its budget."""
+        return Forcing(self._has_answer, self._forced) if self.thinking_budget else self._has_answer
+
+    def _has_answer(self, ids: list[int]) -> bool:
         if ids[-1] in self.end_ids:
             return True
         return "\n" in self._decode(ids[-1:]) and self._locate(self._decode(ids))[2]
+
+    @cached_property
+    def _tags(self) -> tuple[list[int], list[int]]:
+        """The tokens that open a thought, unless the template has done so, and those that close it."""
+        return [] if self.starts_in_thought else self._encode(OPENING)[0], self._encode(CLOSING, _WORD)[0]
+
+    def _forced(self, ids: list[int]) -> int | None:
+        """The next token of OPENING, or of CLOSING if the thought was still open at its budget."""
+        opening, closing = self._tags
+        if len(ids) < len(opening):  # after examples without reasoning, a model would not open one itself
+            return opening[len(ids)]
+        done = len(ids) - self._thought_end
+        return closing[done] if 0 <= done < len(closing) and self._ran_over(ids) else None
+
+    @property
+    def _thought_end(self) -> int:
+        assert self.thinking_budget
+        return len(self._tags[0]) + self.thinking_budget
+
+    def _ran_over(self, ids: list[int]) -> bool:
+        """Whether there is a budget, and the thought was still open at its end."""
+        return bool(self.thinking_budget) and self._locate(self._decode(ids[: self._thought_end]))[0] is None
 
     def ends_on_last(self, ids: list[int]) -> bool:
         """Whether the last generated token is part of the answer, so that reading it takes one more step."""
@@ -133,9 +169,8 @@ class ResponseFormat:
         if start is None or start == end:
             return Response(ids, "", [], truncated, "unfinished_thinking" if start is None else "empty_answer")
         offsets = [[first - start, last - start] for first, last in self._offsets(ids, text) if first < end]
-        return Response(
-            ids[: len(offsets)], text[start:end], offsets, truncated, None, text[:start] * has_reasoning(text[:start])
-        )
+        reasoning = text[:start] * has_reasoning(text[:start])
+        return Response(ids[: len(offsets)], text[start:end], offsets, truncated, None, reasoning, self._ran_over(ids))
 
     def _locate(self, text: str) -> tuple[int | None, int, bool]:
         """The answer's start (None while the model is reasoning), its end, and whether its line has ended."""

@@ -31,9 +31,19 @@ def shown(response: str, starts_in_thought: bool = False) -> str:
     """
     opened = starts_in_thought or _REASONING_STARTS.match(response.lstrip())
     start = end.end() if opened and (end := _REASONING_ENDS.search(response)) else 0
-    return " " * start + _TAGS.sub(lambda tag: " " * len(tag[0]), response[start:])
+    return " " * start + _without_tags(response[start:])
+
+
+def reasoning_span(before_answer: str) -> tuple[int, int]:
+    """From the first to the last character of the text that is neither space nor part of a tag. (0, 0) without any."""
+    text = _without_tags(before_answer).rstrip()
+    return len(text) - len(text.lstrip()), len(text)
 
 
 def has_reasoning(before_answer: str) -> bool:
     """Whether the text has more than tags and space."""
-    return bool(_TAGS.sub("", before_answer).strip())
+    return any(reasoning_span(before_answer))
+
+
+def _without_tags(text: str) -> str:
+    return _TAGS.sub(lambda tag: " " * len(tag[0]), text)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
+from anchorprobe.answers.thinking import thinking_problem
 from anchorprobe.config.options import SpanOptions
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.engine.model.architecture import SITES
@@ -154,6 +155,8 @@ def _model(study: Study, name: str, questions: dict[str, pd.DataFrame]) -> Itera
     quantised = f", quantised by {model.quantisation}" if model.quantisation else ""
     yield f"  {model.parameters:,} parameters{quantised}. Sites: {sites}."
     yield f"  Backend: {model.backend}" + (f", since {architecture.why_plain}." if architecture.why_plain else ".")
+    if warning := thinking_problem(tokenizer, study.prompt_for(name), name, bool(study.detectors)):
+        yield f"  {warning}"
     # An LLM extractor is not asked, since that may cost money.
     question = "key_words" if study.spans.question == "llm" else study.spans.question
     spans = SpanOptions(question=question, key_word_share=study.spans.key_word_share, answer="whole")

@@ -38,6 +38,7 @@ class PromptOptions(Options):
     instruction: str = "Answer in a few words."
     system: str | None = None
     thinking: bool = False
+    thinking_budget: Count | None = added_later()
     date: datetime.date = datetime.date(2024, 7, 26)
     max_new_tokens: Count | None = None
     max_prompt_tokens: Count = PROMPT_TOKENS
@@ -50,4 +51,7 @@ class PromptOptions(Options):
 
     @property
     def answer_budget(self) -> int:
-        return self.max_new_tokens or (1024 if self.thinking else 64 if self.style == "bare" else 16)
+        """The most tokens of a response, with its reasoning."""
+        if self.thinking:
+            return self.max_new_tokens or (self.thinking_budget + 64 if self.thinking_budget else 1024)
+        return self.max_new_tokens or (64 if self.style == "bare" else 16)

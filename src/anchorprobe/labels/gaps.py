@@ -14,7 +14,7 @@ ADVICE = {
     "no_context": "Give each question a passage, or take {context} out of prompt.template",
     "conversation_refused": "Give each log turns that the chat template takes, or set prompt.examples to []",
     "empty_answer": "Try another prompt.style or template",
-    "unfinished_thinking": "Raise prompt.max_new_tokens",
+    "unfinished_thinking": "Set prompt.thinking_budget, or raise prompt.max_new_tokens",
     "refusal": "Set labels.refusals to wrong, or use easier questions",
     "judge_unclear": "Check labels.judge",
 }

@@ -45,15 +45,18 @@ EMPTY_THINK_BLOCK = 20  # characters
 
 
 class TokenizePrompts(Step):
-    name, not_in_stamp = "prompts", frozenset(["answers_anew"])
+    name, not_in_stamp = "prompts", frozenset(["answers_anew", "detectors"])
 
     prompt: PromptOptions
     answers_anew: bool = False  # even where the dataset has responses. The job's name says so
+    detectors: bool = False  # whether the study has any
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
         return cls(
-            prompt=study.prompt_for(wildcards.model, wildcards.dataset), answers_anew=wildcards.setup == FREE_FORM
+            prompt=study.prompt_for(wildcards.model, wildcards.dataset),
+            answers_anew=wildcards.setup == FREE_FORM,
+            detectors=bool(study.detectors),
         )
 
     @classmethod
@@ -66,6 +69,7 @@ class TokenizePrompts(Step):
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.answers.prompts import load_tokenizer, passage_problem, tokenize_prompts
+        from anchorprobe.answers.thinking import thinking_problem
 
         model, questions = Checkpoint.load(inputs.model), read_table(inputs.questions)
         questions = questions.drop(columns=questions.attrs.get("others", []))  # one may give the answer away
@@ -73,7 +77,11 @@ class TokenizePrompts(Step):
             questions = questions.drop(columns="given", errors="ignore")
         if warning := passage_problem(questions, self.prompt, job.wildcards.dataset):
             log.warning(warning)
-        prompts = tokenize_prompts(questions, load_tokenizer(model), self.prompt, model.max_positions)
+        tokenizer = load_tokenizer(model)
+        warning = thinking_problem(tokenizer, self.prompt, job.wildcards.model, self.detectors)
+        if warning and not self.answers_anew:  # that set-up turns thinking off itself
+            log.warning(warning)
+        prompts = tokenize_prompts(questions, tokenizer, self.prompt, model.max_positions)
         write_table(outputs.prompts, prompts)
 
 
