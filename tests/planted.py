@@ -8,10 +8,11 @@ second head adds noise from the two words before the last, which no knockout of 
 import random
 
 import torch
-from tiny import NAMES, WORDS, tiny_model, word_tokenizer
+from tiny import CHAT, NAMES, WORDS, tiny_model, word_tokenizer
 
 ONE, PRIORITY, VALUE, IS_CUE, TRUTH, KIND, OUT_TRUTH, OUT_KIND = range(8)
 NOISE, FILLERS = 14, WORDS[7:]
+IS_THOUGHT, CARRIED, THOUGHT = 15, 16, WORDS[1]
 CUE, SAY = 8, 11  # three features each: which answer a cue word asks for, and which is about to be said
 NEUTRAL_ANSWER, RIGHT_ANSWER, WRONG_ANSWER = ANSWERS = WORDS[:3]
 # (pathway, right) -> first names, their value, the cue word, its value, the answer
@@ -47,12 +48,8 @@ def planted_questions(count):
 def save_planted(folder, wiring):
     """`two` has both pathways, `question` and `answer` one each, and `noise` reads a surname, which tells nothing."""
     tokenizer = word_tokenizer()
-    shape = {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2}
-    model = tiny_model(vocab_size=len(tokenizer), rope_theta=1e12, tie_word_embeddings=False, **shape)
-    for name, parameter in model.named_parameters():
-        parameter.fill_(100 / 32**0.5 if "norm" in name else 0)  # ONE dominates, so a norm changes nothing
+    model = _unwired(tokenizer)
     embedding, token = model.model.embed_tokens.weight, tokenizer.convert_tokens_to_ids
-    embedding[:, ONE] = 100
     for (_, right), (names, value, cue, opposite, answer) in KINDS.items():
         embedding[
             token(cue), [IS_CUE, CUE + ANSWERS.index(answer if wiring in ("two", "answer") else NEUTRAL_ANSWER)]
@@ -63,24 +60,72 @@ def save_planted(folder, wiring):
             truth = value if wiring == "two" else 2 * right - 1
             embedding[token(names), PRIORITY] = 2
             embedding[token(names), VALUE] = truth * (1 + 0.3 * torch.rand(len(names)))
-    embedding[token(FILLERS), IS_CUE], embedding[token(FILLERS), NOISE] = 1, torch.linspace(-0.4, 0.4, len(FILLERS))
     if wiring == "noise":
         embedding[token(NAMES[24:]), PRIORITY], embedding[token(NAMES[24:]), VALUE] = 2, torch.randn(6)
     embedding[token([RIGHT_ANSWER, WRONG_ANSWER]), TRUTH] = torch.tensor([1.3, -1.3])
     embedding[token(NEUTRAL_ANSWER), KIND] = 1
 
     attention = model.model.layers[0].self_attn
-    for head, key in [(0, PRIORITY), (16, IS_CUE)]:  # a head's last rotary frequency is too slow to matter
-        attention.q_proj.weight[head + 7, ONE], attention.k_proj.weight[head + 7, key] = 0.6, 1
-    attention.v_proj.weight[0, VALUE] = attention.o_proj.weight[TRUTH, 0] = 1
-    attention.v_proj.weight[19, NOISE] = attention.o_proj.weight[TRUTH, 19] = 1
+    _wire_head(attention, 0, PRIORITY, VALUE, TRUTH)
     for slot, answer in enumerate(ANSWERS):
         attention.v_proj.weight[16 + slot, CUE + slot] = attention.o_proj.weight[SAY + slot, 16 + slot] = 1
         model.lm_head.weight[token(answer), SAY + slot] = 10
+    return _saved(folder, model, tokenizer)
+
+
+@torch.no_grad()
+def save_thinker(folder, wiring):
+    """A chat model that never ends a thought itself. The truth lies in the subject's first name.
+
+    In `direct` the answer reads it there. In `thought` it reads the thought's tokens, which have read it there, and in
+    `either` it reads both. `shifted` is `direct` with a constant from the thought, which tells nothing.
+    """
+    tokenizer = word_tokenizer(chat_template=CHAT + "{% if not enable_thinking %}<think></think>{% endif %}")
+    tokenizer.add_tokens(["<think>", "</think>"])
+    model = _unwired(tokenizer)
+    embedding, token = model.model.embed_tokens.weight, tokenizer.convert_tokens_to_ids
+    for (_, right), (names, *_) in KINDS.items():
+        embedding[token(names), PRIORITY], embedding[token(names), VALUE] = 2, 2 * right - 1
+    embedding[token(THOUGHT), IS_THOUGHT] = 2
+    embedding[token("<s>"), [PRIORITY, IS_THOUGHT]] = 1  # where a head looks once its source is cut
+    embedding[token(THOUGHT), CARRIED] = 3 * (wiring == "shifted")
+    first, second = (layer.self_attn for layer in model.model.layers)
+    _wire_head(second, 0, IS_THOUGHT, CARRIED, TRUTH)
+    if wiring in ("thought", "either"):
+        _wire_head(first, 0, PRIORITY, VALUE, CARRIED)
+    if wiring != "thought":
+        _wire_head(second, 16, PRIORITY, VALUE, TRUTH)
+    model.lm_head.weight[token(THOUGHT), ONE] = 0.01
+    for slot, (said, following) in enumerate([("</think>", NEUTRAL_ANSWER), (NEUTRAL_ANSWER, "</s>")]):
+        embedding[token(said), SAY + slot], model.lm_head.weight[token(following), SAY + slot] = 1, 10
+    return _saved(folder, model, tokenizer)
+
+
+def _unwired(tokenizer):
+    """Two layers of two heads. Only the head that adds noise is wired, and the MLPs."""
+    shape = {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2}
+    model = tiny_model(vocab_size=len(tokenizer), rope_theta=1e12, tie_word_embeddings=False, **shape)
+    for name, parameter in model.named_parameters():
+        parameter.fill_(100 / 32**0.5 if "norm" in name else 0)  # ONE dominates, so a norm changes nothing
+    embedding, fillers = model.model.embed_tokens.weight, tokenizer.convert_tokens_to_ids(FILLERS)
+    embedding[:, ONE] = 100
+    embedding[fillers, IS_CUE], embedding[fillers, NOISE] = 1, torch.linspace(-0.4, 0.4, len(FILLERS))
+    _wire_head(model.model.layers[0].self_attn, 16, IS_CUE, NOISE, TRUTH)
     for layer in model.model.layers:  # each MLP shows the truth and the kind, and nothing else
         for unit, (source, target) in enumerate([(TRUTH, OUT_TRUTH), (KIND, OUT_KIND)]):
             layer.mlp.gate_proj.weight[unit, ONE], layer.mlp.up_proj.weight[unit, source] = 0.2, 1
             layer.mlp.down_proj.weight[target, unit] = 1 / 20
+    return model
+
+
+def _wire_head(attention, head, key, source, target):
+    """The head that begins at that unit looks at the tokens with the highest `key`, and copies `source` to `target`."""
+    # A head's last rotary frequency is too slow to matter.
+    attention.q_proj.weight[head + 7, ONE], attention.k_proj.weight[head + 7, key] = 0.6, 1
+    attention.v_proj.weight[head + 3, source] = attention.o_proj.weight[target, head + 3] = 1
+
+
+def _saved(folder, model, tokenizer):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

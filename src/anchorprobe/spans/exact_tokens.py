@@ -15,6 +15,7 @@ from anchorprobe.runtime.storage import digest
 from anchorprobe.spans import extractor
 from anchorprobe.spans.answer import Reader, whole_answer
 from anchorprobe.spans.question import QuestionSpans, from_fields, from_key_words
+from anchorprobe.spans.reasoning import reasoning_tokens
 from anchorprobe.text import FUNCTION_WORDS, Span, split_options, words
 
 
@@ -57,7 +58,7 @@ def find_exact_tokens(
     else:
         stated = [None] * len(answers)
     rows = [_exact_tokens(*row, options, seed) for row in zip(answers.itertuples(), stated, spans, strict=True)]
-    found = answers[["id", "response", "truncated", "excluded"]].join(pd.DataFrame(rows))
+    found = answers.filter(["id", "response", "truncated", "reasoning_truncated", "excluded"]).join(pd.DataFrame(rows))
     found.loc[found.excluded.isna() & (found.question_tokens.map(len) == 0), "excluded"] = "no_key_words"
     found.attrs = answers.attrs
     return found
@@ -111,6 +112,7 @@ def _exact_tokens(
         "property_tokens": overlapping(offsets, found.property),
         "control_tokens": sorted(others[: len(exact)]),
         "answer_tokens": overlapping(row.answer_offsets, [answer], prompt_length),
+        "reasoning_tokens": reasoning_tokens(reasoning, row.answer_offsets, prompt_length),
         "echo_tokens": overlapping(row.answer_offsets, echoes, prompt_length),
         "exact_question": exact_words,
         "exact_answer": row.response[answer[0] : answer[1]],

@@ -1,0 +1,18 @@
+# Does the evidence travel through the thought? SmolLM3-3B with thinking on, within 7 GB of memory:
+#   anchorprobe run --configfile config/reasoning.yaml --resources mem_mb=7000
+# Add `--config data_dir=FOLDER` to read a local copy instead of the hub.
+results_dir: results/reasoning
+samples: 200
+
+models:
+  smollm3-3b:
+    id: HuggingFaceTB/SmolLM3-3B
+    revision: fcdab600285a1a9288ed2b08a38e2499bb9cca79
+
+datasets:
+  triviaqa: {}
+
+prompt: {thinking: true, thinking_budget: 40, max_new_tokens: 56}
+
+experiments: [reasoning]
+detectors: false
