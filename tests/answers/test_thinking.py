@@ -14,6 +14,7 @@ from anchorprobe.engine.core import Engine
 from anchorprobe.engine.forcing import with_forced
 from anchorprobe.engine.trace import Trace
 from anchorprobe.errors import AnchorprobeError
+from anchorprobe.labels.gaps import cut_off_after_thought
 from anchorprobe.spans.reasoning import reasoning_tokens
 
 SWITCH = CHAT + "{% if not enable_thinking or '/no_think' in messages[0].content %}<think>\n\n</think>\n{% endif %}"
@@ -117,3 +118,9 @@ def test_a_model_that_thinks_is_accepted_and_only_its_detectors_are_warned_of(te
     options = PromptOptions(thinking=True, thinking_budget=20, max_new_tokens=26)
     assert thinking_problem(tokenizer, options, "m", detectors=False) is None
     assert "probabilities of tokens" in thinking_problem(tokenizer, options, "m", detectors=True)
+
+
+def test_wrong_answers_that_had_no_room_after_the_thought_are_warned_of():
+    samples = pd.DataFrame({"correct": [True, False, False], "excluded": None, "reasoning_truncated": True})
+    assert "1 of the 2 wrong" in cut_off_after_thought(samples.assign(truncated=[True, True, False]))
+    assert cut_off_after_thought(samples.assign(truncated=[True, False, False])) is None

@@ -48,6 +48,17 @@ def too_few_marked(rows: pd.DataFrame) -> str | None:
     )
 
 
+def cut_off_after_thought(samples: pd.DataFrame) -> str | None:
+    """A warning if a thought's budget has left so few tokens that over a tenth of the wrong answers were cut off."""
+    wrong = samples[samples.excluded.isna() & ~samples.correct]
+    if "reasoning_truncated" not in samples or 10 * wrong.truncated.sum() <= len(wrong):
+        return None
+    return (
+        f"Warning: {wrong.truncated.sum()} of the {len(wrong)} wrong answers were cut off, so a probe may learn to "
+        "tell unfinished answers. Raise prompt.max_new_tokens further above prompt.thinking_budget."
+    )
+
+
 def gap_cause(samples: pd.DataFrame) -> str | None:
     """Why no probe can be fitted and tested on a run's samples, with what to do about it. None if one can."""
     if cause := empty_split(samples):

@@ -16,7 +16,7 @@ from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.config.validation import added_later
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.corrections import read_corrections
-from anchorprobe.labels.gaps import gap_cause
+from anchorprobe.labels.gaps import cut_off_after_thought, gap_cause
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.runtime.fitting import fitting_device
 from anchorprobe.runtime.progress import notices
@@ -229,6 +229,8 @@ class Label(Step):
             questions, spans, self.labels, job.paths.replies, self.kind, self.corrections, second_look
         )
         write_table(outputs.samples, samples)
+        if warning := cut_off_after_thought(samples):
+            log.warning(warning)
         if cause := gap_cause(samples):
             log.warning(
                 "Warning: %s", describe_gap(job.wildcards.model, job.wildcards.dataset + job.wildcards.setup, cause)
