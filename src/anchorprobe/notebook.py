@@ -21,6 +21,7 @@ from anchorprobe.labels.gaps import gap_cause, usable
 from anchorprobe.probes.probes import Probes
 from anchorprobe.runtime.storage import StrPath, read_csv, read_json, read_table
 from anchorprobe.spans.positions import probed_position
+from anchorprobe.spans.reasoning import with_reasoning
 from anchorprobe.tables.results import Results
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Run:
     @cached_property
     def samples(self) -> pd.DataFrame:
         """The rows of samples.parquet that are not excluded, numbered from 0."""
-        return usable(read_table(self._paths.samples))
+        return with_reasoning(usable(read_table(self._paths.samples)), self._paths.file)
 
     @cached_property
     def test(self) -> pd.DataFrame:

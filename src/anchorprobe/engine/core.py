@@ -14,6 +14,7 @@ from transformers import PreTrainedModel
 from anchorprobe.engine import decoding, plain
 from anchorprobe.engine.activation_cache import ActivationCache, Stacked, stacked
 from anchorprobe.engine.attention import KeyValues
+from anchorprobe.engine.forcing import with_forced
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
@@ -389,7 +390,8 @@ class Engine(Runner):
                 logits = self.forward(tree, memory, 0, len(tree), logits_at=last, length=length)
                 assert logits is not None
                 require_finite(logits.amax(-1), "logits", self.model.dtype)
-                for row, token in zip(batch, logits.argmax(-1).tolist(), strict=True):
+                tokens = with_forced(finished, (answers[row] for row in batch), logits.argmax(-1).tolist())
+                for row, token in zip(batch, tokens, strict=True):
                     answers[row].append(token)
                     traces[row] = replace(traces[row], ids=[*traces[row].ids, token], read=[len(traces[row].ids)])
             going = [row for row in going if len(answers[row]) < max_new_tokens and not finished(answers[row])]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from anchorprobe.engine.activation_cache import ActivationCache, DecodeStep
 from anchorprobe.engine.attention import KeyValues
+from anchorprobe.engine.forcing import with_forced
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.ratings import draw, rate
@@ -49,6 +50,10 @@ def generate(
     costs: dict[int, int] = {}  # and the room that it may take
     ended, done = set[int](), list[int]()
     delivered_at = time.monotonic()
+
+    def force(rows: list[int], chosen: list[int]) -> list[int]:
+        return with_forced(finished, map(answers.__getitem__, rows), chosen)
+
     while waiting or tips:
         in_work = sum(map(costs.__getitem__, tips))
         decoding = not waiting or 2 * in_work > runner.held_tokens or 2 * len(tips) > most_rows
@@ -71,7 +76,7 @@ def generate(
             step_ids[node].append((row, len(answers[row])))
         for start in range(computed, len(tree), runner.batch_tokens):
             nodes = range(start, min(start + runner.batch_tokens, len(tree)))
-            chosen |= _next_tokens(runner, tree, memory, nodes, step_ids, decoding, recorded, uniforms)
+            chosen |= _next_tokens(runner, tree, memory, nodes, step_ids, decoding, recorded, uniforms, force)
             # Reading a prompt counts as half of its row.
             unread = len(waiting) + (len(new) - len(chosen)) * (not decoding)
             advance((len(traces) - unread + len(ended)) / (2 * len(traces)))
@@ -108,6 +113,7 @@ def _next_tokens(
     decoding: bool,
     recorded: ActivationCache | None,
     uniforms: Tensor | None,
+    force: Callable[[list[int], list[int]], list[int]],
 ) -> dict[int, int]:
     """Compute the nodes in one pass. Return the next token of each row that has a step among them."""
     alike = [(node, step_ids[node]) for node in nodes if node in step_ids]
@@ -126,6 +132,7 @@ def _next_tokens(
         require_finite(best.values, "logits", runner.model.dtype)
     if uniforms is not None:
         tokens = draw(logits, [float(uniforms[one[0]]) for _, one in alike])
+    tokens = force([same[0][0] for _, same in alike], tokens)  # rows that share a node have the same tokens so far
     if recorded:
         recorded.add([same for _, same in alike], outputs, rate(logits, tokens))
     return {row: token for (_, same), token in zip(alike, tokens, strict=True) for row, _ in same}

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.attention import ForwardContext
+from anchorprobe.engine.forcing import with_forced
 from anchorprobe.engine.model.architecture import Architecture
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.caches import cache_among, cache_keyword
@@ -169,6 +170,7 @@ def generate(
                     tokens = (
                         logits.argmax(-1).tolist() if uniforms is None else draw(logits, uniforms[rows, step].tolist())
                     )
+                    tokens = with_forced(finished, (answers[row] for row in rows), tokens)
                     ids = torch.cat([ids, ids.new_tensor(tokens)[:, None]], dim=1)
                     for row, token in zip(rows, tokens, strict=True):
                         if row in going:

@@ -46,7 +46,7 @@ def answers_under(run: ExperimentRun, samples: pd.DataFrame, variants: Variants,
         found = iter(zip((one.text for one in responses), rating, strict=True))
         return [[next(found) for _ in own] for own in block]
 
-    given = [session.identity, budget, form.chat, form.starts_in_thought, rated]
+    given = [session.identity, budget, *form.identity, rated]
     found = run.shards.inside("answers").map(rows, compute, given, ANSWERING_ROWS)
     answers = pd.DataFrame([one for own in found for one in own], columns=["response", "confidence"])
     table = pd.DataFrame(keys, columns=None if keys else ["id", "condition"]).join(

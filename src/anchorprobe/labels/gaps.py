@@ -14,7 +14,7 @@ ADVICE = {
     "no_context": "Give each question a passage, or take {context} out of prompt.template",
     "conversation_refused": "Give each log turns that the chat template takes, or set prompt.examples to []",
     "empty_answer": "Try another prompt.style or template",
-    "unfinished_thinking": "Raise prompt.max_new_tokens",
+    "unfinished_thinking": "Set prompt.thinking_budget, or raise prompt.max_new_tokens",
     "refusal": "Set labels.refusals to wrong, or use easier questions",
     "judge_unclear": "Check labels.judge",
 }
@@ -45,6 +45,17 @@ def too_few_marked(rows: pd.DataFrame) -> str | None:
     return (
         f"It has {marked.get('train', 0)} training and {marked.get('validation', 0)} validation responses with a span, "
         f"and needs {FEWEST_PER_CLASS} and 1. Mark more, or raise `samples`."
+    )
+
+
+def cut_off_after_thought(samples: pd.DataFrame) -> str | None:
+    """A warning if a thought's budget has left so few tokens that over a tenth of the wrong answers were cut off."""
+    wrong = samples[samples.excluded.isna() & ~samples.correct]
+    if "reasoning_truncated" not in samples or 10 * wrong.truncated.sum() <= len(wrong):
+        return None
+    return (
+        f"Warning: {wrong.truncated.sum()} of the {len(wrong)} wrong answers were cut off, so a probe may learn to "
+        "tell unfinished answers. Raise prompt.max_new_tokens further above prompt.thinking_budget."
     )
 
 

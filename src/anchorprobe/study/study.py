@@ -228,7 +228,8 @@ class Study(Options):
     @property
     def needs_only_default_cut(self) -> bool:
         """Whether no result is lost on a model that allows no other cut."""
-        return self.main_probe.renormalise and not {"windows", "heads"} & {one.name for one in self.chosen_experiments}
+        chosen = {one.name for one in self.chosen_experiments}
+        return self.main_probe.renormalise and not {"windows", "heads", "reasoning"} & chosen
 
     @property
     def chosen_methods(self) -> list[Method]:

@@ -118,7 +118,8 @@ def store_sampled(inputs: PassInputs) -> None:
         return [{**one, "classes": own} for one, own in zip(found, classes, strict=True)]
 
     rows = [(one.question, list(map(int, islice(one.input_ids, one.prompt_length)))) for one in test.itertuples()]
-    given = [session.identity, judge.id, judge.revision, *inputs.options.items()]
+    forced = form.identity if form.thinking_budget else []
+    given = [session.identity, judge.id, judge.revision, *inputs.options.items(), *forced]
     table = pd.DataFrame(inputs.shards.map(rows, compute, given, size))
     entropies = list(map(semantic_entropy, table.log_p, table.classes))
     write_table(inputs.output, table.assign(id=list(test.id), semantic_entropy=entropies))
