@@ -35,8 +35,6 @@ rule all:
         expand("<runs>/{model}/_freed.json", model=[] if STUDY.keep_activations else STUDY.models),
 
 
-RUNNER.targets = list(rules.all.input)
-
 # Each experiment that the study knows is a target.
 for experiment in EXPERIMENTS:
     RUNNER.require_free(experiment)
@@ -46,6 +44,9 @@ for experiment in EXPERIMENTS:
             experiment
         input:
             experiment_files(experiment),
+
+
+RUNNER.all_read(rules.all.input)
 
 
 onstart:

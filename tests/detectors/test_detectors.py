@@ -369,9 +369,14 @@ def test_a_detectors_options_rerun_no_pass_of_the_study(study):
     project = Project(study.folder, study.config | {"detectors": {"seeds": 1, "pr": False}}, study.warm)
     project.run("detectors", "--dry-run")
     planned = set(re.findall(r"^(\w+) +\d+$", project.output, re.MULTILINE))
-    assert planned == {"detector", "transfer", "detection", "detectors", "total"} and not rules_of(
-        study.run("detectors")
-    )
+    assert planned == {
+        "detector",
+        "transfer",
+        "detection",
+        "detection_pathways",
+        "detectors",
+        "total",
+    } and not rules_of(study.run("detectors"))
 
 
 def test_the_transfer_table_does_not_wait_for_transformers_to_be_imported():

@@ -57,6 +57,7 @@ def training(run, main, views=None, confidence=None, needs=()):
         return views[name][layers]
 
     run.features = lambda name: in_memory(views[name])
+    run.stored = in_memory(main[None])
     run.stored_knockouts = lambda layers: Vectors(in_memory(views["knockout"]).parts("clean", layers))
     return Training(run, Inputs(run.samples, "mlp", "final", 0, 3, ["mlp"], main, confidence, read_view, None, needs))
 

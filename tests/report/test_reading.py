@@ -111,7 +111,9 @@ def test_a_verdict_shows_the_count_and_the_reason_that_decided(study, browser, t
         ".rule"
     )
     assert mean[-2:] == ["mixed", "it passes on mine, and clearly not on failing"]
-    assert few[2:4] == ["91", "7"] and few[-1] == "under 10; needs about 70 more questions"
+    assert few[2:4] == ["91", "7"] and few[-1].endswith(
+        "under 10 right or wrong answers; needs about 70 more questions"
+    )
     assert "about 70 more questions" in browser.text("#claim-knockout summary")
 
 

@@ -83,6 +83,7 @@ def test_a_stamp_from_a_newer_release_is_refused_and_leaves_no_lock(project):
 
 def test_every_version_is_in_its_jobs_stamp_and_in_the_names_of_its_shards():
     config = {"models": {"m": {"id": "a/b"}}, "datasets": {"nq": {}}, "by": "relation"}
+    config["models"]["n"], config["trends"] = {"id": "a/c"}, {"main": {"models": {"m": 1, "n": 2}}}
     study = parse_study(config | {"plugins": [str(ROOT / "examples/plugin/my_plugin.py")]})
     rules = "".join(path.read_text() for path in (ROOT / "workflow/rules").glob("*.smk"))
     used = set(re.findall(r"step=step\((\w+)\)", rules))  # those whose settings come from the study alone

@@ -118,10 +118,9 @@ def test_a_study_of_format_1_is_redrawn_without_its_model(released):
         elif name == "summary.csv":
             now = now.drop(columns=["backend", "quantisation", "offloaded"])
         elif name == "claims.csv":
-            same = ~table.claim.isin(["two_groups", "patching", "patching_control", "mop", "pr"])
-            now, table = now[same], table[same]
-        now = now.drop(columns=["smallest", "more_questions", "conclusion"], errors="ignore")
-        pd.testing.assert_frame_equal(now, table, check_exact=False)
+            now, table = (one[one.claim == "probe"] for one in (now, table))  # on which all others now rest
+        kept = table.columns.difference(["too_few"])  # as does that
+        pd.testing.assert_frame_equal(now[kept], table[kept], check_exact=False)
     assert (released.results / "figures/main.companion.pdf").exists() and released.run() == set()
 
 
@@ -153,8 +152,9 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
     tables["summary.csv"] = f"{header},backend,quantisation,offloaded\n" + "".join(
         f"{row},tree,,False\n" for row in rows
     )
-    for name in [name for name in tables if name.endswith(".csv")]:  # some have further columns now
-        before = pd.read_csv(io.StringIO(tables[name])).filter(regex="^(?!.*best_rival)")  # which was corrected
+    for name in [name for name in tables if name.endswith(".csv") and name != "claims.csv"]:
+        # Some have further columns now. The best rival was corrected, and so was what rests on a small probe.
+        before = pd.read_csv(io.StringIO(tables[name])).filter(regex="^(?!.*best_rival|too_few|passes|disagrees)")
         pd.testing.assert_frame_equal(pd.read_csv(project.results / "tables" / name)[before.columns], before, obj=name)
 
     knockout = pd.read_parquet(project.results / "runs/one/mine/mlp.answer_last/knockout.parquet")

@@ -27,6 +27,7 @@ def study(tmp_path_factory, warm):
     folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("plugin") / "my copy")
     tiny = {key: value for key, value in tiny_study(folder, 120).items() if key not in ("experiments", "detectors")}
     project = Project(folder, read_config(folder / "study.yaml") | tiny, warm)
+    project.config["experiments"]["fewest"] = 5
     project.run()
     return project
 

@@ -27,7 +27,7 @@ MINIMAL = {"models": {"smol": {"id": "someone/smol"}}, "datasets": {"cities": No
         ({"sample": 5}, "unknown key 'sample'. Did you mean 'samples'"),
         ({"probe": {"site": ["mlp"]}}, "probe: unknown key 'site'. Did you mean 'sites'"),
         ({"models": {"smol": {"id": "a/b", "prompt": {"stile": "chat"}}}}, "models.smol.prompt: .* 'style'"),
-        ({"probe": {"sites": ["mpl"]}}, "probe.sites.0: .*'attn', 'mlp' or 'resid'.*'mpl'"),
+        ({"probe": {"sites": ["mpl"]}}, "probe.sites.0: .*'attn', 'mlp', 'resid' or 'heads'.*'mpl'"),
         ({"datasets": {"popq": {}}}, "datasets.popq: not a built-in dataset. Did you mean 'popqa'"),
         ({"figures": {"f": {"models": ["smoll"]}}}, "figures.f.models: 'smoll' is not in models. Did you mean 'smol'"),
         ({"figures": {"f": {"site": "attn"}}}, "'attn' is not in probe.sites"),

@@ -19,7 +19,7 @@ def test_the_papers_study_has_every_job(tmp_path, warm):
     project.run("--dry-run")  # as it ships, and offline
     assert len(project.config["models"]) == 12
     defaults = sum(one.default and "passages" not in one.needs for one in load_registry().experiments.values())
-    assert re.search(rf"evidence +{defaults}\n", project.output) and "dataset=popqa+free" in project.output
+    assert re.search(rf"evidence +{defaults}\n", project.output) and "dataset=popqa, setup=+free" in project.output
     assert re.search(r"generate +60\n", project.output) and re.search(r"figure +37\n", project.output)
 
 

@@ -25,15 +25,22 @@ def jobs_of(config: Mapping[str, object], study: Study, targets: Sequence[str]) 
     with tempfile.TemporaryDirectory() as scratch:
         results, file, listing = (Path(scratch, name) for name in ("results", "study.json", "jobs.json"))
         inside = {name: Path(name).resolve().relative_to(root) for name in targets if _is_in(name, root)}
-        moved = [str(results / inside[name]) if name in inside else name for name in targets]
+        moved = [str(results / inside[name]) if name in inside else os.path.normpath(name) for name in targets]
         file.write_text(json.dumps({**config, "results_dir": str(results)}, default=str))
         for model in filter(Path.exists, map(study.paths.checkpoint, study.checkpoints)):  # whose folder may be gone
             (copy := results / model.relative_to(study.paths.root)).parent.mkdir(parents=True)
             shutil.copyfile(model, copy)
-        command, environment = snakemake_command([file], ["--dry-run", "--", *moved])
+        command, environment = snakemake_command([file], ["--dry-run"])
+        listing.write_text(json.dumps(moved))
         done = subprocess.run(command, env=environment | {JOBS_VARIABLE: os.fspath(listing)}, capture_output=True)
-        if done.returncode or not listing.exists():
-            said = done.stderr.decode(errors="replace").replace(str(results), study.results_dir).strip().splitlines()
+        if done.returncode:
+            said = (
+                (done.stdout + done.stderr)
+                .decode(errors="replace")
+                .replace(str(results), study.results_dir)
+                .strip()
+                .splitlines()
+            )
             if not targets:
                 raise AnchorprobeError("\n".join(said).rpartition("Error: ")[2])
             example = study.paths.figure(next(iter(study.figures), "main")).pdf

@@ -77,10 +77,12 @@ def builds_everything(workflow: Workflow) -> bool:
     return not workflow.dag_settings.targets or "all" in workflow.dag_settings.targets
 
 
-def target_files(workflow: Workflow) -> list[str]:
-    """The files that are asked for, by their own names or by a rule's."""
-    by_rules = (path for rule in workflow.dag.targetrules for path in rule.output or rule.input)
-    return list(map(str, [*workflow.dag.targetfiles, *by_rules]))
+def target_files(workflow: Workflow, named: Iterable[str]) -> list[str]:
+    """The files that these targets ask for, by their own names or by a rule's."""
+    rules = {rule.name: rule for rule in workflow.rules}
+    return [
+        str(path) for name in named for path in (rules[name].output or rules[name].input if name in rules else [name])
+    ]
 
 
 def before_choosing_jobs(

@@ -29,7 +29,7 @@ from anchorprobe.steps.step import Step
 from anchorprobe.study.reading import parse_study
 
 TIME_MARGIN = 3  # a job's time limit, over its estimate
-JOBS_VARIABLE = "ANCHORPROBE_JOBS"  # a file in which to list the jobs, for `plan`, in the place of running them
+JOBS_VARIABLE = "ANCHORPROBE_JOBS"  # for `plan`: a file with targets, which gets their jobs, and none is run
 
 
 class WorkflowRunner:
@@ -38,7 +38,7 @@ class WorkflowRunner:
     def __init__(self, workflow: internals.Workflow, config: Mapping[str, Any], groups: list[str]) -> None:
         self._workflow, self._started = workflow, time.time()
         self._results_dir = config.get("results_dir", "results")
-        self.targets: list[str] = []  # of the whole study. The Snakefile names them
+        self._targets: list[str] = []  # of the whole study
         self._jobs: dict[str, Any] = {}  # Snakemake's, by name
         self._retired: set[Path] = set()
         home = internals.included_folder(workflow).parents[1]
@@ -122,6 +122,13 @@ class WorkflowRunner:
             if experiment in internals.names_taken(self._workflow, self.study.paths.table(experiment).parent):
                 raise AnchorprobeError(f"A plugin uses the name {experiment!r}, which is taken. Choose another.")
 
+    def all_read(self, targets: Iterable[str]) -> None:
+        """The Snakefile calls this after its last rule, with the files of the whole study."""
+        self._targets = list(targets)
+        if listing := os.environ.get(JOBS_VARIABLE):
+            with self._stopping():
+                self._list_jobs(Path(listing))
+
     def on_start(self) -> None:
         """Stop at once if a job cannot succeed, and give the jobs to the display."""
         jobs = {job: own for job in internals.jobs_to_run(self._workflow) if (own := self._identify(job))}
@@ -140,8 +147,6 @@ class WorkflowRunner:
 
     def _prepare(self, groups: list[str]) -> None:
         with self._stopping():
-            if listing := os.environ.get(JOBS_VARIABLE):
-                self._list_jobs(Path(listing))
             self.machine.set_limits(groups)
             for model in self.study.models:  # Snakemake would bury a refusal in a traceback
                 self.machine.job_needs(model)
@@ -152,7 +157,7 @@ class WorkflowRunner:
 
     def _list_jobs(self, listing: Path) -> NoReturn:
         """The rules tell which jobs the targets take, several times as fast as Snakemake builds its own graph."""
-        files = internals.target_files(self._workflow)
+        files = internals.target_files(self._workflow, json.loads(listing.read_bytes()) or ["all"])
         for file in (file for file in files if not self.graph.makes(file)):
             raise AnchorprobeError(f"No rule makes {file}.")
         listing.write_text(json.dumps([(_class_name(job), job.wildcards) for job in self.graph.behind(files).values()]))
@@ -195,7 +200,7 @@ class WorkflowRunner:
 
     @cached_property
     def _whole_study(self) -> Jobs:
-        return self.graph.behind(self.targets)
+        return self.graph.behind(self._targets)
 
     @cached_property
     def stored_variants(self) -> list[Path]:
