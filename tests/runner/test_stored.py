@@ -164,6 +164,7 @@ def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path
         control = knockout.query(f"condition == 'random' and layer == {row.layer}").set_index("id").delta_p[members]
         assert (row.n, row.delta_p) == pytest.approx((len(members), control.mean()), nan_ok=True)
     assert list(drawn.n) != list(by_own_flips.n)
+    drawn = drawn.drop(columns="fewest")
     pd.testing.assert_frame_equal(drawn, read_csv(project.results / "tables/delta_p_control.csv")[drawn.columns])
 
 

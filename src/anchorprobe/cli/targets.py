@@ -46,7 +46,7 @@ def jobs_of(config: Mapping[str, object], study: Study, targets: Sequence[str]) 
             example = study.paths.figure(next(iter(study.figures), "main")).pdf
             raise AnchorprobeError(
                 f"Cannot plan for {' '.join(targets)}. Give a file that the study makes, such as {example}, or a "
-                f"rule such as tables. Snakemake says: {said[-1] if said else 'nothing'}"
+                f"rule such as tables. {said[-1].removeprefix('Error: ') if said else ''}"
             )
         return [(pkgutil.resolve_name(step), Wildcards(*values)) for step, values in json.loads(listing.read_bytes())]
 
