@@ -12,6 +12,7 @@ models:
 datasets:
   triviaqa: {}
 
+splits: {validation: 0.15, test: 0.45} # the default leaves too few right answers to test a probe on
 prompt: {thinking: true, thinking_budget: 40, max_new_tokens: 56}
 
 experiments: [reasoning]
