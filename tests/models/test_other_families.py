@@ -38,7 +38,7 @@ def save_family(folder, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "refused"), [("gpt-oss", set()), ("Qwen3.5", {"windows", "heads"})])
+@pytest.mark.parametrize(("name", "refused"), [("gpt-oss", set()), ("Qwen3.5", {"windows", "heads", "reasoning"})])
 def test_every_experiment_and_detector_runs_on_the_plain_backend(project, name, refused):
     folder = save_family(project.folder / "other", name)
     project.config |= {
