@@ -170,8 +170,8 @@ class Run:
         if not stamped or dict(tested[["id", "correct"]].values) != dict(self.test[["id", "correct"]].values):
             raise AnchorprobeError(
                 f"The probes at {self.site}.{self.token} in {self.folder} were not made from the samples that are "
-                "there now, so they may have been trained on its test rows. Run the study to its end, with that site "
-                "and token under `probe`."
+                "there now, so they may have been trained on its test rows; or a file is damaged. Run the study to its "
+                "end, with that site and token under `probe`."
             )
 
     @cached_property

@@ -9,7 +9,7 @@ import pytest
 from studies import ROOT, Project, rules_of
 from tiny import made_up_questions, save_model, write_jsonl
 
-from anchorprobe import Detector, Probes
+from anchorprobe import Detector, Probes, Run
 from anchorprobe.activations.store import Activations
 from anchorprobe.config.files import read_config
 from anchorprobe.config.paths import RunPaths, StudyPaths, Wildcards
@@ -69,6 +69,12 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(version):
     assert len(knockout.table) == read_json(folder / "detector.json")["model"]["layers"]
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_studys_run_opens_before_it_is_converted(version):
+    run = Run.load(ROOT / f"tests/stored/study-{version}/results/runs/one/mine")
+    assert set(run.knockouts.id) == set(run.test.id)
+
+
 GATHERING = {
     "curves",
     "tables",
@@ -121,6 +127,7 @@ def test_a_study_of_format_1_is_redrawn_without_its_model(released):
             now, table = (one[one.claim == "probe"] for one in (now, table))  # on which all others now rest
         kept = table.columns.difference(["too_few"])  # as does that
         pd.testing.assert_frame_equal(now[kept], table[kept], check_exact=False)
+    assert Run.load(released.results / "runs/one/mine").site == "mlp"
     assert (released.results / "figures/main.companion.pdf").exists() and released.run() == set()
 
 
