@@ -72,7 +72,26 @@ def simulated(table, effect, dataset="d", fragile=False, tested=None):
         "self_awareness": frame(p_q_anchored=expit(noise() + 4 * effect * q)),
     }
     measured["subject_property"] = pd.concat(part(*one) for one in parts.items())
-    tokens = {"input_ids": [[0, 0, n] for n in range(N)], "prompt_length": 2, "answer_tokens": [[2]] * N}
+    if table == "reasoning":  # without an effect, a cut does just what its control does
+        sound, lost = expit(2.0 * ~correct + noise()), expit(noise())
+        measured[table] = pd.concat(
+            frame(
+                condition=name,
+                group=group,
+                p_before=sound,
+                p_after=lost if acts else sound,
+                delta_p=0.0,
+                flipped=chance(acts / 2),
+            )
+            for name in ("question", "reasoning")
+            for group, acts in [("cut", effect), ("control", 0)]
+        )
+    tokens = {
+        "correct": correct,
+        "input_ids": [[0, 0, n] for n in range(N)],
+        "prompt_length": 2,
+        "answer_tokens": [[2]] * N,
+    }
     tokens |= {"question_tokens": [[0]] * N, "control_tokens": [[1]] * N, "response": IDS, "gold": [["x"]] * N}
     tokens |= {"subject_tokens": [[0]] * N, "property_tokens": [[0]] * N}
     tokens["subject"] = [str(n // 2 if table == "wordings" else n) for n in range(N)]

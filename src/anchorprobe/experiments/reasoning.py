@@ -69,9 +69,14 @@ def estimates(results: Results) -> Iterator[Row]:
     """By layer, what each cut and its control do to the probe, and their paired difference where a sample has both."""
     measured, samples = results.measured, results.samples
     thought = samples[samples.index.isin(measured.index)]
-    yield row("reasoning_share", share(pd.Series(samples.index.isin(thought.index), samples.index)), condition="none")
+    yield row(
+        "reasoning_share",
+        share(pd.Series(samples.index.isin(thought.index), samples.index)),
+        condition="none",
+        uses_probe=False,
+    )
     if "reasoning_truncated" in thought:
-        yield row("truncated_share", share(thought.reasoning_truncated), condition="none")
+        yield row("truncated_share", share(thought.reasoning_truncated), condition="none", uses_probe=False)
     for layer, at_layer in measured.groupby("layer"):
         before = at_layer.p_before.groupby("id").first()
         yield row("auroc", ranking(~thought.correct[before.index], before), condition="none", layer=layer)
