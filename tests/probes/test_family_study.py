@@ -85,3 +85,14 @@ def test_an_edit_to_its_logits_alone_reaches_the_results_and_generates_nothing(s
     jobs = rules_of(study.run("saliency"))
     assert "probes" in jobs and not jobs & {"generate", "label"}
     np.testing.assert_allclose(results(), 2 * before, rtol=1e-3, atol=1e-4)
+
+
+def test_it_is_tried_on_another_model(tmp_path, warm):
+    (tmp_path / "family.py").write_text(EXAMPLE)
+    config = tiny_study(tmp_path, samples=120) | {"results_dir": "results", "plugins": ["family.py"]}
+    config |= {"probe": {"recipe": "distances"}, "probe_transfer": True}
+    config["models"] = {"one": config["models"]["one"], "twin": dict(config["models"]["one"])}
+    Project(tmp_path, config, warm).run("results/tables/probe_transfer.csv", "results/tables/probes.csv")
+    rows = pd.read_csv(tmp_path / "results/tables/probe_transfer.csv").query("measure == 'auroc'")
+    own = pd.read_csv(tmp_path / "results/tables/probes.csv").query("best and model == 'one'").test_auroc.item()
+    assert rows.value.tolist() == pytest.approx([own] * 4, abs=0.01)  # the two models are the same

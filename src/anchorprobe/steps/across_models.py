@@ -89,7 +89,7 @@ class TransferProbes(Step):
         ids = {run: _test_ids(run) for run in runs}
         stored = {run: Activations(run.index("transfer_features"), *view, ids[run]) for run in runs}
         shapes = {run: (one.layers, one.width) for run, one in stored.items()}
-        probes = {run: Probes.load(run.probed(*view, "probes.safetensors")) for run in runs}
+        probes = {run: Probes.load(run.probed(*view, "probes.safetensors"), job.plugins) for run in runs}
         parts = []
         for run, source in product(runs, runs):
             if shapes[run] == shapes[source]:
