@@ -87,11 +87,9 @@ def by_probes():
         yield f"_{number + 1}" * bool(number), "|".join(map(re.escape, setups)), folders
 
 
-def helpers(file, *names):
-    """An input: that file of each helper model, such as the reader, that one of the functions `names` gives."""
-    return lambda wildcards: [
-        f"<models>/{name}{wildcards.get('setup', '')}/{file}" for found in names for name in found(study(wildcards))
-    ]
+def helpers(file, names):
+    """An input: that file of each helper model, such as the reader, that the function `names` gives."""
+    return lambda wildcards: [f"<models>/{name}{wildcards.get('setup', '')}/{file}" for name in names(study(wildcards))]
 
 
 def readers(study):

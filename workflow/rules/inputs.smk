@@ -1,7 +1,7 @@
 # The input functions of single stages.
 
 from anchorprobe.config.paths import GRADER
-from anchorprobe.study.setups import robustness_setups, suffix_of
+from anchorprobe.study.setups import OWN, robustness_setups, suffix_of
 
 # For across_models.smk
 
@@ -96,7 +96,7 @@ def figure_runs(wildcards):
 def panel_runs(wildcards):
     """The same under each set-up that has panels."""
     shown = STUDY.figure(wildcards.figure)
-    return [run for run in runs_under(*map(suffix_of, shown.setups or ["main"])) if run[:2] in shown.runs]
+    return [run for run in runs_under(*map(suffix_of, shown.setups or [OWN])) if run[:2] in shown.runs]
 
 
 # For setups.smk

@@ -82,11 +82,12 @@ class JudgeRobustness(Step):
         from anchorprobe.figures.robustness import write_robustness
 
         verdicts = dict(zip(self.choices, map(read_csv, inputs.claims), strict=not inputs.stored))
-        for setup in list(self.choices)[len(verdicts) :]:  # format 3 stored the rows of every table in one file
+        if stored := list(self.choices)[len(verdicts) :]:  # format 3 stored the rows of every table in one file
             rows = pd.concat(map(read_table, inputs.stored))
             rows = with_small_probes(rows.reindex(columns=rows.columns.union(["setup", "table"])))
-            tables = {name: rows[(rows.setup == setup) & (rows.table == name)] for name, _ in self.claims if name}
-            verdicts[setup] = judge_claims(self.claims, tables, self.models)
+            for setup in stored:
+                tables = {name: rows[(rows.setup == setup) & (rows.table == name)] for name, _ in self.claims if name}
+                verdicts[setup] = judge_claims(self.claims, tables, self.models)
         table = robustness_table(
             {name: one[one.model.isin(self.models)] for name, one in verdicts.items()}, self.choices
         )

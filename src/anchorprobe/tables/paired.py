@@ -19,6 +19,8 @@ from anchorprobe.tables.claims import main_effects
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
+HEADINGS = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "excess": "Flips over the control"}
+
 
 def main_measures(results: Results) -> Iterator[Row]:
     """The `main_effects`, and the shares of test answers that are right and that each cut flips."""

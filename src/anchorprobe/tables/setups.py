@@ -9,12 +9,10 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.tables.claims import NOT_RUN
 from anchorprobe.tables.describe import describe_gap
 from anchorprobe.tables.listing import Listing, run_cells, too_few_note
-from anchorprobe.tables.paired import differences, main_measures
+from anchorprobe.tables.paired import HEADINGS, differences, main_measures
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, study_table
 from anchorprobe.tables.wording import estimate_in, number
-
-_HEADINGS = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "excess": "Flips over the control"}
 
 
 def setup_rows(
@@ -42,7 +40,7 @@ def measures_listing(setups: pd.DataFrame, shown: FigureSettings) -> Listing:
         found = {one.measure: one for one in rows.itertuples()}
         first = next(iter(found.values()))
         cells = {"Set-up": first.setup, "Best layer": number(first.layer, 0)}
-        for name, heading in _HEADINGS.items():
+        for name, heading in HEADINGS.items():
             value, change = (found.get(measure) for measure in (name, f"{name}_minus_main"))
             cells[heading] = estimate_in(value) + ", too few samples" * bool(value.too_few) if value else ""
             if change:

@@ -8,6 +8,7 @@ from anchorprobe.config.figure import FigureSettings
 from anchorprobe.tables.confounds import also_differs, settings
 from anchorprobe.tables.latex import INTERVALS, MEASURES, by_dataset, longtable, remark
 from anchorprobe.tables.listing import Listing, too_few_note
+from anchorprobe.tables.paired import HEADINGS
 from anchorprobe.tables.paired import differences as paired
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, study_table
@@ -63,13 +64,12 @@ def latex(differences: pd.DataFrame, options: FigureSettings) -> str:
 
 
 def listing(differences: pd.DataFrame, shown: FigureSettings) -> Listing:
-    headings = {"accuracy": "Right", "auroc": "AUROC", "q_share": "Q-Anchored", "excess": "Flips over the control"}
     pairs = differences.groupby(["dataset", "model", "other_model"], sort=False)
     return Listing.of(
         {"Dataset": shown.datasets[dataset], "Models": f"{shown.models[model]} minus {shown.models[other]}"}
         | {"Shared test rows": number(rows.n.max(), 0)}
         | {
-            f"{headings[row.measure]}, points": estimate_in(row) + ", too few samples" * bool(row.too_few)
+            f"{HEADINGS[row.measure]}, points": estimate_in(row) + ", too few samples" * bool(row.too_few)
             for row in rows.itertuples()
         }
         | dict(zip(["Also differs", "Note"], _remarks(rows), strict=True))
