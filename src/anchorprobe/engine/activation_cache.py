@@ -27,6 +27,7 @@ class ActivationCache:
     sites: Sequence[str]
     wants_last: Callable[[list[int]], bool]
     on_host: bool = False
+    layers: Sequence[int] | None = None  # the only ones to keep
     _passes: dict[int, tuple[Recorded, Tensor]] = field(default_factory=dict)  # with their ratings, by number
     _kept: dict[DecodeStep, tuple[int, int]] = field(default_factory=dict)  # its pass, and its place in that
 
@@ -34,6 +35,8 @@ class ActivationCache:
         """Keep one pass: `hidden` [layers, tokens, width] and `ratings` [tokens, 3]. Equal prompts share a token."""
         number = next(reversed(self._passes), 0) + 1
         self._kept |= {step: (number, place) for place, same in enumerate(steps) for step in same}
+        if self.layers is not None:
+            hidden = {site: [own[layer] for layer in self.layers] for site, own in hidden.items()}
         self._passes[number] = to_host(hidden) if self.on_host else hidden, ratings
 
     def forget(self, rows: Container[int]) -> None:

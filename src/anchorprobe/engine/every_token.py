@@ -1,7 +1,7 @@
 """Reads every token of long answers. A prompt is computed once for all its answers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,11 +29,13 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
-    """Each has a row for each of an answer's tokens."""
+    """What the model computes at an answer's tokens."""
 
     hidden: Tensor  # [tokens, layers, width]: the residual stream
     ratings: Tensor  # [tokens, 3]: of the distribution that the token came from, as `rate` gives them
-    attention: Tensor  # [tokens, layers × heads, 2]: the sum and the highest of its weights on the prompt, if asked for
+    # [tokens, layers × heads, 2]: the sum and the highest of its weights on the prompt, if asked for
+    attention: Tensor = field(default_factory=lambda: torch.empty(0, 0, 2))
+    start: Tensor = field(default_factory=lambda: torch.empty(0, 0, 0))  # [1, layers, width] at the prompt's last token
 
 
 def read_every_token(
@@ -97,7 +99,10 @@ def _read(
     tree.truncate(start)
     sizes = [len(one.ids) - one.prompt_length + 1 for one in answers]
     split = (torch.cat(own).split(sizes) for own in zip(*parts, strict=True))
-    return [Reading(hidden[1:], ratings[:-1], weights[1:]) for hidden, ratings, weights in zip(*split, strict=True)]
+    return [
+        Reading(hidden[1:], ratings[:-1], weights[1:], hidden[:1])
+        for hidden, ratings, weights in zip(*split, strict=True)
+    ]
 
 
 def _pass(

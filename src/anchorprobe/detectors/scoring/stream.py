@@ -80,7 +80,7 @@ class Stream(StoppingCriteria):
             prompts = [ids[own.bool()].tolist() for ids, own in zip(padded, mask, strict=True)]
             self._rows = _Rows(generation, prompts, list(map(Copies, prompts)), input_ids, list(range(len(prompts))))
         if steps > 1:
-            reading = _reading(generation.hidden[-1]["resid"].transpose(0, 1), generation.ratings[-1])
+            reading = Reading(generation.hidden[-1]["resid"].transpose(0, 1), generation.ratings[-1])
             stop[self._score(self._rows, reading, input_ids[:, -1].tolist())] = True
         self._rows.output = input_ids
         return stop.to(input_ids.device)
@@ -103,7 +103,7 @@ class Stream(StoppingCriteria):
             last = torch.stack([one.hidden[-1] for one in read(self._scorer.engine, whole, attention=False)])
         hidden = last.new_zeros(len(answers), *last.shape[1:])
         hidden[going] = last
-        self._score(rows, _reading(hidden, recorded.ratings([(row, steps - 1) for row in range(len(answers))])), None)
+        self._score(rows, Reading(hidden, recorded.ratings([(row, steps - 1) for row in range(len(answers))])), None)
 
     def _score(self, rows: _Rows, reading: Reading, following: list[int] | None) -> list[int]:
         """Score the last token of `rows.output`, given each row's next one if there is any. Return the rows to stop."""
@@ -132,7 +132,3 @@ class Stream(StoppingCriteria):
         text, sent = (text if is_last else text.rstrip("\ufffd")).strip(), rows.sent.get(row, 0)
         rows.sent[row] = max(sent, len(text))
         return text[sent:]
-
-
-def _reading(hidden: Tensor, ratings: Tensor) -> Reading:
-    return Reading(hidden, ratings, torch.empty(0, 0, 2))
