@@ -177,7 +177,7 @@ def test_no_score_depends_on_a_test_rows_label(study, tested):
     pool.runs[0].samples["correct"] ^= pool.runs[0].samples.split == "test"
     assert pool.wrong[pool.rows("test")].all() and "gold" not in pool.samples
     pool.wrong[pool.rows("test")] = torch.tensor(tested.correct.tolist())  # as if they were not withheld
-    again = train_methods(Training(pool, pool.inputs(pool.layer), seeds=3), parsed.chosen_methods)[1]
+    again = train_methods(Training(pool, pool.inputs(pool.layer), seeds=3), parsed.chosen_methods, pool.wrong)[1]
     before = pd.read_parquet(study.results / "runs/one/mine/detection.parquet")
     again = again.reset_index(drop=True)
     np.testing.assert_allclose(again.p_hallucination, before.p_hallucination, atol=1e-6)
@@ -229,7 +229,7 @@ def test_rows_that_cannot_be_scored_say_why(detector, tested):
         (good, None),
     ]
     scored = detector.score(*zip(*cases, strict=True))
-    assert list(scored.note) == [
+    assert list(scored.note.replace("unfamiliar", "")) == [
         "no_question",
         "prompt_too_long",
         "response_too_long",
@@ -410,8 +410,8 @@ def test_a_reply_without_text_gets_a_note_and_is_never_answered_for(detector, fo
         (command("rows.jsonl"), [notes[0], ""]),
         (command("cells.csv"), [*notes[:2], ""]),
     ]:
-        noted = found.note != ""
-        assert list(found.note) == expected and list(found.p_hallucination.isna()) == list(noted)
+        noted = ~found.note.isin(["", "unfamiliar"])
+        assert list(found.note.where(noted, "")) == expected and list(found.p_hallucination.isna()) == list(noted)
         assert not found.accept[noted].any() and set(found.response[~noted]) == {said}
 
 

@@ -87,7 +87,7 @@ def test_rows_that_end_early_and_sampled_rows_equal_their_responses_read_again(d
         second = model.generate(**detector.inputs(QUESTIONS[:9]), **GREEDY)
     found = watched.scores(first)
     assert found.response.map(lambda text: len(text.split())).nunique() > 2 and len(found) == 2 * len(QUESTIONS)
-    found = found[found.note == ""].reset_index(drop=True)
+    found = found[found.note.isin(["", "unfamiliar"])].reset_index(drop=True)
     assert_same(found, detector.score(found.question, found.response))
     assert_same(watched.scores(second, method="pr"), detector.score(QUESTIONS[:9], method="pr"))
 
@@ -168,9 +168,10 @@ def test_a_threshold_rests_on_the_test_rows_and_the_card_says_so(study, detector
     lowest = float(re.search(r"can be had is ([\d.]+)\.", str(refusal.value))[1])
     cutoff, accepted = detector.threshold(min(lowest, 0.999))
     kept = scores[scores.p_hallucination <= cutoff]
-    assert accepted == pytest.approx(len(kept) / len(scores)) and (~kept.correct).mean() < lowest
+    assert len(kept) - 4 <= round(accepted * len(scores)) <= len(kept) and (~kept.correct).mean() < lowest
     found = detector.score([*QUESTIONS, ""], risk=min(lowest, 0.999))
-    assert found.accept.equals(found.p_hallucination <= cutoff) and not found.accept.iloc[-1]
+    low, familiar = found.p_hallucination <= cutoff, found.note != "unfamiliar"
+    assert found.accept.equals(low & familiar) and found.accept.any() and (low & ~familiar).any()
     card = (study.results / "detectors/one/mine/card.md").read_text()
     assert f"{len(scores)} of the study's test rows, of which {(~scores.correct).sum()} are wrong" in card
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from anchorprobe.detectors.decision import risk_bounds
-from anchorprobe.detectors.held_out import can_promise, held_out_groups, held_out_scores
+from anchorprobe.detectors.held_out import can_promise, held_out_groups, held_out_scores, lowest_risk
 from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import Description
 from anchorprobe.stats.estimates import ranking
@@ -62,7 +61,7 @@ def _row(name: str, weights: Weights) -> str:
     groups = held_out_groups(name, weights)
     with grouped_by(pd.Series(groups)):
         auroc, error = ranking(pd.Series(wrong), p), ranking(pd.Series(wrong), p, statistic=calibration_error).value
-    lowest = np.ceil(100 * risk_bounds(weights[f"{name}.cutoffs"].numpy(), p, wrong, CONFIDENCE, groups).min())
+    lowest = np.ceil(100 * lowest_risk(name, weights, CONFIDENCE))
     return f"| `{name}` | {auroc.value:.1f} ({auroc.ci_low:.1f}, {auroc.ci_high:.1f}) | {error:.1f} | {lowest:.0f}% |"
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from anchorprobe.detectors.ground import Views, lengths
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.probes.crossfit import apply
 from anchorprobe.spans.positions import POSITIONS
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 KNOCKOUT = "knockout"  # the view with E_Q cut; every other one is SITE.POSITION
 COLUMNS = ["question", "response", "exact_answer", "input_ids", "prompt_length", "question_tokens", "answer_tokens"]
 COLUMNS += ["context", "context_tokens"]
+GROUND_LAYERS = 4  # stored grounds rest on these
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,15 @@ class Inputs:
     def _require(self, need: str) -> None:
         if need not in self.needs:
             raise AnchorprobeError(f'A method that uses the {need} must say so: add "{need}" to its `needs`.')
+
+
+def ground_views(inputs: Inputs) -> Views:
+    """What tells whether a short answer is familiar: the ends of its prompt and reply, and their lengths."""
+    step = max(1, inputs.layers // (GROUND_LAYERS + 2))
+    layers = slice(step - 1, GROUND_LAYERS * step, step)
+    ends = {"prompt": "prompt_last", "reply": "final"}
+    found = {name: inputs.stored_view(f"{inputs.site}.{token}", layers) for name, token in ends.items()}
+    return {name: view.transpose(0, 1) for name, view in found.items()} | lengths(inputs.samples)
 
 
 def confidence(ratings: list[Tensor]) -> Tensor:

@@ -23,7 +23,7 @@ def wrong_files(job: JobSpec) -> list[Path]:
         if job.wildcards.dataset and "model" in vars(job.inputs) and job.inputs.runs():
             if _cut_imprecisely(job) or _lost_gradients(job):
                 return list(filter(_is_earlier, [*job.outputs.paths(), *_shards(job)]))
-            if _ignored_groups(job):
+            if _promises_too_much(job):
                 return [job.outputs.description]
     return []
 
@@ -46,17 +46,18 @@ def _lost_gradients(job: JobSpec) -> bool:
     return False
 
 
-def _ignored_groups(job: JobSpec) -> bool:
-    """A detector's thresholds took related rows as independent, and so promised too low a risk.
+def _promises_too_much(job: JobSpec) -> bool:
+    """A detector has no ground, and so refuses to promise. Its figures stand, so it is trained again only if it can be.
 
-    Without such rows its figures stand. It cannot show that, and refuses to promise, so it is trained again if it can.
+    They do not stand if its thresholds took related rows as independent, and so promised too low a risk.
     """
     if job.step.name != "detector":
         return False
     with safe_open(job.outputs.tensors, "np") as file:
-        if not (names := file.keys()) or any(name.endswith(".held_out_groups") for name in names):
+        if not (names := file.keys()) or any(name.startswith("ground.") for name in names):
             return False
-    if any(usable(read_table(run.samples)).group.duplicated().any() for run in job.inputs.runs()):
+    knows_groups = any(name.endswith(".held_out_groups") for name in names)
+    if not knows_groups and any(usable(read_table(run.samples)).group.duplicated().any() for run in job.inputs.runs()):
         return True
     return Checkpoint.load(job.inputs.model).folder.is_dir()
 

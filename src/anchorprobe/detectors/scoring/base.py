@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from anchorprobe.answers.prompts import tokenize_prompts
 from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.detectors.ground import Views, is_familiar
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.saved import Description
 from anchorprobe.detectors.scores import calibrated
@@ -23,8 +24,16 @@ from anchorprobe.errors import AnchorprobeError
 BLOCK_ROWS = 256  # bounds the activations that are held at once
 PARTLY_SCORED = "partly_scored"  # the note of a row whose reader would see more text than was scored
 OTHER_PROMPT = "other_prompt"  # that of one whose prompt is not of the kind that the detector was trained on
+UNFAMILIAR = "unfamiliar"  # that of any other that lies off the detector's ground
 Generate = Callable[[list[list[int]]], list[list[int]]]
-Scores = tuple[list[Tensor], dict[str, Any]]
+
+
+class Scores(NamedTuple):
+    """Of the samples that are not excluded."""
+
+    by_method: list[Tensor]  # before calibration
+    columns: dict[str, Any]  # some of the scorer's
+    views: Views  # those of the detector's ground
 
 
 @dataclass
@@ -66,7 +75,7 @@ class BaseScorer(ABC):
 
     @abstractmethod
     def scores(self, answers: Answers, methods: Sequence[tuple[Method, Weights]]) -> Scores:
-        """Of the samples that are not excluded: each method's before calibration, and some of the `columns`."""
+        """All from one reading of the answers."""
 
     @abstractmethod
     def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
@@ -90,7 +99,9 @@ class BaseScorer(ABC):
         """A row for each sample, by its `id`."""
         samples = answers.samples.assign(**self.columns | {"note": notes_of(answers.samples)})
         if (kept := samples.excluded.isna()).any():
-            (scores,), columns = self.scores(answers, [(method, weights)])
+            (scores,), columns, views = self.scores(answers, [(method, weights)])
+            notes = samples.note[kept]
+            columns["note"] = notes.where(is_familiar(self.weights, views).numpy() | (notes != ""), UNFAMILIAR)
             columns["p_hallucination"] = calibrated(scores, weights[f"{method.name}.calibration"]).numpy()
             for name, values in columns.items():
                 samples.loc[kept, name] = pd.Series(values, samples.index[kept])

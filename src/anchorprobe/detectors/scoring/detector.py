@@ -20,12 +20,13 @@ from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.validation import suggest
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
-from anchorprobe.detectors.held_out import calibration_of, can_promise, fitted_rows, threshold_of
+from anchorprobe.detectors.ground import fit_ground, is_familiar
+from anchorprobe.detectors.held_out import calibration_of, can_promise, fitted_rows, require_promise, threshold_of
 from anchorprobe.detectors.method import Weights, built_in_methods
 from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
 from anchorprobe.detectors.scoring.arguments import Conversations, Passages, Texts, labels, question_rows
 from anchorprobe.detectors.scoring.asked import Asked
-from anchorprobe.detectors.scoring.base import Answers, notes_of
+from anchorprobe.detectors.scoring.base import Answers, Scores, notes_of
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.offered import Offered, added_methods
 from anchorprobe.detectors.scoring.one_knockout import Knockout
@@ -176,7 +177,8 @@ class Detector:
         """A row per question: `question`, `response`, `exact_answer`, `p_hallucination`, `p_q_anchored` and `note`.
 
         Without `responses`, or where a list of them has None, the model answers. A row that cannot be scored, such as
-        one whose response is empty or NaN, has NaN, and the reason in `note`.
+        one whose response is empty or NaN, has NaN, and the reason in `note`. One that is unlike the training rows
+        keeps its score, and has the note `unfamiliar`.
         `messages` are whole conversations, in the place of questions and responses.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.
@@ -222,7 +224,9 @@ class Detector:
 
         The promise is for questions like the held-out ones. If it cannot be made, the error names the lowest risk.
         """
-        chosen, weights, _ = self._offered(method)
+        chosen, weights, plugin = self._offered(method)
+        if plugin:  # which may have been added to a detector that has no ground
+            require_promise(self.methods[0], self._weights)
         return threshold_of(chosen.name, weights, risk, confidence)
 
     @_in_turn
@@ -240,23 +244,28 @@ class Detector:
         """Fit every method's probabilities and thresholds to a few hundred labelled answers, in place.
 
         A third of them fit the probabilities, and the others are held out for `threshold`. No ranking changes.
+        From then on, a row is `unfamiliar` if it is unlike these.
         """
         rows = self._rows(questions, responses, subjects, properties, contexts, messages)
         right = labels(correct, len(rows))
-        kept, scores = [], {name: list[torch.Tensor]() for name in self._methods}
+        kept, found = [], list[Scores]()
         for answers in self._scorer.blocks(rows[right.notna() & (rows.given != "")], key_words=False):
             samples = answers.samples
             samples["excluded"] = notes_of(samples).replace("", None)  # a row with a note is never accepted
             if len(usable := samples[samples.excluded.isna()]):
                 kept += list(usable.id)
-                found, _ = self._scorer.scores(answers, [one[:2] for one in self._methods.values()])
-                for name, own in zip(scores, found, strict=True):
-                    scores[name].append(own)
+                found.append(self._scorer.scores(answers, [one[:2] for one in self._methods.values()]))
+                # Copies, since a view may be a part of all the block's activations.
+                found[-1].views.update({name: view.clone() for name, view in found[-1].views.items()})
         wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
         groups = with_groups(rows).group[kept]
         fitted = fitted_rows(groups, wrong)
-        for name, offered in self._methods.items():
-            offered.weights.update(calibration_of(name, torch.cat(scores[name]), wrong, fitted, ~fitted, groups))
+        views = {name: torch.cat([block.views[name] for block in found]) for name in found[0].views}
+        self._weights.update(fit_ground(views, fitted, ~fitted))
+        familiar = is_familiar(self._weights, views)
+        for number, (name, offered) in enumerate(self._methods.items()):
+            scores = torch.cat([block.by_method[number] for block in found])
+            offered.weights.update(calibration_of(name, scores, wrong, fitted, ~fitted, groups, familiar))
         self._about.trained_on["calibrated_on"] = len(kept)
         return self
 

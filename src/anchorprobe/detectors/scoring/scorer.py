@@ -12,7 +12,7 @@ from torch import Tensor
 from anchorprobe.activations.untouched import untouched
 from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence
+from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence, ground_views
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.scores import scores_of
 from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
@@ -64,7 +64,8 @@ class Scorer(BaseScorer):
         with full_float32():
             inputs = self.inputs(answers, any("knockout" in method.needs for method, _ in methods))
             gate = inputs.logits(self.weights["gate"]).sigmoid().double().numpy()
-            return [scores_of(method, weights, inputs) for method, weights in methods], {"p_q_anchored": gate}
+            scores = [scores_of(method, weights, inputs) for method, weights in methods]
+        return Scores(scores, {"p_q_anchored": gate}, ground_views(inputs))
 
     def _answer(self, rows: pd.DataFrame, key_words: bool, one_pass: bool) -> Answers:
         prompts, form = self.prompts(rows)

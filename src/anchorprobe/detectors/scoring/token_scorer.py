@@ -53,7 +53,8 @@ class TokenScorer(BaseScorer):
         probes = [TokenProbe(weights, method.name, method.needs) for method, weights in methods]
         found = self._scored(answers, probes)
         spans = [flagged_spans(answers.samples.loc[row], own[0].p, probes[0].cutoff) for row, own in found.items()]
-        return [torch.stack([one.logit for one in own]) for own in zip(*found.values(), strict=True)], {"spans": spans}
+        logits = [torch.stack([one.logit for one in own]) for own in zip(*found.values(), strict=True)]
+        return Scores(logits, {"spans": spans}, {"constant": torch.zeros(len(found), 1, 1)})
 
     def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
         answers, probe = self.one(row, False, "scored"), TokenProbe(weights, method.name, method.needs)

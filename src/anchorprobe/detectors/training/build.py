@@ -12,6 +12,8 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.card import card
+from anchorprobe.detectors.ground import fit_ground, is_familiar
+from anchorprobe.detectors.inputs import ground_views
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights
 from anchorprobe.detectors.model_config import arithmetic_of
 from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
@@ -38,7 +40,9 @@ def build_detector(
 ) -> pd.DataFrame:
     """Train the methods, save the first seed's detector, and return the scores of all seeds."""
     training = Training(pool, pool.inputs(pool.layer), seeds=seeds)
-    weights, scores = train_methods(training, methods)
+    views = ground_views(training.inputs)
+    ground = fit_ground(views, pool.rows("train"), pool.rows("validation") | pool.rows("test"))
+    weights, scores = train_methods(training, methods, is_familiar(ground, views))
     gates = [training.under(number).shared(pathway_gate, False).readout for number in range(seeds)]
     pi = torch.stack([training.inputs.logits(gate).sigmoid() for gate in gates]).numpy()
     gated = ~scores.method.isin([method.name for method in methods if method.probability])
@@ -54,7 +58,7 @@ def build_detector(
     save_trained(
         paths,
         session,
-        weights | {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias},
+        weights | ground | {"gate": gates[0], "layers.weight": pool.probes.weight, "layers.bias": pool.probes.bias},
         trained_on,
         dtype=dtype,
         prompt=pool.prompt,
@@ -82,10 +86,11 @@ def save_trained(paths: DetectorPaths, session: Session, weights: Weights, data:
 
 def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: DetectorPaths) -> pd.DataFrame:
     """Train a plugin's method, save it beside the detector, and return its scores. `source` is the plugin's digest."""
-    description, _ = load_detector(paths)
+    description, ground = load_detector(paths)
     assert description.layer is not None
     inputs = pool.inputs(description.layer)
-    weights, scores = train_methods(Training(pool, inputs, seeds=seeds), [method])
+    familiar = is_familiar(ground, ground_views(inputs))
+    weights, scores = train_methods(Training(pool, inputs, seeds=seeds), [method], familiar)
     if method.score:  # what is saved must give the numbers that are reported
         reported = scores[scores.seed == 0].p_hallucination
         again = calibrated(scores_of(method, weights, inputs), weights[f"{method.name}.calibration"])

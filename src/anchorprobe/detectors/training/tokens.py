@@ -40,7 +40,9 @@ def build_token_detector(
     )
     for name, own in logits.items():
         tokens, answers = zip(*own, strict=True)
-        weights |= calibration_of(name, torch.stack(answers), wrong, validation, test, held_out.group)
+        weights |= calibration_of(
+            name, torch.stack(answers), wrong, validation, test, held_out.group, validation | test
+        )
         p = calibrated(torch.stack(answers), weights[f"{name}.calibration"]).numpy()
         each = [one.double().sigmoid().numpy() for one in tokens]
         tables.append(pd.DataFrame({"id": held_out.id, "method": name, "score": p, "token_scores": each}))

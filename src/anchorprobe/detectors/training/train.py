@@ -16,10 +16,11 @@ from anchorprobe.errors import AnchorprobeError, wrong_result
 from anchorprobe.runtime.progress import progress
 
 
-def train_methods(training: Training, methods: Sequence[Method]) -> tuple[Weights, pd.DataFrame]:
+def train_methods(training: Training, methods: Sequence[Method], familiar: Tensor) -> tuple[Weights, pd.DataFrame]:
     """Returns the weights to save, which are the first seed's, and the table of detection.parquet.
 
-    That table has each method's and seed's `p_hallucination` of the validation and test rows.
+    That table has each method's and seed's `p_hallucination` of the validation and test rows. `familiar` [rows] is
+    what the detector's ground says.
     """
     pool, validation = training.run, training.rows("validation")
     wrong = torch.tensor((~pool.labelled.correct).tolist())  # the test rows' labels go only into `held_out`
@@ -33,7 +34,7 @@ def train_methods(training: Training, methods: Sequence[Method]) -> tuple[Weight
                 p = scores[scored].double()
             else:
                 calibration = calibration_of(
-                    method.name, scores, wrong, validation, pool.rows("test"), pool.samples.group
+                    method.name, scores, wrong, validation, pool.rows("test"), pool.samples.group, familiar
                 )
                 p = calibrated(scores[scored], calibration[f"{method.name}.calibration"])
             if method.score and not number:
