@@ -72,7 +72,7 @@ def test_a_response_that_is_scored_only_in_part_is_not_accepted(load, model):
         return torch.nn.functional.one_hot(script[:, ids.shape[1] - inputs.input_ids.shape[1]], scores.shape[1]).float()
 
     found = watched_scores(detector, model, QUESTIONS, logits_processor=[scripted], eos_token_id=None)
-    assert list(found.note) == ["", "partly_scored"] * 6
+    assert list(found.note) == ["unfamiliar", "partly_scored"] * 6  # it learnt from longer answers
 
 
 @pytest.mark.parametrize("method", ["combined", "combined_knockout", "pr"])
