@@ -1,4 +1,4 @@
-# NQ-open questions with the passage that answers them. docs/passages.md says what the file holds.
+# NQ-open questions with the passage that answers them. The file has the columns question, answers and context.
 results_dir: results/passages
 samples: 600
 

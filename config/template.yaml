@@ -31,8 +31,8 @@ datasets:
 ## Your own verdicts win over the rules. Start from a copy of tables/doubtful_labels.csv.
 # labels: {}
 
-## All are on by default, but for the maps `windows` and `heads`, the interventions `behaviour`, `steering`,
-## `erasure` and `tracing`, and the detectors that need `sampling`.
+## Those that run the model many times are off by default, such as the maps `windows` and `heads`, the interventions
+## `steering` and `erasure`, and the detectors that need `sampling`.
 ## `experiments: false` and `detectors: false` leave only the knockout study.
 # experiments: {saliency: false, free_form: true}
 # detectors: {pr: false}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from anchorprobe.experiments.base import Experiment
 from anchorprobe.study.registry import load_registry
 from anchorprobe.tables.claims import Criterion
 
@@ -17,7 +18,7 @@ def pages() -> dict[Path, str]:
     defaults = {method.switch: method.default for method in registry.methods.values() if method.switch}
     tables = {
         "experiments": _table(
-            ["target", "what is done"], ([f"`{one.name}`", one.description] for one in registry.experiments.values())
+            ["target", "what is done"], ([_target(one), one.description] for one in registry.experiments.values())
         ),
         "claims": _table(
             ["claim", "supported if", "its control"],
@@ -38,10 +39,7 @@ def pages() -> dict[Path, str]:
                 for one in registry.methods.values()
             ),
         ),
-        "experiment switches": ", ".join(
-            f"`{name}`" + " (off)" * (not one.default) for name, one in registry.experiments.items()
-        )
-        + ".\n",
+        "experiment switches": ", ".join(map(_target, registry.experiments.values())) + ".\n",
         "method switches": _table(
             ["key", "default", "methods that it switches"],
             (
@@ -57,6 +55,10 @@ def pages() -> dict[Path, str]:
         for page, text in texts.items()
         if marked.search(text)
     }
+
+
+def _target(experiment: Experiment) -> str:
+    return f"`{experiment.name}`" + " (off)" * (not experiment.default)
 
 
 def _table(headings: list[str], rows: Iterable[list[str]]) -> str:

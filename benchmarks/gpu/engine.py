@@ -1,4 +1,9 @@
-"""The part `engine`: whether the engine and the probes are right on this device, and how fast the engine is."""
+"""The part `engine`: whether the engine and the probes are right on this device, and how fast the engine is.
+
+Each model has random weights, and fewer layers on a card with less than 55 GB free. The token tree, the plain backend
+and offloaded weights are compared with the literal procedure, and each relative error is printed beside its limit.
+agreement.py and probes.py give the reasons for the limits, and speed.py explains the timings.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

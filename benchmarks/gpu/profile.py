@@ -1,4 +1,8 @@
-"""The part `profile`: the figure's run with every job's stack sampled, and where its slowest rule spends its time."""
+"""The part `profile`: the figure's run with every job's stack sampled, and where its slowest rule spends its time.
+
+A GPU computes asynchronously, so its time shows at the lines that wait for it, and not by kernel. The samples are kept
+in stacks/RULE.JOB.folded, as folded stacks in milliseconds, from which flame graphs are drawn.
+"""
 
 import os
 from collections import Counter, defaultdict

@@ -1,4 +1,9 @@
-"""Times the engine and its two rivals on one model, and records the engine's peak memory."""
+"""Times the engine and its two rivals on one model, and records the engine's peak memory.
+
+The rival `literal` makes a pass per layer and sample, and is scaled up from a few samples. `batched` is plain
+transformers, with one pass for all layers. "Our share" is the knockout's necessary arithmetic over what the card does
+in that time on large square products. A `batch_tokens` that ends below its default means that memory ran out.
+"""
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,4 +1,10 @@
-"""The parts `figure` and `experiments`: a made-up study through `anchorprobe run`, timed, beside `plan`'s estimate."""
+"""The parts `figure` and `experiments`: a made-up study through `anchorprobe run`, timed, beside `plan`'s estimate.
+
+The minutes include hashing and loading the weights, but not drawing them. The card's busy share is the share of the
+time in which any kernel ran, however small. The run differs from a real one in three ways: its answers are all short,
+its labels are noise, so that the probes may take another number of steps, and its weights have just been written, so
+that they come from the system's cache.
+"""
 
 import time
 from collections.abc import Sequence

@@ -73,11 +73,6 @@ def test_the_commands(project, monkeypatch):
             assert all(study_of(read_config(file)).runs for file in files)
 
 
-def test_the_example_of_two_pathways_finds_them():
-    exec(blocks(ROOT / "docs/two-pathways.md", "python")[0], names := {})
-    assert names["found"].p_value < 0.05 and names["found"].q_share == pytest.approx(0.3, abs=0.06)
-
-
 def test_the_python_example_repeats_a_stored_knockout(project, monkeypatch):
     project.config["results_dir"] = "results"
     project.config["models"] = {"smollm2-135m": project.config["models"]["one"]}

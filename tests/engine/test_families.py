@@ -1,6 +1,7 @@
 """Every family in the manual's table, against its own forward pass and a literal cut."""
 
 import re
+from collections import defaultdict
 from functools import cache, partial
 
 import pytest
@@ -78,12 +79,13 @@ def test_a_familys_logits_are_its_own_and_those_of_the_model_without_its_later_l
 
 def test_the_manual_has_the_table_of_these_families():
     """If it has not, the table is written, and the test fails once."""
-    lines = ["| family | `model_type` | backend | sites | cuts |", "|---|---|---|---|---|"]
+    alike = defaultdict(list)
     for name in sorted(NAMES, key=str.lower):
         engine = engine_of(name)
         cuts = "the default one" if engine.architecture.default_cut_only else "all"
-        cells = [name, f"`{engine.model.config.model_type}`", engine.backend, ", ".join(sites_of(engine)), cuts]
-        lines.append(f"| {' | '.join(cells)} |")
+        alike[engine.backend, ", ".join(sites_of(engine)), cuts].append(f"{name} (`{engine.model.config.model_type}`)")
+    lines = ["| backend | sites | cuts | families, with their `model_type` |", "|---|---|---|---|"]
+    lines += [f"| {' | '.join(cells)} | {'; '.join(names)} |" for cells, names in alike.items()]
     page = ROOT / "docs" / "models.md"
     old = page.read_text(encoding="utf-8")
     new = re.sub(r"(?s)(?<=<!-- families -->\n).*?(?=<!-- end -->)", "\n" + "\n".join(lines) + "\n\n", old)

@@ -9,7 +9,7 @@ from studies import ROOT, Project, blocks, only, rules_of, tiny_study
 from anchorprobe import AnchorprobeError, Run
 from anchorprobe.engine.literal import literal_read, literal_scaled
 
-(EXAMPLE,) = blocks(ROOT / "docs/probes.md", "python")
+(EXAMPLE,) = blocks(ROOT / "docs/plugins.md", "python")
 FOLDER = "results/runs/one/mine"
 
 

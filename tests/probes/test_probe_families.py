@@ -30,7 +30,7 @@ from anchorprobe.study.reading import study_of, without_plugins
 
 FAMILIES = built_in_families()
 MINIMAL = {"models": {"m": {"id": "a/b"}}, "datasets": {"cities": {}}}
-(EXAMPLE,) = blocks(ROOT / "docs/probes.md", "python")
+(EXAMPLE,) = blocks(ROOT / "docs/plugins.md", "python")
 LINEAR = """
 from anchorprobe.plugin import Family
 

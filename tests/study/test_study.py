@@ -111,7 +111,7 @@ def test_every_option_is_in_its_own_part_of_the_manual_with_its_default():
     first, *others = re.split(r"^## ", (ROOT / "docs/configuration.md").read_text(), flags=re.MULTILINE)
     parts = {name: text for text in others for name in re.findall(r"`(\w+)`", text.partition("\n")[0])}
     parts["figures"] = (ROOT / "docs/figures.md").read_text()
-    parts["setups"] = (ROOT / "docs/setups.md").read_text()
+    parts["setups"] = parts["trends"] = (ROOT / "docs/comparisons.md").read_text()
     compared = 0
     for path, section in sections(type(parse_study(MINIMAL))):
         names = path.split(".")

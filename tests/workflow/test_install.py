@@ -70,7 +70,7 @@ def test_an_installed_package_runs_a_study(sources, tmp_path, source, done):
 def test_the_workflow_as_a_module(tmp_path, warm):
     project = Project(tmp_path, {"study": tiny_study(tmp_path)}, warm)
     project.config["results_dir"] = project.config["study"]["results_dir"] = "results"
-    (tmp_path / "Snakefile").write_text(blocks(ROOT / "docs/clusters.md", "snakemake")[0])
+    (tmp_path / "Snakefile").write_text(blocks(ROOT / "docs/running.md", "snakemake")[0])
     jobs = project.run("--snakefile", "Snakefile")
     assert "report" in jobs and set(pd.read_csv(project.results / "tables/summary.csv").model) == {"one"}
 

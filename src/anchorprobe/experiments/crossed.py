@@ -147,8 +147,7 @@ EXPERIMENT = Experiment(
     latex=latex,
     listing=listing,
     finding=finding,
-    description="**Ours.** [What does the probe read?](crossed.md) Each question is given other questions' answers, "
-    "which splits the probe's signal into the question alone, the answer alone and their match.",
+    description="**Ours.** Does the probe read [the question, the answer or their match](experiments.md#crossed)?",
     figure=Layout(
         "What the probe reads",
         "The gap in the probe's logit between wrong and right answers, split into what the question gives with any "

@@ -90,8 +90,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     estimates=estimates,
     listing=listing,
-    description="**Ours.** Off by default. A [probe for each head](maps.md#head_probes), as a map of layers against "
-    "heads. Validation rows choose the best heads, and test rows judge them.",
+    description="**Ours.** How good is [a probe on each head](experiments.md#head_probes) alone?",
     figure=Layout(
         "A probe for each head",
         "How well one head's output tells wrong answers from right ones. The last panel has the heads (layer/head) "

@@ -174,8 +174,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     estimates=estimates,
     listing=listing,
-    description="**Ours.** Off by default. A [map](maps.md) of layers against heads. One backward pass over validation "
-    "rows ranks the heads by their attention to E_Q, and real cuts on test rows confirm the top ones.",
+    description="**Ours.** [Which heads](experiments.md#heads) bring the key words to the probe?",
     figure=Layout(
         "Heads",
         "How far the probe would move away from its verdict if one head lost sight of the key words, or of the "

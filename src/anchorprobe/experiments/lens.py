@@ -131,8 +131,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     estimates=estimates,
     listing=listing,
-    description="**Ours.** Off by default. A [logit lens](maps.md#lens) under the knockout: does the probe lose the "
-    "answer in the layers where the model does?",
+    description="**Ours.** Does the probe lose the answer in the layers [where the model does](experiments.md#lens)?",
     figure=Layout(
         "The logit lens",
         "The log-probability that the model would give its own answer if it stopped at each layer: untouched, and "

@@ -107,9 +107,8 @@ EXPERIMENT = Experiment(
     needs=["model", "passages"],
     measure=measure,
     estimates=estimates,
-    description="**Ours.** For datasets with [passages](passages.md): does a verdict rest on the question, the passage "
-    "or the answer alone? It also asks the test questions again with a wrong passage and with none, and shows the "
-    "probe the original answer after each of those prompts.",
+    description="**Ours.** Does a verdict rest on the question, [the passage](experiments.md#passages) or the answer "
+    "alone?",
     figure=Layout(
         "Passages",
         "A verdict rests on the question or on the passage if cutting that flips it, and on the answer alone if "

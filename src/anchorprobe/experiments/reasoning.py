@@ -112,8 +112,8 @@ EXPERIMENT = Experiment(
     passes=1.5,
     measure=measure,
     estimates=estimates,
-    description="**Ours.** For a model that [thinks first](reasoning.md): does the evidence travel through the "
-    "thought? It hides from the answer E_Q, the reasoning, and both, each beside a control of the same size.",
+    description="**Ours.** In a model that thinks first, does the evidence travel [through the "
+    "thought](experiments.md#reasoning)?",
     figure=Layout(
         "Reasoning",
         "The tokens after the thought lose sight of the question's key words, of the reasoning, or of both. The "

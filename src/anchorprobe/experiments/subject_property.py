@@ -77,8 +77,7 @@ EXPERIMENT = Experiment(
     passes=2.8,
     measure=measure,
     estimates=estimates,
-    description="**Ours.** Off by default. Does the probe draw on the subject or on the property? It cuts each alone, "
-    "beside [a random control of its own size](design.md#subject-and-property), and gives their paired difference.",
+    description="**Ours.** Does the probe draw on [the subject or the property](experiments.md#subject_property)?",
     claims=[
         *(
             _claim(

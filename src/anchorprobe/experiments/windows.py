@@ -89,8 +89,8 @@ EXPERIMENT = Experiment(
     most_rows="window_samples",
     measure=measure,
     estimates=estimates,
-    description="**Ours.** Off by default. A [map](maps.md) of a sliding window of layers against the route that is "
-    "cut: from the subject or the property, to the rest of the question, the prompt's last token or the answer.",
+    description="**Ours.** [In which layers, and by which route](experiments.md#windows), do the key words reach the "
+    "probe?",
     figure=Layout(
         "Layers and routes",
         "How far the best layer's probe moves away from its verdict, in logits, when one route of attention is cut in "

@@ -48,8 +48,8 @@ EXPERIMENT = Experiment(
     passes=2.2,
     measure=measure,
     estimates=estimates,
-    description="**Ours.** Off by default. Does the knockout [change the model's answer](interventions.md#behaviour), "
-    "and more so for Q-Anchored samples?",
+    description="**Ours.** Does the knockout [change the model's answer](experiments.md#interventions), and more so "
+    "for Q-Anchored samples?",
     figure=Layout(
         "Answers under the knockout",
         "How often the model gives another answer when the key words (question), or as many other tokens (random), are "

@@ -122,8 +122,8 @@ EXPERIMENT = Experiment(
     passes=6,
     measure=measure,
     estimates=estimates,
-    description="**Ours.** Off by default. With the information about wrong answers "
-    "[erased in one layer](interventions.md#erasure), do later layers recover it, and do answers change?",
+    description="**Ours.** With the information about wrong answers [erased in one layer](experiments.md#erasure), do "
+    "later layers recover it, and do answers change?",
     figure=Layout(
         "Erasure",
         "New probes on the residual stream, after LEACE has erased the labels, or shuffled labels, in one layer. The "

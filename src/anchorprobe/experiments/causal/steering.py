@@ -130,8 +130,8 @@ EXPERIMENT = Experiment(
     most_rows="steering_samples",
     measure=measure,
     estimates=estimates,
-    description="**Ours.** Off by default. Does [adding the probe's direction](interventions.md#steering) change the "
-    "model's confidence, accuracy or refusals?",
+    description="**Ours.** Does [adding the probe's direction](experiments.md#steering) change the model's confidence, "
+    "accuracy or refusals?",
     figure=Layout(
         "Steering",
         "The answers when a direction is added while the model writes. A positive dose points towards wrong answers. "

@@ -128,8 +128,8 @@ EXPERIMENT = Experiment(
     most_rows="tracing_samples",
     measure=measure,
     estimates=estimates,
-    description="**Ours.** Off by default. Which layers and positions "
-    "[restore the probe's verdict](interventions.md#tracing) in a run with other key words?",
+    description="**Ours.** Which layers and positions [restore the probe's verdict](experiments.md#tracing) in a run "
+    "with other key words?",
     figure=Layout(
         "Tracing",
         "The key words are swapped for another sample's, and the residual stream of the clean run is put back at some "
