@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -115,6 +116,56 @@ def test_threads_get_the_serial_results_and_leave_the_model_as_it_was(load, mode
         for result in results:
             same(result, expected)
     assert state() == before
+
+
+def waiting_together(detector, calls):
+    """What each call returns or raises, if all have come before any can begin."""
+    with ThreadPoolExecutor(len(calls)) as pool:
+        with detector._lock:
+            futures = list(map(pool.submit, calls))
+            while len(detector._batcher._waiting) + sum(one.done() for one in futures) < len(calls):
+                time.sleep(0.01)
+        return [one.exception() or one.result() for one in futures]
+
+
+def test_calls_that_wait_share_a_batch_and_get_their_own_tables(load, model, monkeypatch):
+    detector, sizes = load(model), []
+    calls = [
+        partial(detector.score, QUESTIONS[0]),
+        partial(detector.score, [QUESTIONS[1], "", QUESTIONS[2]], ["badan", "kefer", ""], risk=0.9),
+        partial(detector.score, []),
+        partial(detector.score, QUESTIONS[3:5], [" ".join(WORDS[:9])] * 2, risk=0.95),
+        partial(detector.score, QUESTIONS[5], "badan", method="probe"),
+    ]
+    serial, blocks = [call() for call in calls], detector._scorer.blocks
+    monkeypatch.setattr(detector._scorer, "blocks", lambda rows, *rest: sizes.append(len(rows)) or blocks(rows, *rest))
+    for found, expected in zip(waiting_together(detector, calls), serial, strict=True):
+        same(found, expected)
+    assert sorted(sizes) == [1, 6] and not detector._batcher._waiting
+
+
+def test_a_bad_call_fails_no_other_and_a_warning_is_its_callers(load, model, monkeypatch, caplog):
+    detector = load(model)
+    expected, samples = detector.score(QUESTIONS[0]), detector._scorer.samples
+
+    def failing(prompts, *rest):
+        if QUESTIONS[1] in list(prompts.question):
+            raise ValueError(threading.get_ident())
+        return samples(prompts, *rest)
+
+    def noted(*given):
+        threads.append(threading.get_ident())
+        return detector.score(*given)
+
+    threads, score = [], partial(partial, detector.score)
+    monkeypatch.setattr(detector._scorer, "samples", failing)
+    good, failed = waiting_together(detector, [score(QUESTIONS[0]), partial(noted, QUESTIONS[1])])
+    same(good, expected)
+    assert list(failed.args) == threads
+    calls = [partial(noted, QUESTIONS[:1], [None]), score(QUESTIONS[0], risk=7), score([])]
+    good, failed, _ = waiting_together(detector, calls)
+    same(good, expected)
+    assert "not 7" in str(failed) and [one.thread for one in caplog.records if "None" in one.msg] == threads[1:]
 
 
 def test_generate_in_the_middle_of_an_engines_pass_is_not_disturbed(model):

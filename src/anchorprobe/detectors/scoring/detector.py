@@ -7,9 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import pandas as pd
 import torch
@@ -26,7 +27,8 @@ from anchorprobe.detectors.method import Weights, built_in_methods
 from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
 from anchorprobe.detectors.scoring.arguments import Conversations, Passages, Texts, labels, question_rows
 from anchorprobe.detectors.scoring.asked import Asked
-from anchorprobe.detectors.scoring.base import Answers, Scores, notes_of
+from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, Scores, notes_of
+from anchorprobe.detectors.scoring.batching import Batcher
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.offered import Offered, added_methods
 from anchorprobe.detectors.scoring.one_knockout import Knockout
@@ -72,10 +74,18 @@ def _in_turn(method: Callable[Concatenate["Detector", P], T]) -> Callable[Concat
     return locked
 
 
+class _Request(NamedTuple):
+    rows: pd.DataFrame
+    method: str
+    risk: float | None
+    confidence: float
+
+
 class Detector:
     """Estimates the probability that one language model's answers are wrong. Get one from `Detector.load`.
 
-    Threads may share it, and may use its model themselves meanwhile. Their calls to it take turns.
+    Threads may share it, and may use its model themselves meanwhile. Calls of `score` that wait share a batch,
+    and the others take turns.
     """
 
     def __init__(
@@ -97,6 +107,7 @@ class Detector:
         known = built_in_methods(description.kind)
         self._methods = {name: Offered(known[name], weights) for name in description.methods if name in known}
         self._asked, self._lock = Asked(self._scorer), threading.RLock()
+        self._batcher = Batcher[_Request, pd.DataFrame](self._lock, BLOCK_ROWS)
 
     @classmethod
     def load(
@@ -160,7 +171,6 @@ class Detector:
         """Whether it was trained on spans, and so reads every token of a response."""
         return self._about.kind == "long"
 
-    @_in_turn
     def score(
         self,
         questions: Texts = None,
@@ -186,7 +196,10 @@ class Detector:
         A detector that `scores_tokens` adds `spans`: the [start, end] of what it flags in the response.
         """
         rows = self._rows(questions, responses, subjects, properties, contexts, messages)
-        return self._tabulate(rows, lambda key_words: self._scorer.blocks(rows, key_words), method, risk, confidence)
+        request = _Request(rows, self._offered(method).method.name, risk, confidence)
+        # An extractor's warnings count the rows of a batch, so those must all be one caller's.
+        kind = object() if self._about.spans.extractor else (request.method, list(rows.columns))
+        return self._batcher.run(self._score_together, request, kind, len(rows))
 
     @_in_turn
     def inputs(
@@ -351,6 +364,15 @@ class Detector:
             )
         return self._methods[method]
 
+    def _score_together(self, requests: list[_Request]) -> list[pd.DataFrame]:
+        """The table of each. They have one method and the same columns."""
+        cutoffs = [self._cutoff(one.method, one.risk, one.confidence) for one in requests]
+        rows = pd.concat([one.rows for one in requests], ignore_index=True).assign(id=lambda rows: rows.index)
+        scored = self._scored(rows, partial(self._scorer.blocks, rows), requests[0].method)
+        ends = pairwise(accumulate((len(one.rows) for one in requests), initial=0))
+        tables = (scored[start:end].reset_index(drop=True) for start, end in ends)
+        return list(map(_decided, tables, cutoffs))
+
     def _tabulate(
         self,
         rows: pd.DataFrame,
@@ -359,13 +381,26 @@ class Detector:
         risk: float | None,
         confidence: float,
     ) -> pd.DataFrame:
-        """The table of `score`. `blocks` is told whether the method needs key words."""
+        """The table of `score`, for `Watched`."""
+        cutoff = self._cutoff(name, risk, confidence)
+        return _decided(self._scored(rows, blocks, name), cutoff)
+
+    def _cutoff(self, name: str | None, risk: float | None, confidence: float) -> float | None:
+        return None if risk is None else self.threshold(risk, confidence, method=name).cutoff
+
+    def _scored(
+        self, rows: pd.DataFrame, blocks: Callable[[bool], Iterable[Answers]], name: str | None
+    ) -> pd.DataFrame:
+        """`blocks` is told whether the method needs key words."""
         method, weights, _ = self._offered(name)
-        cutoff = None if risk is None else self.threshold(risk, confidence, method=name).cutoff
         scored = rows[["question"]].assign(response=rows.given, exact_answer="", **self._scorer.columns)
         for answers in blocks(bool(method.needs)):
             block = self._scorer.results(answers, method, weights)
             scored.loc[block.index, block.columns] = block
-        if cutoff is not None:
-            scored["accept"] = ((scored.p_hallucination <= cutoff) & (scored.note == "")).astype(bool)
         return scored
+
+
+def _decided(scored: pd.DataFrame, cutoff: float | None) -> pd.DataFrame:
+    if cutoff is None:
+        return scored
+    return scored.assign(accept=((scored.p_hallucination <= cutoff) & (scored.note == "")).astype(bool))

@@ -1,0 +1,74 @@
+"""Lets the calls of several threads share a batch, which costs little more than one of them."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import RLock, active_count
+from typing import Generic, TypeVar
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+PAUSE, MOST_PAUSES = 0.003, 10  # seconds in which no call came, after which those that wait begin
+GLANCE = 0.05  # seconds between a waiting call's looks at whether another thread has served it
+
+
+@dataclass(eq=False)
+class _Call(Generic[Given, Result]):
+    given: Given
+    kind: object
+    rows: int
+    result: Result | None = None
+    taken: bool = False  # into a batch. If that gave it no result, it runs alone
+
+
+@dataclass
+class Batcher(Generic[Given, Result]):
+    """The thread that gets the `lock` does the work of all calls that wait with the same kind, up to `most_rows`."""
+
+    lock: "RLock"
+    most_rows: int
+    _waiting: list[_Call[Given, Result]] = field(default_factory=list)
+
+    def run(self, work: Callable[[list[Given]], list[Result]], given: Given, kind: object, rows: int) -> Result:
+        """What `work([given])` gives. If a shared batch fails, each thread runs its own call, for its own error."""
+        self._waiting.append(call := _Call[Given, Result](given, kind, rows))
+        try:
+            self._let_others_come()
+            while call.result is None:
+                if self.lock.acquire(timeout=GLANCE):
+                    try:
+                        self._serve(work, call)
+                    finally:
+                        self.lock.release()
+            return call.result
+        finally:
+            self._waiting.remove(call)
+
+    def _let_others_come(self) -> None:
+        """Else the first of several calls that come together would have a batch to itself."""
+        for _ in range(MOST_PAUSES if active_count() > 1 else 0):
+            before = len(self._waiting)
+            time.sleep(PAUSE)
+            if len(self._waiting) <= before:
+                return
+
+    def _serve(self, work: Callable[[list[Given]], list[Result]], own: _Call[Given, Result]) -> None:
+        calls = self._batch_of(own)
+        for call in calls:
+            call.taken = True
+        if len(calls) > 1:
+            with suppress(Exception):
+                for call, result in zip(calls, work([call.given for call in calls]), strict=True):
+                    call.result = result
+        if own.result is None:
+            (own.result,) = work([own.given])
+
+    def _batch_of(self, own: _Call[Given, Result]) -> list[_Call[Given, Result]]:
+        calls, room = [own], self.most_rows - own.rows
+        for call in [] if own.taken else list(self._waiting):
+            if call is not own and not call.taken and call.kind == own.kind and call.rows <= room:
+                calls.append(call)
+                room -= call.rows
+        return calls
