@@ -1,5 +1,6 @@
 # Reads the study, and names what the rules' paths are made of.
 
+import gc
 import re
 
 from anchorprobe.runner import internals
@@ -7,6 +8,7 @@ from anchorprobe.runner.interrupt import note_interrupts
 
 if internals.is_main_process(workflow):
     note_interrupts()  # before the slow imports
+gc.set_threshold(100_000)  # the imports and the graph make many objects and little garbage
 
 from anchorprobe.config.paths import READER
 from anchorprobe.runner.workflow import WorkflowRunner

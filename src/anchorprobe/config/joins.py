@@ -23,10 +23,18 @@ def stamp_hash(path: Path) -> str:
         return hashlib.file_digest(file, lambda: hashlib.sha256(str(path.stat().st_size).encode())).hexdigest()[:24]
 
 
-def replaced(stamp: Stamp, others: Iterable[Stamp]) -> list[str]:
-    """The hashes under which the `others` read earlier versions of this stamp's outputs."""
-    read = (other["inputs"].get(name) for other in others for name in stamp["outputs"])
-    return sorted(set(filter(None, read)) - set(stamp["outputs"].values()))
+def hashes_read(stamps: Iterable[Stamp]) -> dict[str, set[str]]:
+    """For each file, the hashes under which these stamps' jobs read it."""
+    found = defaultdict(set)
+    for stamp in stamps:
+        for name, read in stamp["inputs"].items():
+            found[name].add(read)
+    return found
+
+
+def replaced(stamp: Stamp, read: Mapping[str, set[str]]) -> list[str]:
+    """Of the hashes that other jobs have `read`, those of earlier versions of this stamp's outputs."""
+    return sorted({one for name in stamp["outputs"] for one in read.get(name, ())} - set(stamp["outputs"].values()))
 
 
 def require_one_origin(paths: StudyPaths, stamps: Mapping[str, Stamp], jobs: Iterable[str]) -> None:

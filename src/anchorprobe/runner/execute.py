@@ -1,11 +1,11 @@
 """Carries out one job, from its settings to its stamp."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
-from anchorprobe.config.joins import replaced
+from anchorprobe.config.joins import hashes_read, replaced
 from anchorprobe.config.paths import StudyPaths, not_an_input
 from anchorprobe.errors import DamagedError
 from anchorprobe.runner.outdated import drop_outdated
@@ -16,10 +16,10 @@ from anchorprobe.steps.gaps import write_placeholder
 from anchorprobe.steps.step import Job
 
 
-def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object]) -> None:
-    """Write the job's outputs and its stamp. `devices` is held while it computes."""
+def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object], writers: Mapping[Path, str]) -> None:
+    """Write the job's outputs and its stamp. `devices` is held while it computes. `writers` made its inputs."""
     paths = job.paths
-    stamps = Stamps(paths)
+    stamps = Stamps(paths, known_writers={Stamps(paths).name(path): name for path, name in writers.items()})
     stamps.drop(spec.name)  # so a job that fails half-way leaves none
     try:
         with watching_reads(_guard(spec, job, stamps)):
@@ -31,14 +31,20 @@ def execute(spec: JobSpec, job: Job, devices: AbstractContextManager[object]) ->
                 with devices:
                     spec.step.run(spec.inputs, spec.outputs, job)
     except DamagedError as error:
-        if error.result not in spec.inputs.paths() or not (writer := stamps.writers.get(stamps.name(error.result))):
+        if error.result not in spec.inputs.paths() or not (writer := stamps.writer(stamps.name(error.result))):
             raise
         stamps.drop(writer)
         raise DamagedError(error.path, error.reason, remedy="The next run remakes it.") from error
     stamp = stamps.of(spec)
-    others = [*stamps.all().values(), *Stamps(StudyPaths(paths.outdated(paths.root))).all().values()]
-    write_json(paths.stamp(spec.name), stamp | {"replaces": replaced(stamp, others)})
+    write_json(paths.stamp(spec.name), stamp | {"replaces": replaced(stamp, _read_so_far(paths.root))})
     drop_outdated(paths, spec)
+
+
+@cache
+def _read_so_far(root: Path) -> dict[str, set[str]]:
+    """Once for each process: what has read an earlier version of a job's output did so before this run began."""
+    folders = [root, StudyPaths(root).outdated(root)]
+    return hashes_read(stamp for folder in folders for stamp in Stamps(StudyPaths(folder)).all().values())
 
 
 def _same_job_elsewhere(spec: JobSpec, job: Job) -> list[Path]:

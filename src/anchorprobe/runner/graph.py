@@ -1,6 +1,7 @@
 """Answers questions about the graph by asking the rules: who makes a file, what lies behind it, and who shares it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
@@ -40,6 +41,11 @@ class Graph:
         found = internals.rules_by_param(self._workflow, "step")
         return {rule: self.steps[param] for rule, param in found.items() if param in self.steps}
 
+    @cached_property
+    def rule_with(self) -> dict[Callable[..., object], Any]:
+        """The same rules, by their param `step`."""
+        return {param: rule for rule, param in internals.rules_by_param(self._workflow, "step").items()}
+
     def job(self, rule: Any, wildcards: Mapping[str, str]) -> JobSpec:
         return self._job(rule, Wildcards(**wildcards, **self.rules[rule].fixed))
 
@@ -49,6 +55,11 @@ class Graph:
     def writer(self, path: Path | str) -> JobSpec | None:
         found = self._producer(str(path))
         return found and self._job(*found)
+
+    def writer_name(self, path: Path) -> str | None:
+        """The name of the job that makes the file, whose settings need not be worked out for that."""
+        found = self._producer(str(path))
+        return found and _name(self.rules[found[0]].kind, found[1])
 
     def behind(self, paths: Iterable[Path | str]) -> Jobs:
         """The jobs that make these files from nothing."""
@@ -129,18 +140,23 @@ class Graph:
         """Undo `_name`. A step may have several rules."""
         setup, found = "".join(re.findall(r"\+[^/]*", name)), []
         first, *values = name.replace(setup, "").split("/")
-        for rule, (kind, fixed, _) in self.rules.items():
-            names = internals.wildcard_names(rule)
-            keys = [key for key in Wildcards._fields if key in names - {"setup"}]
-            if (
-                _name(kind, Wildcards(**fixed)) == first
-                and len(keys) == len(values)
-                and ("setup" in names or not setup)
-            ):
+        for rule in self._rules_named.get(first, ()):
+            names, fixed = internals.wildcard_names(rule), self.rules[rule].fixed
+            keys = [key for key in Wildcards._fields if key in names and key != "setup"]
+            if len(keys) == len(values) and ("setup" in names or not setup):
                 found.append((rule, Wildcards(**dict(zip(keys, values, strict=True)), **fixed, setup=setup)))
         return found
 
+    @cached_property
+    def _rules_named(self) -> dict[str, list[Any]]:
+        """By the first part of their jobs' names."""
+        found = defaultdict(list)
+        for rule, (kind, fixed, _) in self.rules.items():
+            found[_name(kind, Wildcards(**fixed))].append(rule)
+        return found
 
+
+@cache
 def _name(kind: type[Step], own: Wildcards) -> str:
     """As in intervene/smol/cities+bare/echo, or claims+bare. The rules name their logs alike."""
     parts = own._replace(shared_pass="", setup="", dataset=own.dataset and own.dataset + own.setup)

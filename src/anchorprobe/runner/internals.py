@@ -57,6 +57,10 @@ def runs_jobs(workflow: Workflow) -> bool:
     return workflow.executor_plugin is not None and not workflow.dryrun
 
 
+def is_dry_run(workflow: Workflow) -> bool:
+    return workflow.dryrun
+
+
 def uses_conda(workflow: Workflow) -> bool:
     return any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
 
@@ -102,8 +106,6 @@ def before_choosing_jobs(
                 await choose(*arguments, **named)
             finally:
                 del dag.bfs
-            for job in dag.jobs:  # worked out before any group was formed, and a dry run would keep them
-                _patch(job, "_resources", None)
 
         choose = _patch(dag, "update_needrun", choose_after_callback)
         prepare()
@@ -137,18 +139,32 @@ def rules_by_param(workflow: Workflow, name: str) -> dict[Any, Any]:
     return {rule: found for rule in workflow.rules if callable(found := rule.params.get(name))}
 
 
+def rule_named(workflow: Workflow, name: str) -> Any:
+    return workflow.get_rule(name)
+
+
 def wildcard_names(rule: Any) -> set[str]:
     return set(rule.wildcard_names)
 
 
 def inputs_of(rule: Any, wildcards: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
     """The named inputs of one of the rule's jobs as the rule spells them, and those that are marked `ancient`."""
-    inputs = type(rule).expand_input(rule, {name: wildcards[name] for name in rule.wildcard_names})[0]
+    inputs = _expanded_inputs(rule, _own(rule, wildcards))[0]
     return _plain(inputs), [str(path) for path in inputs if path.is_ancient]
 
 
+def _own(rule: Any, wildcards: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+    return frozenset((name, wildcards[name]) for name in rule.wildcard_names)
+
+
+@cache
+def _expanded_inputs(rule: Any, wildcards: frozenset[tuple[str, str]]) -> Any:
+    """Both our graph and Snakemake's need these, and they are most of the work of building either."""
+    return type(rule).expand_input(rule, dict(wildcards))
+
+
 def outputs_of(rule: Any, wildcards: Mapping[str, str]) -> dict[str, Any]:
-    return _plain(rule.expand_output({name: wildcards[name] for name in rule.wildcard_names})[0])
+    return _plain(rule.expand_output(dict(_own(rule, wildcards)))[0])
 
 
 def _plain(files: Any) -> dict[str, Any]:
@@ -176,11 +192,19 @@ def redirect_inputs(rule: Any, place: Callable[[str], str]) -> None:
         new.clone_flags(file)
         return new
 
-    def redirected(*arguments: Any, **named: Any) -> Any:
-        inputs, *others = expand(*arguments, **named)
+    def redirected(wildcards: Mapping[str, str], groupid: object = None) -> Any:
+        inputs, *others = _expanded_inputs(rule, _own(rule, wildcards))  # none of them depends on a group
         return type(inputs)(toclone=inputs, custom_map=moved), *others
 
-    expand = _patch(rule, "expand_input", redirected)
+    _patch(rule, "expand_input", redirected)
+
+
+def remember_signatures() -> None:
+    """Snakemake inspects a function anew for each resource of each job, which is a sixth of a large study's start."""
+    common, rules = sys.modules["snakemake.common"], sys.modules["snakemake.rules"]
+    remembered = cache(_required(common, "get_function_params"))
+    for module in (common, rules):
+        _patch(module, "get_function_params", remembered)
 
 
 def forget_files(workflow: Workflow) -> None:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import psutil
 
@@ -29,15 +31,18 @@ FULL_PACE, LEAST_PACE, USUAL_TOKENS = 40, 1 / 16, 15
 
 @dataclass(frozen=True)
 class Machine:
+    """Snakemake asks for each resource of each job, so whatever cannot change during a run is worked out once."""
+
     workflow: internals.Workflow
     study: Study
     whole_study: Callable[[], Iterable[JobSpec]]
+    _known: dict[tuple[str, int], Costs] = field(default_factory=dict)  # by a model, and the date of its model.json
 
-    @property
+    @cached_property
     def is_cluster(self) -> bool:
         return internals.on_cluster(self.workflow)
 
-    @property
+    @cached_property
     def memory_mb(self) -> float:
         if self.is_cluster:
             return math.inf
@@ -45,14 +50,14 @@ class Machine:
             needs.USABLE_MEMORY * psutil.virtual_memory().total / 1e6
         )
 
-    @property
+    @cached_property
     def gpu_slots(self) -> int:
         """How many one-GPU jobs can run on this machine at once; 0 if jobs run on the CPU."""
         present = len(visible_gpus()) * self.study.compute.jobs_per_gpu * needs.uses_gpus(self.study, cluster=False)
         limit = internals.limit(self.workflow, "gpu")
         return present if limit is None else min(present, limit)
 
-    @property
+    @cached_property
     def hardware(self) -> Hardware:
         if self.is_cluster:
             return needs.Cluster.of(self.study)
@@ -61,10 +66,10 @@ class Machine:
         return needs.hardware(self.study, on_gpu, self.memory_mb / 1000, cards or math.inf)
 
     def size(self, model: str) -> Size:
-        return needs.known_size(self.study, model) or needs.UNKNOWN_SIZE
+        return self.costs_of(model).sizes[model]
 
     def job_needs(self, model: str) -> needs.Needs:
-        return needs.estimate(self.study, model, self.size(model), self.hardware)
+        return self.costs_of(model).needs(model)
 
     def pace(self, job: Wildcards) -> float:
         """That of the job's `Shards`: a go takes a few minutes on a CPU, and fills the passes of an offloaded model."""
@@ -103,8 +108,22 @@ class Machine:
     def workloads(self) -> Workloads:
         return Workloads(self.study)
 
+    def costs_of(self, model: str) -> Costs:
+        """They are worked out again when `resolve_model` has found the model's size."""
+        date = 0
+        with suppress(OSError):
+            date = self._checkpoints[model].stat().st_mtime_ns
+        if (model, date) not in self._known:
+            self._known[model, date] = self.costs(model)
+        return self._known[model, date]
+
+    @cached_property
+    def _checkpoints(self) -> dict[str, Path]:
+        return {model: self.study.paths.checkpoint(model) for model in self.study.models}
+
     def costs(self, *models: str) -> Costs:
-        study, sizes = self.study, {model: self.size(model) for model in models or self.study.models}
+        study = self.study
+        sizes = {model: needs.known_size(study, model) or needs.UNKNOWN_SIZE for model in models or study.models}
         if self.is_cluster:
             gpus = len(sizes) * needs.uses_gpus(study, True)
             return Costs(study, sizes, self.workloads, CLUSTER_THREADS, gpus, self.hardware)

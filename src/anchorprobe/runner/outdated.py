@@ -34,7 +34,7 @@ def retire(stamps: Stamps, graph: Graph, today: Jobs, stale: Collection[str]) ->
     paths = stamps.paths
     kept = {path for job in today.values() for path in _files(paths, job)}
     for path in {path for job in today.values() for path in job.inputs.paths()} - kept:  # no rule makes it any more
-        kept |= {path, *_records(paths, stamps.writers.get(stamps.name(path), ""))}
+        kept |= {path, *_records(paths, stamps.writer(stamps.name(path)) or "")}
     found = set(_written(stamps, graph, today)) - kept - {folder for path in kept for folder in path.parents}
     for job in map(today.__getitem__, stale):
         if any(stamps.name(path).split("/")[0] not in _WORKING for path in job.outputs.paths()):

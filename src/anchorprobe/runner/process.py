@@ -20,13 +20,19 @@ _KILLED = (
 
 def run_step(snakemake: Any) -> NoReturn:
     """`snakemake` is the object that Snakemake hands to a script. The process ends here."""
+    step, resources = snakemake.params.step, snakemake.resources
+    loads, granted = bool(resources.get("model_worker")), resources.get("gpu", 0)
     request: Request = {
         **{key: getattr(snakemake, key) for key in ("threads", "config")},
-        **snakemake.params.step,
+        **step,
         "outputs": dict(snakemake.output.items()),
         "log": snakemake.log[0],
-        "keeps_model": bool(snakemake.resources.get("model_worker")),
-        "granted_gpus": snakemake.resources.get("gpu", 0),
+        "keeps_model": loads,
+        "granted_gpus": granted,
+        # Snakemake lowers a job's `gpu` to the limit without a word, so the job is told the true need.
+        "gpus": step["model"]["gpus"] if granted else 0,
+        "room": step["model"]["room"] if loads else None,
+        "pace": step["model"]["pace"] if loads else 1,
     }
     log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
     if os.environ.get(DISPLAY_VARIABLE):  # which reads the log, and has the terminal to itself

@@ -47,6 +47,7 @@ class Stamps:
 
     paths: StudyPaths
     unwritten: Mapping[Path, Stamp | None] = field(default_factory=dict)  # what a dry run's migration would change
+    known_writers: Mapping[str, str] = field(default_factory=dict)  # by the rules, which saves reading every stamp
 
     def read(self, job: str) -> Stamp | None:
         path = self.paths.stamp(job)
@@ -106,21 +107,31 @@ class Stamps:
     def all(self) -> dict[str, Stamp]:
         return {job: stamp for job in self.jobs if (stamp := self.read(job)) and "inputs" in stamp}
 
+    def writer(self, name: str) -> str | None:
+        """The job whose stamp has the file among its outputs."""
+        if (job := self.known_writers.get(name)) and name in (self.read(job) or {}).get("outputs", ()):
+            return job
+        return self._writers.get(name)
+
     @cached_property
-    def writers(self) -> dict[str, str]:
-        """For each stamped file, the job that wrote it."""
+    def _writers(self) -> dict[str, str]:
         return {name: job for job in self.jobs for name in (self.read(job) or {}).get("outputs", ())}
 
     def name(self, path: Path) -> str:
-        return path.relative_to(self.paths.root).as_posix()
+        return _name(self.paths.root, path)
 
     def hash(self, path: Path) -> str:
         status = path.stat()
         return _hash(path, status.st_size, status.st_ctime_ns, self.paths.stamps / "_hashes", self.name(path))
 
     def _as_written(self, name: str) -> str | None:
-        stamp = self.read(self.writers[name]) if name in self.writers else None
+        stamp = self.read(job) if (job := self.writer(name)) else None
         return stamp["outputs"].get(name) if stamp else None
+
+
+@cache
+def _name(root: Path, path: Path) -> str:
+    return path.relative_to(root).as_posix()
 
 
 def read_stamp(path: Path) -> Stamp | None:

@@ -88,7 +88,7 @@ class JobWorker:
         shards = replace(step.shards(outputs), pace=request["pace"])
         job = Job(wildcards, paths, compute, shards, config["plugins"], request["room"] and Room(**request["room"]))
         devices = self._leased_gpus(wildcards.model, request["gpus"], request["granted_gpus"], compute.jobs_per_gpu)
-        execute(spec, job, devices)
+        execute(spec, job, devices, {Path(path): name for path, name in request["writers"].items()})
 
     @contextmanager
     def _leased_gpus(self, model: str, needed: int, granted: int, jobs_per_gpu: int) -> Iterator[None]:

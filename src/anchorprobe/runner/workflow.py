@@ -74,38 +74,44 @@ class WorkflowRunner:
     ) -> Callable[..., object]:
         """A rule's param `step`, which gives its job the step and its settings. `fixed` count as further wildcards."""
 
-        def param(wildcards: Any, resources: Any) -> dict[str, object]:
-            # Since this takes `resources`, Snakemake leaves it out of its own reasons to rerun.
-            rule = next(rule for rule, step in self.graph.rules.items() if step is self.graph.steps[param])
+        def param(wildcards: Any, output: Any) -> dict[str, object]:
+            # Since this takes `output`, Snakemake leaves it out of its own reasons to rerun.
+            if internals.is_dry_run(self._workflow):
+                return {}
             try:
-                job = self.graph.job(rule, dict(wildcards.items()))
+                job = self.graph.job(self.graph.rule_with[param], dict(wildcards.items()))
             except AnchorprobeError:  # Snakemake would bury it in a traceback, and `_mark_stale` meets it again
                 return {}
-            own, loads = job.wildcards, bool(resources.get("model_worker"))
-            room = self.machine.job_needs(own.model).room if loads else None
-            return {
-                "name": job.name,
-                "wildcards": own._asdict(),
-                "class": _class_name(job),
-                "fields": job.step.model_dump(mode="json"),
-                "inputs": internals.inputs_of(rule, own._asdict())[0],
-                "shared": {str(asked): str(path) for asked, path in job.inputs.located.items() if asked != path},
-                "ancient": list(map(str, job.ancient)),
-                "online": kind.online,
-                # Snakemake lowers a job's `gpu` to the limit without a word, so the job is told the true need.
-                "gpus": self.machine.gpus(own.model) if resources.get("gpu") else 0,
-                "room": room and asdict(room),
-                "pace": self.machine.pace(own) if loads else 1,
-            }
+            return self._request(job, self.graph.rule_with[param])
 
         self.graph.steps[param] = RuleStep(kind, fixed, settings)
         return param
 
+    def _request(self, job: JobSpec, rule: Any) -> dict[str, object]:
+        """All that the job's process is told. What `model` holds counts only if its resources give it the model."""
+        own = job.wildcards
+        model: dict[str, object] = {"gpus": 0, "room": None, "pace": 1}
+        if own.model in self.study.models:
+            room, gpus = self.machine.job_needs(own.model).room, self.machine.gpus(own.model)
+            model = {"gpus": gpus, "room": room and asdict(room), "pace": self.machine.pace(own)}
+        return {
+            "name": job.name,
+            "wildcards": own._asdict(),
+            "class": _class_name(job),
+            "fields": job.step.model_dump(mode="json"),
+            "inputs": internals.inputs_of(rule, own._asdict())[0],
+            "shared": {str(asked): str(path) for asked, path in job.inputs.located.items() if asked != path},
+            "writers": {str(path): name for path in job.inputs.paths() if (name := self.graph.writer_name(path))},
+            "ancient": list(map(str, job.ancient)),
+            "online": job.step.online,
+            "model": model,
+        }
+
     def minutes(self, rule: str, wildcards: Any) -> int:
         """The time limit of a job that may load its model. Those of a group add up, and so share the load's time."""
-        job = self.graph.job(next(one for one in self.graph.rules if one.name == rule), dict(wildcards.items()))
+        job = self.graph.job(internals.rule_named(self._workflow, rule), dict(wildcards.items()))
         model = job.wildcards.model
-        work = TIME_MARGIN * self.machine.costs(model).job_seconds(job.step.cost, job.wildcards) / 60
+        work = TIME_MARGIN * self.machine.costs_of(model).job_seconds(job.step.cost, job.wildcards) / 60
         sharing = internals.group_size(self._workflow, self._jobs[job.name]) if job.name in self._jobs else 1
         return math.ceil(work + self.machine.job_needs(model).load_minutes / sharing)
 
@@ -147,6 +153,7 @@ class WorkflowRunner:
 
     def _prepare(self, groups: list[str]) -> None:
         with self._stopping():
+            internals.remember_signatures()
             self.machine.set_limits(groups)
             for model in self.study.models:  # Snakemake would bury a refusal in a traceback
                 self.machine.job_needs(model)
