@@ -1,25 +1,24 @@
-# Datasets with marked spans: from their responses to a detector that scores every token.
+# Long answers: from whole replies to a detector that scores every token.
 
 from anchorprobe.config.paths import ENTAILMENT
-from anchorprobe.steps.long_answers import CompareTokenMethods, ReadTokens, ScoreTokenRivals, TrainTokenDetector
+from anchorprobe.steps.long_answers import CompareTokenMethods, MarkReplies, ReadTokens, ScoreTokenRivals, TrainTokenDetector
 
 RIVALS = only_if(STUDY.detector_options.entailment_rival, ENTAILMENT)
 
 
 # <run> stands for any dataset, so these two rules would take a dataset with spans as well.
-ruleorder: read_tokens > label
+ruleorder: mark_replies > label
 ruleorder: read_tokens > features
 
 
 rule read_tokens:
-    """Run the model over each response after its prompt, and store what a token probe reads."""
+    """Have the model write or read each reply, and store what a token probe reads. No input holds a gold answer."""
     input:
-        questions="<datasets>/{dataset}/questions.parquet",
         prompts="<run>/prompts.parquet",
         model="<model>/model.json",
         weights=ancient("<model>/weights.json"),
     output:
-        samples="<runs>/{model}/{dataset}{setup}/samples.parquet",
+        replies="<runs>/{model}/{dataset}{setup}/replies.parquet",
         index="<runs>/{model}/{dataset}{setup}/features/index.json",
     log:
         "<logs>/read_tokens/{model}/{dataset}{setup}.log",
@@ -29,7 +28,7 @@ rule read_tokens:
         dataset=one_of(STUDY.long_datasets),
     priority: largest_first
     group:
-        PASSES
+        ANSWERS
     conda:
         "../../envs/model.yaml"
     threads: shared_threads
@@ -37,6 +36,40 @@ rule read_tokens:
         **with_model(),
     params:
         step=step(ReadTokens),
+    script:
+        "../scripts/step.py"
+
+
+def unless_marked(files):
+    return lambda wildcards: [] if wildcards.dataset in STUDY.marked_datasets else files(wildcards)
+
+
+rule mark_replies:
+    """Take the dataset's spans, or else grade the replies and mark the key entity of each wrong one."""
+    input:
+        questions="<datasets>/{dataset}/questions.parquet",
+        replies="<run>/replies.parquet",
+        grader=unless_marked(helpers("model.json", graders)),
+        grader_weights=ancient(unless_marked(helpers("weights.json", graders))),
+        reader=unless_marked(helpers("model.json", readers)),
+        reader_weights=ancient(unless_marked(helpers("weights.json", readers))),
+    output:
+        samples="<runs>/{model}/{dataset}{setup}/samples.parquet",
+    log:
+        "<logs>/mark_replies/{model}/{dataset}{setup}.log",
+    benchmark:
+        "<benchmarks>/mark_replies/{model}/{dataset}{setup}.tsv"
+    wildcard_constraints:
+        dataset=one_of(STUDY.long_datasets),
+    priority: largest_first
+    localrule: JUDGES or EXTRACTS
+    conda:
+        "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        **without_model(gb=3, minutes=60),
+    params:
+        step=step(MarkReplies),
     script:
         "../scripts/step.py"
 

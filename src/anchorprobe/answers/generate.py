@@ -28,18 +28,24 @@ class Recorder(Layout, Protocol):
 
 
 def generate_answers(
-    prompts: pd.DataFrame, session: Session, max_new_tokens: int, shards: Shards, recorder: Recorder | None = None
+    prompts: pd.DataFrame,
+    session: Session,
+    max_new_tokens: int,
+    shards: Shards,
+    recorder: Recorder | None = None,
+    whole: bool = False,
 ) -> pd.DataFrame:
     """Return `prompts` with the columns of `with_answers`. The model's identity and dtype go into its attrs."""
     form = response_format(session.checkpoint, prompts)
     given = [session.identity, max_new_tokens, *form.identity]
+    finished = form.ended if whole else form.finished
 
     def answer(asked: list[list[int]], deliver: Deliver) -> None:
         if recorder:
             return recorder.answer(form, asked, deliver)
         engine = session.engine
         with arithmetic():
-            return engine.stream(asked, max_new_tokens, form.finished, deliver, session.rows_at_once)
+            return engine.stream(asked, max_new_tokens, finished, deliver, session.rows_at_once)
 
     def generate(rows: list[list[int]]) -> list[list[int]]:
         store = RowStore(shards, in_blocks(rows), given, recorder or JsonRows())
@@ -49,7 +55,7 @@ def generate_answers(
         store.finish()
         return store.results()
 
-    answers = with_answers(prompts, form, generate)
+    answers = with_answers(prompts, form, generate, whole)
     answers.attrs = {**prompts.attrs, **session.identity, "device": session.device}
     answers.attrs |= {"backend": session.backend, "quantisation": session.checkpoint.quantisation}
     answers.attrs |= {"offloaded": True} if session.room else {}

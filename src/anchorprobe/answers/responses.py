@@ -129,8 +129,12 @@ class ResponseFormat:
         """For the engine: whether the tokens so far hold a whole answer. It also holds a thought to its budget."""
         return Forcing(self._has_answer, self._forced) if self.thinking_budget else self._has_answer
 
+    def ended(self, ids: list[int]) -> bool:
+        """For the engine: whether a whole reply has reached its end marker."""
+        return ids[-1] in self.end_ids
+
     def _has_answer(self, ids: list[int]) -> bool:
-        if ids[-1] in self.end_ids:
+        if self.ended(ids):
             return True
         return "\n" in self._decode(ids[-1:]) and self._locate(self._decode(ids))[2]
 

@@ -52,11 +52,11 @@ def check_study(study: Study) -> Iterator[str | AnchorprobeError]:
         yield f"Dataset {name}: {drawn} ({splits}). Left out: {dropped or 'none'}."
         yield f"  {found.group.nunique()} groups, each in one split."
         yield from (f"  {line}" for line in columns_table(found.attrs["fields"]))
-        if name in study.long_datasets:
+        if name in study.marked_datasets:
             yield f"  {found.spans.map(len).gt(0).sum()} responses have spans, so it trains a detector of every token."
         else:
             yield from _answers_and_language(study, name, found)
-        if cause := (too_few_marked if name in study.long_datasets else empty_split)(found):
+        if cause := (too_few_marked if name in study.marked_datasets else empty_split)(found):
             yield AnchorprobeError(f"The dataset {name} cannot be probed. {cause}")
     if study.by and len(questions) == len(study.datasets):
         try:
@@ -89,10 +89,12 @@ def _answers_and_language(study: Study, name: str, questions: pd.DataFrame) -> I
         else "  Kind of answer, inferred: "
         + (", ".join(f"{kind} ({count})" for kind, count in kinds.most_common()) or "none, since all rows have labels")
     )
+    if name in study.long_datasets:
+        yield "  It trains a detector of every token, on whole replies that are graded."
     keyed = questions.question[(questions.subject == "") | (study.spans.question == "key_words")]
     heard = [word for question in keyed[:200] for word in words(question) if word.text.isalpha()]
     unknown = [word for word in heard if zipf(word.plain) <= 2]
-    if len(unknown) > 0.4 * len(heard) and study.spans.question != "llm":
+    if len(unknown) > 0.4 * len(heard) and study.spans.question != "llm" and name not in study.long_datasets:
         yield (
             "  Warning: key words are chosen by their rarity in English, Chinese or Japanese, and will not work for "
             "these questions. Give them a `subject` column, or set spans.question to llm."

@@ -89,6 +89,7 @@ class DatasetOptions(Options):
     columns: Columns = Columns()
     separator: Text | None = None
     kind: Kind | None = added_later()
+    long_answers: bool = added_later(False)
     encoding: Annotated[str, AfterValidator(text_encoding)] | None = added_later()
 
     @model_validator(mode="after")
@@ -160,6 +161,7 @@ class DetectorOptions(Options):
     entailment_revision: Text | None = None
     crossed: bool = True
     entailment_rival: bool = added_later(False)
+    token_attention: bool = added_later(False)
     pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
 
 

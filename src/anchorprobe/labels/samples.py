@@ -46,7 +46,8 @@ def label_samples(
     samples["refused"] = samples.response.map(is_refusal).astype(bool)  # whatever its label, which would else show
     if options.refusals == "exclude":
         samples.loc[samples.refused & samples.excluded.isna(), "excluded"] = "refusal"
-    samples["echo"] = [len(row.answer_tokens) > 0 and echoes(row, "answer_last") for row in samples.itertuples()]
+    if "answer_tokens" in samples:  # whole replies have no exact tokens
+        samples["echo"] = [len(one.answer_tokens) > 0 and echoes(one, "answer_last") for one in samples.itertuples()]
     samples.attrs = {**spans.attrs, **questions.attrs}
     return samples
 

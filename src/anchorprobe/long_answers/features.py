@@ -1,20 +1,13 @@
-"""What a token probe reads of each of an answer's tokens, and how a run stores that."""
+"""What a token probe reads of each of an answer's tokens."""
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import accumulate, pairwise
-from pathlib import Path
+from collections.abc import Collection, Container, Iterator, Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.activations.store import listed_tensors
-from anchorprobe.engine.every_token import Answer, Reading, read_every_token
-from anchorprobe.models.session import Session
-from anchorprobe.runtime.shards import RowStore, Shards
-from anchorprobe.runtime.storage import read_json, write_json
-from anchorprobe.runtime.tensor_rows import TensorRows
-from anchorprobe.runtime.timing import arithmetic
+from anchorprobe.engine.activation_cache import ActivationCache
+from anchorprobe.engine.every_token import Answer, Reading
 
 DEPTHS = (0.375, 0.5, 0.625, 0.75)  # of the layers that are read
 BLOCK_TOKENS = 4096  # of answers, about the most that are held at once
@@ -63,37 +56,13 @@ def blocks(answers: Sequence[Answer]) -> Iterator[slice]:
         yield slice(first, len(answers))
 
 
-def store_readings(session: Session, samples: pd.DataFrame, shards: Shards, index: Path) -> None:
-    """Store a shard for each of the `blocks`, with the fields of its answers' `Reading`s one below the other."""
-    answers, layers = answers_of(samples), layers_read(session.checkpoint.layers)
-    attention = not session.checkpoint.default_cut_only
-
-    def compute(rows: list[Answer]) -> list[dict[str, Tensor]]:
-        engine = session.engine
-        with arithmetic():
-            return list(map(vars, read_every_token(engine, rows, layers, attention)))
-
-    parts, layout = [answers[rows] for rows in blocks(answers)], TensorRows(session.device, axis=0)
-    paths = RowStore(shards, parts, [session.identity, layers], layout).fill(compute)
-    write_json(
-        index, {**session.identity, "layers": layers, "shards": [path.name for path in paths], "ids": list(samples.id)}
-    )
+def recorder(end_ids: Container[int], layers: Sequence[int], on_host: bool = False) -> ActivationCache:
+    """Keeps what `recorded_reading` needs, while the engine generates."""
+    return ActivationCache(["resid"], lambda ids: ids[-1] not in end_ids, on_host, layers)
 
 
-class StoredReadings(Sequence[Reading]):
-    """Each answer's, mapped from its shard when it is asked for."""
-
-    def __init__(self, index: Path, answers: Sequence[Answer]) -> None:
-        self._index, self._places = index, list[tuple[str, slice]]()
-        for rows, shard in zip(blocks(answers), read_json(index)["shards"], strict=True):
-            ends = accumulate((len(one.ids) - one.prompt_length for one in answers[rows]), initial=0)
-            self._places += [(shard, slice(*tokens)) for tokens in pairwise(ends)]
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __getitem__(self, row: int) -> Reading:  # type: ignore[override]
-        shard, tokens = self._places[row]
-        return Reading(
-            *(next(listed_tensors(self._index, [shard], name))[tokens] for name in Reading.__dataclass_fields__)
-        )
+def recorded_reading(recorded: ActivationCache, row: int, tokens: int) -> Reading:
+    """Of the first `tokens` that were generated in that row."""
+    steps = [(row, step) for step in range(tokens + 1)]
+    hidden = recorded.hidden(steps)["resid"].transpose(0, 1)
+    return Reading(hidden[1:], recorded.ratings(steps[:-1]), start=hidden[:1])

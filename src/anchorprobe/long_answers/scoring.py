@@ -12,8 +12,9 @@ from torch import Tensor
 from anchorprobe.engine.core import Engine
 from anchorprobe.engine.every_token import Answer, Reading, read_every_token
 from anchorprobe.knockout.flips import delta_p
-from anchorprobe.long_answers.features import StoredReadings, answers_of, blocks, copied, layers_read
+from anchorprobe.long_answers.features import answers_of, blocks, copied, layers_read
 from anchorprobe.long_answers.probe import TokenProbe
+from anchorprobe.long_answers.store import StoredReadings
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.precision import full_float32
 from anchorprobe.runtime.timing import arithmetic
@@ -57,7 +58,7 @@ def passage_knockout(
     """For the first KNOCKOUT_ROWS test samples that have a passage: `id`, and the `changes` of the default probe."""
     probe, answers = TokenProbe(weights), answers_of(samples)
     chosen = samples[(samples.split == "test") & (samples.context_tokens.map(len) > 0)][:KNOCKOUT_ROWS]
-    readings = StoredReadings(index, answers)
+    readings = StoredReadings(index, samples.id)
     before = [scored(probe, answers[row], readings[row]) for row in chosen.index]
     cut = without_passages(chosen)
     after = map(partial(scored, probe), cut, read(session.engine, cut, attention=False))

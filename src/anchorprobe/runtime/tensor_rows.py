@@ -13,7 +13,7 @@ from anchorprobe.runtime.tensors import read_tensor, save_tensors, tensor_names
 Named = dict[str, Tensor]
 # A tensor [rows, guesses, 3] of `Engine.read_and_rate`, padded with NaN, in shards whose traces have guesses.
 RATINGS = "ratings"
-_KEYS, _SIZES = "keys", "sizes."
+_KEYS, SIZES = "keys", "sizes."
 
 
 class TensorRows:
@@ -40,7 +40,7 @@ class TensorRows:
                 most = max(part.shape[1] for part in parts)
                 parts = [pad(part, (0, 0, 0, most - part.shape[1]), value=torch.nan) for part in parts]
             sizes = [row[name].shape[axis] if name in row else 0 for row in results]
-            tensors |= {name: torch.cat(parts, axis), _SIZES + name: torch.tensor(sizes, device="cpu")}
+            tensors |= {name: torch.cat(parts, axis), SIZES + name: torch.tensor(sizes, device="cpu")}
         self.wait()
         if self._writer:
             self._pending = self._writer.submit(save_tensors, path, tensors)
@@ -52,8 +52,8 @@ class TensorRows:
 
     def read(self, path: Path) -> list[Named]:
         self.wait()
-        names = [name.removeprefix(_SIZES) for name in tensor_names(path) if name.startswith(_SIZES)]
-        sizes = {name: read_tensor(path, _SIZES + name).tolist() for name in names}
+        names = [name.removeprefix(SIZES) for name in tensor_names(path) if name.startswith(SIZES)]
+        sizes = {name: read_tensor(path, SIZES + name).tolist() for name in names}
         return self._split({name: read_tensor(path, name) for name in names}, sizes, len(self.keys(path)))
 
     def wait(self) -> None:

@@ -36,19 +36,7 @@ def find_exact_tokens(
     """
     pairs = list(zip(answers.question, answers.response, strict=True))
     chat = options.extractor and Chat(options.extractor, replies)
-    if chat and options.answer == "llm":
-        spans = extractor.answer_spans(chat, pairs)
-    elif reader:
-        found_before = dict(known or {})
-
-        def read(block: list[tuple[str, str]]) -> list[Span]:
-            new = [pair for pair in block if pair not in found_before]
-            found_before.update(zip(new, reader.spans(new), strict=True))
-            return [found_before[pair] for pair in block]
-
-        spans = shards.map(pairs, read, reader.identity) if shards else read(pairs)
-    else:
-        spans = [whole_answer(response) for _, response in pairs]
+    spans = key_entities(pairs, options, reader, shards, chat, known)
     if chat and options.question == "llm":
         stated = extractor.question_spans(chat, list(answers.question))
     elif options.question == "auto":
@@ -62,6 +50,29 @@ def find_exact_tokens(
     found.loc[found.excluded.isna() & (found.question_tokens.map(len) == 0), "excluded"] = "no_key_words"
     found.attrs = answers.attrs
     return found
+
+
+def key_entities(
+    pairs: list[tuple[str, str]],
+    options: SpanOptions,
+    reader: Reader | None,
+    shards: Shards | None,
+    chat: Chat | None,
+    known: Mapping[tuple[str, str], Span] | None = None,
+) -> list[Span]:
+    """The characters of E_A in each (question, response)."""
+    if chat and options.answer == "llm":
+        return extractor.answer_spans(chat, pairs)
+    if not reader:
+        return [whole_answer(response) for _, response in pairs]
+    found = dict(known or {})
+
+    def read(block: list[tuple[str, str]]) -> list[Span]:
+        new = [pair for pair in block if pair not in found]
+        found.update(zip(new, reader.spans(new), strict=True))
+        return [found[pair] for pair in block]
+
+    return shards.map(pairs, read, reader.identity) if shards else read(pairs)
 
 
 def overlapping(offsets: Iterable[Span], spans: list[Span], first_position: int = 0) -> list[int]:

@@ -1,4 +1,4 @@
-"""The steps from a dataset with marked spans to a detector that scores every token, and to its table."""
+"""The steps from whole replies to a detector that scores every token, and to its table."""
 
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -7,29 +7,40 @@ from typing import Self
 
 import pandas as pd
 
-from anchorprobe.config.options import Dtype
+from anchorprobe.config.options import Dtype, LabelOptions, SpanOptions
 from anchorprobe.config.paths import DetectorPaths, Wildcards
 from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.labels.gaps import too_few_marked, usable
+from anchorprobe.labels.gaps import gap_cause, too_few_marked, usable
+from anchorprobe.long_answers.samples import COLUMNS, as_samples
 from anchorprobe.models.checkpoints import Checkpoint
+from anchorprobe.runtime.progress import notices
 from anchorprobe.runtime.storage import read_table, write_csv, write_table
+from anchorprobe.steps.samples import FindExactTokens, Label, reader_of
 from anchorprobe.steps.step import Files, Job, Step
 from anchorprobe.study.costs import Cost, Load
 from anchorprobe.study.study import LONG_ANSWER_TOKENS, Study
 from anchorprobe.tables.breakdown import values_by
+from anchorprobe.tables.describe import describe_accuracy
 
 
 class ReadTokens(Step):
-    """Tokenizes the responses after their prompts, and stores what the model makes of each token."""
+    """Stores what the model makes of each token of each reply. It writes the replies if the dataset has none."""
 
-    name, not_in_shard_names = "read_tokens", frozenset(["dtype"])
+    name, version, not_in_shard_names = "read_tokens", 2, frozenset(["dtype", "max_new_tokens", "attention"])
 
     dtype: Dtype
+    max_new_tokens: int | None  # None if the dataset marks spans, and so has responses
+    attention: bool
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        return cls(dtype=study.models[wildcards.model].dtype)
+        budget = study.prompt_for(wildcards.model, wildcards.dataset).answer_budget
+        return cls(
+            dtype=study.models[wildcards.model].dtype,
+            max_new_tokens=None if wildcards.dataset in study.marked_datasets else budget,
+            attention=study.detector_options.token_attention,
+        )
 
     @classmethod
     def shard_folder(cls, outputs: Files) -> Path:
@@ -37,31 +48,76 @@ class ReadTokens(Step):
 
     @classmethod
     def cost(cls, load: Load) -> Cost:
-        size = load.size
+        size, attention = load.size, load.study.detector_options.token_attention
+        budget = cls.of(load.study, load.job).max_new_tokens or 0
         # Four layers, and two numbers for each head.
-        token_bytes = size.width * (4 * load.bytes_each + 0.12 * size.layers) if size else 0
-        return Cost(load.tokens / 1e4, 0, 1.1 * load.one_pass, LONG_ANSWER_TOKENS * token_bytes * load.rows / 1e9)
+        token_bytes = size.width * (4 * load.bytes_each + 0.12 * size.layers * attention) if size else 0
+        stored = (budget / 2 or LONG_ANSWER_TOKENS) * token_bytes * load.rows / 1e9
+        return Cost(load.tokens / 1e4, passes=1.1 * load.one_pass, stored_gb=stored, decoded=budget)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
-        from anchorprobe.answers.generate import response_format, with_answers
-        from anchorprobe.long_answers.features import store_readings
-        from anchorprobe.long_answers.samples import as_samples
+        from anchorprobe.answers.generate import generate_answers
+        from anchorprobe.long_answers.store import read_replies, write_replies
 
-        prompts, questions = read_table(inputs.prompts), read_table(inputs.questions)
-        session = job.session(inputs.model, self.dtype)
-        samples = as_samples(
-            with_answers(prompts, response_format(session.checkpoint, prompts), lambda _: [], whole=True)
+        prompts = read_table(inputs.prompts)
+        session = job.session(inputs.model, self.dtype, decoding="given" not in prompts)
+        attention, budget = self.attention and not session.checkpoint.default_cut_only, self.max_new_tokens or 0
+        if "given" in prompts or attention:  # generation gives no attention weights
+            samples = as_samples(generate_answers(prompts, session, budget, job.shards.inside("written"), whole=True))
+            if "spans" in samples:
+                _require_marked(samples, job)
+            read_replies(session, usable(samples), attention, job.shards, outputs.index)
+        else:
+            samples = write_replies(session, prompts, budget, job.shards, outputs.index)
+        write_table(outputs.replies, samples, **session.identity, device=session.device)
+
+
+class MarkReplies(Label):
+    """Joins the replies with their labels. Without marked spans, it grades them and marks each wrong key entity."""
+
+    name, version, borrows = "mark_replies", 1, (Label, FindExactTokens)
+    not_in_shard_names = Label.not_in_shard_names | {"spans"}
+
+    spans: SpanOptions | None = None  # None if the dataset has its own
+
+    @classmethod
+    def of(cls, study: Study, wildcards: Wildcards) -> Self:
+        if wildcards.dataset in study.marked_datasets:
+            return cls(labels=LabelOptions())
+        return cls(**dict(Label.of(study, wildcards)), spans=FindExactTokens.of(study, wildcards).spans)
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        reads = load.study.spans.answer == "reader" and load.job.dataset not in load.study.marked_datasets
+        return Cost(0.0015 * load.rows, passes=0.06 * load.tokens * reads)
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        from anchorprobe.long_answers.marking import with_derived_spans
+        from anchorprobe.models.chat import Chat
+        from anchorprobe.spans.exact_tokens import key_entities
+
+        replies = read_table(inputs.replies)
+        if options := self.spans:
+            chat = options.extractor and Chat(options.extractor, job.paths.replies)
+            find = partial(key_entities, options=options, reader=reader_of(inputs), shards=job.shards.inside("spans"))
+            graded = self.graded(replies[["id", *COLUMNS, "context"]], inputs, job)
+            samples = with_derived_spans(graded, partial(find, chat=chat))
+            notices.info(describe_accuracy(samples))
+        else:
+            questions = read_table(inputs.questions)
+            own = questions[["gold", *questions.attrs["others"]]]
+            samples = replies.assign(correct=questions.given_label.astype(bool), **own)
+        _require_marked(samples, job)
+        write_table(outputs.samples, samples, derived_spans=bool(options))
+
+
+def _require_marked(samples: pd.DataFrame, job: Job) -> None:
+    """Raise if too few of the samples have spans, or, where those come from grades, if too few have none."""
+    if cause := gap_cause(samples) if "label_rule" in samples else too_few_marked(samples[samples.excluded.isna()]):
+        left_out = ", ".join(f"{count} {reason}" for reason, count in samples.excluded.value_counts().items())
+        raise AnchorprobeError(
+            f"{job.wildcards.dataset} cannot train a detector. {cause} Excluded: {left_out or 'none'}."
         )
-        samples = samples.assign(
-            correct=questions.given_label.astype(bool), **questions[["gold", *questions.attrs["others"]]]
-        )
-        if cause := too_few_marked(samples[samples.excluded.isna()]):
-            left_out = ", ".join(f"{count} {reason}" for reason, count in samples.excluded.value_counts().items())
-            raise AnchorprobeError(
-                f"{job.wildcards.dataset} cannot train a detector. {cause} Excluded: {left_out or 'none'}."
-            )
-        write_table(outputs.samples, samples, **session.identity, device=session.device)
-        store_readings(session, usable(samples), job.shards, outputs.index)
 
 
 class TrainTokenDetector(Step):

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import pandas as pd
+
 from anchorprobe.answers.supplied import has_reasoning, split_reasoning
 from anchorprobe.config.options import Dtype, Kind, LabelOptions, Site, SpanOptions
 from anchorprobe.config.paths import (
@@ -120,7 +122,7 @@ class Generate(Step):
         from anchorprobe.activations.recording import GenerationRecorder
         from anchorprobe.answers.generate import generate_answers
 
-        prompts, reader = read_table(inputs.prompts), _reader(inputs)
+        prompts, reader = read_table(inputs.prompts), reader_of(inputs)
         session, folder = job.session(inputs.model, self.dtype, decoding=True), outputs.untouched.with_suffix("")
         untouched = untouched_pass(session, self.recorded_sites or [], folder)
         recorder = GenerationRecorder(untouched, prompts, self.max_new_tokens, reader)
@@ -184,7 +186,7 @@ class FindExactTokens(Step):
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.spans.exact_tokens import find_exact_tokens
 
-        answers, reader, earlier = read_table(inputs.answers), _reader(inputs), read_json(inputs.reader_spans)
+        answers, reader, earlier = read_table(inputs.answers), reader_of(inputs), read_json(inputs.reader_spans)
         spans = earlier["spans"] if reader and earlier["reader"] == reader.identity else []
         known = {(question, response): (start, end) for question, response, start, end in spans}
         found = find_exact_tokens(answers, self.spans, reader, self.seed, job.shards, job.paths.replies, known)
@@ -214,7 +216,8 @@ class Label(Step):
     def versions(self) -> dict[str, int]:
         return super().versions() | ({"chat": CHAT_VERSION} if self.labels.judge else {})
 
-    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+    def graded(self, answers: pd.DataFrame, inputs: Files, job: Job) -> pd.DataFrame:
+        """The job's questions, joined with the `answers` and their labels."""
         from anchorprobe.labels.samples import label_samples
 
         def entails(pairs: list[tuple[str, str]]) -> list[float]:
@@ -223,11 +226,13 @@ class Label(Step):
             grader = Checkpoint.load(inputs.grader[0])
             return job.shards.map(pairs, partial(entailment, grader), [grader.id, grader.revision])
 
-        questions, spans = read_table(inputs.questions), read_table(inputs.spans)
-        second_look = entails if self.labels.entailment else None
-        samples = label_samples(
-            questions, spans, self.labels, job.paths.replies, self.kind, self.corrections, second_look
+        questions, second_look = read_table(inputs.questions), entails if self.labels.entailment else None
+        return label_samples(
+            questions, answers, self.labels, job.paths.replies, self.kind, self.corrections, second_look
         )
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        samples = self.graded(read_table(inputs.spans), inputs, job)
         write_table(outputs.samples, samples)
         if warning := cut_off_after_thought(samples):
             log.warning(warning)
@@ -239,7 +244,7 @@ class Label(Step):
             notices.info(describe_accuracy(samples))
 
 
-def _reader(inputs: Files) -> "Reader | None":
+def reader_of(inputs: Files) -> "Reader | None":
     from anchorprobe.spans.answer import Reader
 
     return Reader(Checkpoint.load(inputs.reader[0]), fitting_device()) if inputs.reader else None

@@ -111,7 +111,7 @@ class DrawQuestions(Step):
         if file := study.data_file(name):
             status = file.stat()
             source = f"{file.name} sha256:{_contents(file, status.st_size, status.st_ctime_ns)[:16]}"
-            if name in study.long_datasets and (beside := file.with_name(RAGTRUTH_SOURCES)).is_file():
+            if name in study.marked_datasets and (beside := file.with_name(RAGTRUTH_SOURCES)).is_file():
                 source += f", {beside.name} sha256:{_contents(beside, beside.stat().st_ctime_ns)[:16]}"
         elif not study.on_hub(name):
             source = ", ".join(f"{package} {version(package)}" for package in FACT_PACKAGES)

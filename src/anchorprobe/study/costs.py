@@ -97,7 +97,7 @@ class Load:
     def tokens(self) -> float:
         """Those that no two rows share, with the answers. The workload of a dataset with spans has its responses."""
         budget = self.study.prompt_for(self.job.model, self.job.dataset).answer_budget
-        answer = 0 if self.job.dataset in self.study.long_datasets else 3 + budget / (4 if budget <= 16 else 2)
+        answer = 0 if self.job.dataset in self.study.marked_datasets else 3 + budget / (4 if budget <= 16 else 2)
         return sum(one.rows * (one.question_tokens + answer) for one in self.workloads)
 
     @property

@@ -107,19 +107,21 @@ class Study(Options):
                     f"detectors.pooled.{name}: {member!r} is not in datasets. {suggest(member, self.datasets)}"
                 )
             for member in set(members) & set(self.long_datasets):
-                raise ValueError(f"detectors.pooled.{name}: {member!r} has spans, and cannot be pooled. Leave it out")
+                raise ValueError(
+                    f"detectors.pooled.{name}: {member!r} has long answers, and cannot be pooled. Leave it out"
+                )
         selections: dict[str, Options] = {f"figures.{name}": figure for name, figure in self.figures.items()}
         selections |= {f"trends.{name}": trend for name, trend in self.trends.items()}
         for key in ("probe_transfer", "trends"):
             if getattr(self, key) and (len(self.models) < 2 or not self.runs):
-                raise ValueError(f"{key}: this needs two models and a dataset without spans. Add them, or remove it")
+                raise ValueError(f"{key}: this needs two models and a dataset of short answers. Add them, or remove it")
         if self.experiments.free_form:
             selections["experiments.free_form"] = self.experiments.free_form
         if self.robustness:
             selections["robustness"] = self.robustness
         choices: list[tuple[str, str, Sequence[str]]] = [
             ("models", "models", list(self.models)),
-            ("datasets", "datasets" + " without spans" * bool(self.long_datasets), self.short_datasets),
+            ("datasets", "datasets" + " of short answers" * bool(self.long_datasets), self.short_datasets),
             ("site", "probe.sites", self.probe.sites),
             ("token", "probe.tokens", self.probe.tokens),
             ("without", "the claims", [claim.name for _, claim in self.registry.claims()]),
@@ -167,9 +169,14 @@ class Study(Options):
         return options.columns.model_copy(update={"spans": found or None})
 
     @cached_property
-    def long_datasets(self) -> list[str]:
-        """Those with marked spans. They train token probes, and have no part in the rest of the study."""
+    def marked_datasets(self) -> list[str]:
+        """Those whose rows mark the unsupported spans of their responses."""
         return [name for name in self.datasets if self.columns_of(name).spans]
+
+    @cached_property
+    def long_datasets(self) -> list[str]:
+        """Those that train token probes on whole replies, and have no part in the rest of the study."""
+        return [name for name, one in self.datasets.items() if one.long_answers or name in self.marked_datasets]
 
     @property
     def short_datasets(self) -> list[str]:

@@ -12,8 +12,7 @@ from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
 from anchorprobe.detectors.scoring.claims import Claims
-from anchorprobe.engine.every_token import Reading
-from anchorprobe.long_answers.features import answers_of
+from anchorprobe.long_answers.features import answers_of, recorded_reading
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.long_answers.samples import as_samples
 from anchorprobe.long_answers.scoring import Scored, changes, read, scored, without_passages
@@ -72,18 +71,11 @@ class TokenScorer(BaseScorer):
         samples, attention = answers.samples[answers.samples.excluded.isna()], any(one.attention for one in probes)
         each, recorded = dict(zip(samples.index, answers_of(samples), strict=True)), answers.recorded
         steps = {
-            label: [(answers.trail_rows[label], step) for step in range(len(one.ids) - one.prompt_length + 1)]
-            for label, one in each.items()
-            if recorded
-            and not attention
-            and recorded.has((answers.trail_rows[label], len(one.ids) - one.prompt_length))
+            label: (answers.trail_rows.get(label, -1), len(one.ids) - one.prompt_length) for label, one in each.items()
         }
+        steps = {label: step for label, step in steps.items() if recorded and not attention and recorded.has(step)}
         again, found = read(self.engine, [one for label, one in each.items() if label not in steps], attention), {}
         for label, answer in each.items():
-            if recorded and (own := steps.get(label)):
-                hidden = recorded.hidden(own[1:])["resid"].transpose(0, 1)
-                reading = Reading(hidden, recorded.ratings(own[:-1]), torch.empty(0, 0, 2))
-            else:
-                reading = next(again)
+            reading = recorded_reading(recorded, *steps[label]) if recorded and label in steps else next(again)
             found[label] = [scored(probe, answer, reading) for probe in probes]
         return found

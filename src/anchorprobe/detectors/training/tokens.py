@@ -14,8 +14,9 @@ from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.scores import calibrated
 from anchorprobe.detectors.training.build import describe_answers, save_trained
-from anchorprobe.long_answers.features import StoredReadings, answers_of, layers_read
+from anchorprobe.long_answers.features import layers_read
 from anchorprobe.long_answers.fitting import fit_token_probes
+from anchorprobe.long_answers.store import StoredReadings
 from anchorprobe.models.session import Session
 from anchorprobe.probes.train import mask
 
@@ -30,7 +31,7 @@ def build_token_detector(
     paths: DetectorPaths,
 ) -> pd.DataFrame:
     """Return a row per method and validation or test sample, with its `score` and its `token_scores`."""
-    readings = StoredReadings(index, answers_of(samples))
+    readings = StoredReadings(index, samples.id)
     attention = bool(readings[0].attention.numel())
     needs = {name: one.needs for name, one in built_in_methods("long").items() if attention or not one.needs}
     weights, logits = fit_token_probes(samples, readings, needs, seed)

@@ -1,0 +1,11 @@
+# A token detector for an assistant that answers in sentences, trained from gold answers alone.
+results_dir: results/sentences
+
+models:
+  smollm2-360m-instruct: {id: HuggingFaceTB/SmolLM2-360M-Instruct}
+
+datasets:
+  triviaqa: {long_answers: true, samples: 2400}
+
+prompt: {system: You are a helpful assistant. Answer in one sentence., max_new_tokens: 64}
+splits: {validation: 0.2, test: 0.17}
