@@ -20,9 +20,9 @@ from anchorprobe.detectors.scoring.stream import Stream
 from anchorprobe.engine.watching import Watcher
 from anchorprobe.labels.gaps import usable
 from anchorprobe.long_answers import rivals
-from anchorprobe.long_answers.features import StoredReadings, answers_of
 from anchorprobe.long_answers.fitting import fit_token_probes
 from anchorprobe.long_answers.methods import DEFAULT
+from anchorprobe.long_answers.store import StoredReadings
 from anchorprobe.models.checkpoints import Checkpoint, fetch, resolve
 from anchorprobe.models.entailment import entailment
 from anchorprobe.runtime.storage import read_table
@@ -108,9 +108,9 @@ def memory(run: RunPaths) -> Rows:
 
 def _fitted(run: RunPaths, parts: int) -> dict[str, object]:
     samples = _samples(run)
-    readings, some = StoredReadings(run.index("features"), answers_of(samples)), samples[::parts]
-    with patch.object(readings, "_places", readings._places[::parts]):
-        seconds, _ = timed(partial(fit_token_probes, some.reset_index(drop=True), readings, {DEFAULT: []}, 0))
+    some = samples[::parts].reset_index(drop=True)
+    readings = StoredReadings(run.index("features"), some.id)
+    seconds, _ = timed(partial(fit_token_probes, some, readings, {DEFAULT: []}, 0))
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024  # not the parent's
     return {"tokens": some.answer_offsets.map(len).sum(), "seconds": round(seconds), "peak MB": peak}
 

@@ -42,6 +42,7 @@ def study(tmp_path_factory, warm):
     project.config["models"]["one"]["id"] = save_model(folder / "model", chat=True, tie_word_embeddings=False)
     project.config |= {"by": "task", "prompt": {"max_new_tokens": 8}}
     project.config["detectors"] = {"entailment_rival": True, "entailment": save_entailment(folder / "judge")}
+    project.config["detectors"]["token_attention"] = True
     project.jobs, project.said = project.run(), project.output
     return project
 
@@ -138,7 +139,8 @@ def test_it_has_thresholds_and_can_be_calibrated_and_saved(detector, model, tmp_
     scored = Detector.load(tmp_path / "new", model=model).score(**given, risk=0.2)
     assert scored.accept.sum() > 50 and rows.spans[scored.accept].map(len).mean() < 0.2
     odd = detector.score(["Who?", "", "Who?"], ["badan <|end|> kefer", "a", "badan " * 600], contexts=["badan"] * 3)
-    assert list(odd.note) == ["", "no_question", "response_too_long"] and list(odd.spans.isna()) == [False, True, True]
+    assert list(odd.note) == ["unfamiliar", "no_question", "response_too_long"]
+    assert list(odd.spans.isna()) == [False, True, True]
 
 
 def talks():
@@ -174,7 +176,7 @@ def test_watching_the_users_own_template_needs_no_second_pass(detector, model, t
         output = model.generate(**inputs, **GREEDY)
     found, columns = watched.scores(output), ["response", "p_hallucination", "spans"]
     same(found[columns], expected[columns])
-    assert set(found.note[found.p_hallucination.notna()]) == {"other_prompt" if own_template else ""}
+    assert set(found.note[found.p_hallucination.notna()]) == {"other_prompt" if own_template else "unfamiliar"}
 
 
 def test_scores_stream_and_stop_a_row_early(detector, model):

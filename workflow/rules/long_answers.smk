@@ -1,7 +1,7 @@
 # Long answers: from whole replies to a detector that scores every token.
 
 from anchorprobe.config.paths import ENTAILMENT
-from anchorprobe.steps.long_answers import CompareTokenMethods, MarkReplies, ReadTokens, ScoreTokenRivals, TrainTokenDetector
+from anchorprobe.steps.long_answers import CompareTokenMethods, CutPassages, MarkReplies, ReadTokens, ScoreTokenRivals, TrainTokenDetector
 
 RIVALS = only_if(STUDY.detector_options.entailment_rival, ENTAILMENT)
 
@@ -86,7 +86,6 @@ rule token_detector:
         tensors="<detectors>/{model}/{dataset}{setup}/detector.safetensors",
         card="<detectors>/{model}/{dataset}{setup}/card.md",
         scores="<run>/token_scores.parquet",
-        knockout="<run>/token_knockout.parquet",
     log:
         "<logs>/token_detector/{model}/{dataset}{setup}.log",
     benchmark:
@@ -103,6 +102,37 @@ rule token_detector:
         **with_model(),
     params:
         step=step(TrainTokenDetector),
+    script:
+        "../scripts/step.py"
+
+
+rule token_knockout:
+    """Cut the passages of the test rows that the report shows."""
+    input:
+        samples="<run>/samples.parquet",
+        index="<run>/features/index.json",
+        description="<detectors>/{model}/{dataset}{setup}/detector.json",
+        tensors="<detectors>/{model}/{dataset}{setup}/detector.safetensors",
+        model="<model>/model.json",
+        weights=ancient("<model>/weights.json"),
+    output:
+        knockout="<run>/token_knockout.parquet",
+    log:
+        "<logs>/token_knockout/{model}/{dataset}{setup}.log",
+    benchmark:
+        "<benchmarks>/token_knockout/{model}/{dataset}{setup}.tsv"
+    wildcard_constraints:
+        dataset=one_of(STUDY.long_datasets),
+    priority: fills_gaps
+    group:
+        PASSES
+    conda:
+        "../../envs/model.yaml"
+    threads: shared_threads
+    resources:
+        **with_model(),
+    params:
+        step=step(CutPassages),
     script:
         "../scripts/step.py"
 

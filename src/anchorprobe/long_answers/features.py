@@ -1,6 +1,6 @@
 """What a token probe reads of each of an answer's tokens."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
 import pandas as pd
 import torch
@@ -54,6 +54,15 @@ def blocks(answers: Sequence[Answer]) -> Iterator[slice]:
         tokens += len(ids) - length
     if answers:
         yield slice(first, len(answers))
+
+
+def summary(reading: Reading) -> dict[str, Tensor]:
+    """[layers, width] at the prompt's last token and over the whole reply, by which an unfamiliar row is told."""
+    return {"prompt": reading.start[0].clone(), "reply": reading.hidden.float().mean(0)}
+
+
+def stacked(summaries: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.stack([one[name] for one in summaries]) for name in summaries[0]}
 
 
 def recorder(end_ids: Container[int], layers: Sequence[int], on_host: bool = False) -> ActivationCache:

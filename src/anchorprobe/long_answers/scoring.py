@@ -19,7 +19,7 @@ from anchorprobe.models.session import Session
 from anchorprobe.runtime.precision import full_float32
 from anchorprobe.runtime.timing import arithmetic
 
-KNOCKOUT_ROWS = 120  # of a run, which the report shows
+KNOCKOUT_ROWS = 40  # of a run: the most that the report shows
 
 
 class Scored(NamedTuple):
@@ -61,5 +61,5 @@ def passage_knockout(
     readings = StoredReadings(index, samples.id)
     before = [scored(probe, answers[row], readings[row]) for row in chosen.index]
     cut = without_passages(chosen)
-    after = map(partial(scored, probe), cut, read(session.engine, cut, attention=False))
+    after = map(partial(scored, probe), cut, read(session.engine, cut, attention=False) if cut else [])
     return pd.DataFrame(map(changes, before, after), chosen.id, ["delta_p", "delta_p_token"]).reset_index()

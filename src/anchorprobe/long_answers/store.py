@@ -1,6 +1,7 @@
 """Stores what the model computes at each token of a run's replies, whether it writes them or only reads them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def read_replies(session: Session, samples: pd.DataFrame, attention: bool, shard
             return [_named(one) for one in read_every_token(engine, rows, layers, attention)]
 
     parts, layout = [answers[rows] for rows in blocks(answers)], TensorRows(session.device, axis=0)
-    paths = RowStore(shards, parts, [session.identity, layers, attention], layout).fill(compute)
+    whole_blocks = replace(shards, pace=max(1, shards.pace))  # a part of one would compute a shared passage again
+    paths = RowStore(whole_blocks, parts, [session.identity, layers, attention], layout).fill(compute)
     _write_index(index, session, paths, samples.id)
 
 

@@ -1,4 +1,4 @@
-"""The report's part on datasets with spans: the methods compared, and responses with what was marked and flagged."""
+"""The report's part on long answers: the methods compared, and responses with what was marked and flagged."""
 
 from dataclasses import dataclass
 from itertools import groupby, product
@@ -69,7 +69,11 @@ def _counts(samples: pd.DataFrame) -> str:
     left_out = {**samples.attrs["dropped"], **samples.excluded.value_counts()}
     reasons = ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in left_out.items() if count)
     marked = number(100 - 100 * kept.correct[kept.split == "test"].mean(), 0)
-    return f"{len(kept):,} responses ({splits}). {marked}% of the test rows have a span. Left out: {reasons or 'none'}."
+    derived = " The spans are model-labelled: each is the key entity of a wrong reply." * samples.attrs["derived_spans"]
+    return (
+        f"{len(kept):,} responses ({splits}). {marked}% of the test rows have a span.{derived} "
+        f"Left out: {reasons or 'none'}."
+    )
 
 
 def _compared(rows: pd.DataFrame) -> Listing:

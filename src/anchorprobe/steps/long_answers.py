@@ -121,9 +121,7 @@ def _require_marked(samples: pd.DataFrame, job: Job) -> None:
 
 
 class TrainTokenDetector(Step):
-    """Also runs some test rows with their passages cut, for each token's ΔP."""
-
-    name, borrows = "token_detector", (ReadTokens,)
+    name, version = "token_detector", 2
     always_loads = True
 
     prompt: PromptOptions
@@ -137,18 +135,33 @@ class TrainTokenDetector(Step):
 
     @classmethod
     def cost(cls, load: Load) -> Cost:
-        return Cost(load.tokens / 1e4, passes=0.08 * load.one_pass)
+        return Cost(load.tokens / 1e4)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
-        from anchorprobe.detectors.saved import load_detector
         from anchorprobe.detectors.training.tokens import build_token_detector
-        from anchorprobe.long_answers.scoring import passage_knockout
 
         samples, saved = usable(read_table(inputs.samples)), DetectorPaths(outputs.description.parent)
         session = job.session(inputs.model, inputs.samples, gradients=True)
         scores = build_token_detector(samples, inputs.index, session, self.prompt, self.dtype, self.seed, saved)
         write_table(outputs.scores, scores)
-        write_table(outputs.knockout, passage_knockout(samples, inputs.index, session, load_detector(saved)[1]))
+
+
+class CutPassages(Step):
+    """Runs some test rows with their passages cut, for each token's ΔP in the report."""
+
+    name, borrows = "token_knockout", (ReadTokens,)
+
+    @classmethod
+    def cost(cls, load: Load) -> Cost:
+        return Cost(passes=0.08 * load.one_pass * (load.job.dataset in load.study.marked_datasets))
+
+    def run(self, inputs: Files, outputs: Files, job: Job) -> None:
+        from anchorprobe.detectors.saved import load_detector
+        from anchorprobe.long_answers.scoring import passage_knockout
+
+        _, weights = load_detector(DetectorPaths(inputs.description.parent))
+        samples, session = usable(read_table(inputs.samples)), job.session(inputs.model, inputs.samples)
+        write_table(outputs.knockout, passage_knockout(samples, inputs.index, session, weights))
 
 
 class ScoreTokenRivals(Step):

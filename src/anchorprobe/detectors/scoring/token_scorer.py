@@ -9,14 +9,19 @@ import torch
 
 from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.detectors.ground import lengths
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
 from anchorprobe.detectors.scoring.claims import Claims
-from anchorprobe.long_answers.features import answers_of, recorded_reading
+from anchorprobe.engine.every_token import Answer, Reading
+from anchorprobe.labels.refusals import is_refusal
+from anchorprobe.long_answers.features import answers_of, recorded_reading, recorder, stacked, summary
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.long_answers.samples import as_samples
-from anchorprobe.long_answers.scoring import Scored, changes, read, scored, without_passages
+from anchorprobe.long_answers.scoring import changes, read, scored, without_passages
 from anchorprobe.long_answers.spans import flagged_spans, offsets_of, runs_of_words
+
+CACHE_BYTES = 2**31  # bounds what generation records at once
 
 
 class TokenScorer(BaseScorer):
@@ -27,22 +32,32 @@ class TokenScorer(BaseScorer):
         return ["resid"]
 
     def blocks(self, rows: pd.DataFrame, key_words: bool) -> Iterator[Answers]:
-        asked, budget, ends = rows[rows.question != ""], self.about.prompt.answer_budget, set(self.about.end_ids)
+        asked, budget, model = rows[rows.question != ""], self.about.prompt.answer_budget, self.about.model
         asked = asked.sort_values([*asked.columns.intersection(["history", "context"]), "question"], kind="stable")
-        generate = partial(self.engine.generate, max_new_tokens=budget, finished=lambda new: new[-1] in ends)
-        for first in range(0, len(asked), BLOCK_ROWS):
-            prompts, form = self.prompts(asked[first : first + BLOCK_ROWS].reset_index(drop=True))
+        room = CACHE_BYTES // (4 * (budget + 1) * len(self.about.token_layers) * model.width)
+        step = max(1, min(BLOCK_ROWS, room)) if asked.given.eq("").any() else BLOCK_ROWS
+        for first in range(0, len(asked), step):
+            prompts, form = self.prompts(asked[first : first + step].reset_index(drop=True))
+            recorded = recorder(form.end_ids, self.about.token_layers)
+            generate = partial(
+                self.engine.generate_with_cache, max_new_tokens=budget, finished=form.ended, recorded=recorded
+            )
             samples = self.samples(prompts, form, generate, key_words, False)
+            generated = prompts.index[prompts.excluded.isna() & (prompts.given == "")]
             # A supplied response is given back as it was written, so its offsets count the space before it.
             offsets = [offsets_of(one) + len(one.written) - len(one.written.lstrip()) for _, one in samples.iterrows()]
             response = samples.written.where(samples.written != "", samples.response)
-            yield Answers(samples.assign(response=response, answer_offsets=pd.Series(offsets, samples.index, object)))
+            samples = samples.assign(response=response, answer_offsets=pd.Series(offsets, samples.index, object))
+            yield Answers(samples, recorded, {label: number for number, label in enumerate(generated)})
 
     def samples(
         self, prompts: pd.DataFrame, form: ResponseFormat, generate: Generate, key_words: bool, reader: bool
     ) -> pd.DataFrame:
         samples = as_samples(with_answers(prompts, form, generate, whole=True))
-        return samples.assign(exact_answer="", partial=False, refused=False)  # it was trained on refusals too
+        refused = samples.response.map(is_refusal).astype(bool) if self.about.trained_on.get("graded") else False
+        return samples.assign(
+            exact_answer="", partial=False, refused=refused
+        )  # where people marked spans, refusals count
 
     def ending(self, form: ResponseFormat, generated: list[int]) -> tuple[bool, bool]:
         later = [token for token in generated[len(form.parse_whole(generated).ids) :] if token not in form.end_ids]
@@ -50,14 +65,18 @@ class TokenScorer(BaseScorer):
 
     def scores(self, answers: Answers, methods: Sequence[tuple[Method, Weights]]) -> Scores:
         probes = [TokenProbe(weights, method.name, method.needs) for method, weights in methods]
-        found = self._scored(answers, probes)
+        found, summaries = {}, []
+        for label, answer, reading in self._readings(answers, any(one.attention for one in probes)):
+            found[label] = [scored(probe, answer, reading) for probe in probes]
+            summaries.append(summary(reading))
         spans = [flagged_spans(answers.samples.loc[row], own[0].p, probes[0].cutoff) for row, own in found.items()]
         logits = [torch.stack([one.logit for one in own]) for own in zip(*found.values(), strict=True)]
-        return Scores(logits, {"spans": spans}, {"constant": torch.zeros(len(found), 1, 1)})
+        return Scores(logits, {"spans": spans}, stacked(summaries) | lengths(answers.samples.loc[list(found)]))
 
     def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
         answers, probe = self.one(row, False, "scored"), TokenProbe(weights, method.name, method.needs)
-        sample, ((before,),) = answers.samples.iloc[0], self._scored(answers, [probe]).values()
+        ((_, answer, reading),) = self._readings(answers, probe.attention)
+        sample, before = answers.samples.iloc[0], scored(probe, answer, reading)
         tokens = pd.DataFrame(offsets_of(sample), columns=["start", "end"])
         tokens = tokens.assign(text=[sample.response[one.start : one.end] for one in tokens.itertuples()])
         tokens = tokens.assign(p_hallucination=before.p, p_token=before.p_token, delta_p=np.nan, delta_p_token=np.nan)
@@ -66,16 +85,14 @@ class TokenScorer(BaseScorer):
             tokens = tokens.assign(**changes(before, scored(probe, cut, *read(self.engine, [cut], probe.attention))))
         return Claims(sample.response, runs_of_words(sample, before.p, probe.cutoff), tokens)
 
-    def _scored(self, answers: Answers, probes: Sequence[TokenProbe]) -> dict[int, list[Scored]]:
-        """Each probe's, by the label of each usable sample. What generation recorded is not read again."""
-        samples, attention = answers.samples[answers.samples.excluded.isna()], any(one.attention for one in probes)
-        each, recorded = dict(zip(samples.index, answers_of(samples), strict=True)), answers.recorded
-        steps = {
+    def _readings(self, answers: Answers, attention: bool) -> Iterator[tuple[int, Answer, Reading]]:
+        """Each usable sample's, with its label. What generation recorded is not read again."""
+        samples, recorded = answers.samples[answers.samples.excluded.isna()], answers.recorded
+        each = dict(zip(samples.index, answers_of(samples), strict=True))
+        ends = {
             label: (answers.trail_rows.get(label, -1), len(one.ids) - one.prompt_length) for label, one in each.items()
         }
-        steps = {label: step for label, step in steps.items() if recorded and not attention and recorded.has(step)}
-        again, found = read(self.engine, [one for label, one in each.items() if label not in steps], attention), {}
+        ends = {label: end for label, end in ends.items() if recorded and not attention and recorded.has(end)}
+        again = read(self.engine, [one for label, one in each.items() if label not in ends], attention)
         for label, answer in each.items():
-            reading = recorded_reading(recorded, *steps[label]) if recorded and label in steps else next(again)
-            found[label] = [scored(probe, answer, reading) for probe in probes]
-        return found
+            yield label, answer, recorded_reading(recorded, *ends[label]) if recorded and label in ends else next(again)

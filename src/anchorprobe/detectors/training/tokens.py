@@ -1,4 +1,4 @@
-"""The workflow's job for a dataset with spans: training and saving its detector, and scoring the held-out rows."""
+"""The workflow's job for a dataset of long answers: training and saving its detector, and scoring the held-out rows."""
 
 from pathlib import Path
 
@@ -10,11 +10,12 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.prompt import PromptOptions
+from anchorprobe.detectors.ground import fit_ground, is_familiar, lengths
 from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.scores import calibrated
 from anchorprobe.detectors.training.build import describe_answers, save_trained
-from anchorprobe.long_answers.features import layers_read
+from anchorprobe.long_answers.features import layers_read, stacked, summary
 from anchorprobe.long_answers.fitting import fit_token_probes
 from anchorprobe.long_answers.store import StoredReadings
 from anchorprobe.models.session import Session
@@ -39,11 +40,12 @@ def build_token_detector(
     wrong, validation, test = (
         mask(one) for one in (~held_out.correct, held_out.split == "validation", held_out.split == "test")
     )
+    views, trained = stacked(list(map(summary, readings))) | lengths(samples), mask(samples.split == "train")
+    weights |= fit_ground(views, trained, ~trained)
+    familiar = is_familiar(weights, views)[~trained]
     for name, own in logits.items():
         tokens, answers = zip(*own, strict=True)
-        weights |= calibration_of(
-            name, torch.stack(answers), wrong, validation, test, held_out.group, validation | test
-        )
+        weights |= calibration_of(name, torch.stack(answers), wrong, validation, test, held_out.group, familiar)
         p = calibrated(torch.stack(answers), weights[f"{name}.calibration"]).numpy()
         each = [one.double().sigmoid().numpy() for one in tokens]
         tables.append(pd.DataFrame({"id": held_out.id, "method": name, "score": p, "token_scores": each}))
@@ -53,7 +55,8 @@ def build_token_detector(
         paths,
         session,
         weights,
-        {"datasets": {paths.folder.name: samples.attrs["source"]}, **describe_answers(samples, 1)},
+        {"datasets": {paths.folder.name: samples.attrs["source"]}, "graded": samples.attrs["derived_spans"]}
+        | describe_answers(samples, samples.attrs["own_responses"]),
         dtype=dtype,
         prompt=prompt,
         empty_prompt_ids=empty_prompt_ids(form.tokenizer, prompt),
