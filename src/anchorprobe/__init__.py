@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from anchorprobe.errors import AnchorprobeError
 
 if TYPE_CHECKING:
+    from anchorprobe.audit.evaluate import evaluate
     from anchorprobe.detectors.scoring.detector import Detector
     from anchorprobe.engine.core import Engine
     from anchorprobe.engine.edit import Edit
@@ -29,6 +30,7 @@ __all__ = [
     "Run",
     "Trace",
     "TwoPathways",
+    "evaluate",
     "plot",
     "two_pathways",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "Run": "notebook",
     "Trace": "engine.trace",
     "TwoPathways": "stats.two_pathways",
+    "evaluate": "audit.evaluate",
     "plot": "plotting",
     "two_pathways": "stats.two_pathways",
 }

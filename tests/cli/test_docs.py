@@ -63,6 +63,8 @@ def test_the_commands(project, monkeypatch):
             pytest.fail(f"{program} is not checked")
         elif arguments[0] == "score":
             assert cli.commands._parser().parse_args(arguments).output.suffix == ".csv"
+        elif arguments[0] == "evaluate":
+            assert not cli.commands._parser().parse_args(arguments).output.suffix
         elif arguments[0] != "run":
             (project.folder / "study.yaml").unlink(missing_ok=True) if arguments == ["init"] else project.command()
             cli.main(arguments)

@@ -17,7 +17,7 @@ from tiny import write_jsonl
 from anchorprobe.config.options import Columns, SplitOptions
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.rules.grading import is_correct
-from anchorprobe.questions.cells import popularity
+from anchorprobe.questions.cells import number
 from anchorprobe.questions.formats import limits
 from anchorprobe.questions.prepare import prepare_questions
 from anchorprobe.spans.question import from_fields, from_key_words
@@ -91,8 +91,8 @@ def test_numbers_as_pandas_and_a_workbook_save_them_match(tmp_path):
     assert is_correct("1914", pairs(tmp_path / "q.csv")["When?"]) and is_correct(
         "3/4", pairs(tmp_path / "q.xlsx")["How much?"]
     )
-    assert [popularity(text) for text in ("1,200.5", "1.200,5", "1 200,5", "1200.5")] == [1200.5] * 4
-    assert np.isnan([popularity(text) for text in ("#DIV/0!", "#N/A", "", None)]).all()
+    assert [number(text) for text in ("1,200.5", "1.200,5", "1 200,5", "1200.5")] == [1200.5] * 4
+    assert np.isnan([number(text) for text in ("#DIV/0!", "#N/A", "", None)]).all()
 
 
 OPTIONS = ["jade", "onyx", "opal"]

@@ -9,15 +9,19 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from anchorprobe.cli import evaluate
 from anchorprobe.cli.snakemake_command import WORKFLOW, snakemake_command
 from anchorprobe.config.files import read_config, with_settings
 from anchorprobe.errors import GO_ON, AnchorprobeError, explain
 
 if TYPE_CHECKING:
+    from anchorprobe.config.paths import DetectorPaths
+    from anchorprobe.detectors.scoring.detector import Detector
     from anchorprobe.study.reading import LeftOut
 
 PAPER = WORKFLOW / "config" / "figures"  # a study for each of the paper's figures
@@ -27,17 +31,21 @@ def main(arguments: list[str] | None = None) -> None:
     parser = _parser()
     options, others = parser.parse_known_args(arguments)
     options.others = others
+    # Where an option stands between the detector and the file, argparse takes the former for the latter.
+    if options.command == "evaluate" and not options.detector and others and not others[0].startswith("-"):
+        options.detector, options.file = str(options.file), Path(others.pop(0))
     if options.command != "run" and options.others:
         parser.error(f"unrecognized arguments: {' '.join(options.others)}")
     logging.basicConfig(format="%(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a question's script
     try:
-        {"init": _init, "check": _check, "plan": _plan, "run": _run, "score": _score}[options.command](options)
+        commands = {"init": _init, "check": _check, "plan": _plan, "run": _run, "score": _score, "evaluate": _evaluate}
+        commands[options.command](options)
     except (AnchorprobeError, OSError) as error:
         sys.exit(f"Error: {explain(error)}")
     except KeyboardInterrupt:
-        print("\nInterrupted." + f" {GO_ON}" * (options.command == "score"), file=sys.stderr)
+        print("\nInterrupted." + f" {GO_ON}" * bool(getattr(options, "detector", None)), file=sys.stderr)
         sys.exit(130)
 
 
@@ -77,28 +85,35 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--verbose", action="store_true", help="show Snakemake's own output in the place of the display")
 
     score = command("score", "add a detector's scores to a file of questions", "Rows without a response are answered.")
-    score.add_argument("detector", help="a folder such as results/detectors/MODEL/DATASET, or a hub id")
-    score.add_argument("--revision", help="of a detector on the hub")
-    score.add_argument("file", type=Path, help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or hub:ID[:CONFIG]:SPLIT")
-    score.add_argument("--output", "-o", type=Path, required=True, help="the CSV file to write")
-    score.add_argument(
-        "--method", help="such as combined_knockout, probe, mop, pr or a plugin's (default: the detector's first)"
-    )
-    score.add_argument("--risk", type=float, help="add `accept`: at most this share of accepted answers is wrong")
-    score.add_argument("--confidence", type=float, default=0.9, help="with which that holds (default: 0.9)")
-    score.add_argument("--plugin", action="append", default=[], help="import this file or module, for its methods")
-    score.add_argument(
+    _add_scoring(score, None, "the CSV file to write", "add `accept`: at most this share of accepted answers is wrong")
+    audit = command("evaluate", "audit a detector, or any rivals' columns, on labelled rows", "Rivals need no model.")
+    _add_scoring(audit, "?", "the folder for metrics.csv and audit.html", "check the promise of this risk")
+    evaluate.add_options(audit)
+    return parser
+
+
+def _add_scoring(parser: argparse.ArgumentParser, detectors: Any, output: str, risk: str) -> None:
+    """The arguments of a command that applies a detector to a file. `detectors` is their `nargs`."""
+    add = parser.add_argument
+    add("detector", nargs=detectors, help="a folder such as results/detectors/MODEL/DATASET, or a hub id")
+    add("--revision", help="of a detector on the hub")
+    add("file", type=Path, help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx; or hub:ID[:CONFIG]:SPLIT")
+    add("--output", "-o", type=Path, required=True, help=output)
+    add("--method", help="such as combined_knockout, probe, mop, pr or a plugin's (default: the detector's first)")
+    add("--risk", type=float, help=risk)
+    add("--confidence", type=float, default=0.9, help="with which that holds (default: 0.9)")
+    add("--plugin", action="append", default=[], help="import this file or module, for its methods")
+    add(
         "--column",
         action="append",
         default=[],
         metavar="ROLE=NAME",
         help="as in question=text; response=false ignores one",
     )
-    score.add_argument("--encoding", type=_encoding, help="the file's, such as windows-1250 (default: detected)")
-    score.add_argument("--model", help="where the detector's model is now: a folder or a hub id")
-    score.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
-    score.add_argument("--allow-extractor", action="store_true", help="let the detector call its LLM span extractor")
-    return parser
+    add("--encoding", type=_encoding, help="the file's, such as windows-1250 (default: detected)")
+    add("--model", help="where the detector's model is now: a folder or a hub id")
+    add("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+    add("--allow-extractor", action="store_true", help="let the detector call its LLM span extractor")
 
 
 def _encoding(name: str) -> str:
@@ -144,7 +159,7 @@ def _check(options: argparse.Namespace) -> None:
     study, problems = parse_study(config), []
     for found in chain(what_it_trusts(study, left_out), check_study(study)):
         if isinstance(found, str):
-            print(re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "�", found))  # a question must not steer the terminal
+            print(_harmless(found))
         else:
             problems.append(str(found))
     if study.plugins and not problems:  # only the rules know which names they take
@@ -183,33 +198,46 @@ def _run(options: argparse.Namespace) -> None:
     os.execve(sys.executable, command, environment)
 
 
-def _score(options: argparse.Namespace) -> None:
+def _detector(options: argparse.Namespace) -> tuple["DetectorPaths", Callable[[], "Detector"], object]:
+    """Where it is, how to load it, and what tells it from any other."""
     import anchorprobe
     from anchorprobe.config.paths import DetectorPaths
-    from anchorprobe.detectors.saved import load_detector
-    from anchorprobe.detectors.scoring.score_file import parse_columns, questions_file, score_file
     from anchorprobe.detectors.sharing import detector_folder
     from anchorprobe.runtime.plugins import load_plugin
     from anchorprobe.runtime.storage import file_digest
 
     paths = DetectorPaths(detector_folder(options.detector, options.revision))
 
-    def load() -> "anchorprobe.Detector":
+    @cache
+    def load() -> "Detector":
         given = {"device": options.device, "allow_extractor": options.allow_extractor, "plugins": options.plugin}
         return anchorprobe.Detector.load(paths.folder, options.model, **given)
 
-    columns = parse_columns(options.column)
     described = [paths.description(), paths.description(options.method or "")]  # each holds the hash of its tensors
-    identity = [
-        *map(file_digest, filter(Path.is_file, described)),
-        *(load_plugin(one).digest for one in options.plugin),
-    ]
+    plugins = [load_plugin(one).digest for one in options.plugin]
+    return paths, load, [*map(file_digest, filter(Path.is_file, described)), *plugins]
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    print(_harmless(evaluate.evaluate(options, _detector(options)[1:] if options.detector else None)))
+
+
+def _score(options: argparse.Namespace) -> None:
+    from anchorprobe.detectors.saved import load_detector
+    from anchorprobe.detectors.scoring.score_file import parse_columns, questions_file, score_file
+
+    (paths, load, identity), columns = _detector(options), parse_columns(options.column)
     spans = paths.description().is_file() and bool(load_detector(paths)[0].token_layers)
     scoring = {"method": options.method, "risk": options.risk, "confidence": options.confidence}
     with questions_file(options.file, columns) as source:
         notes = score_file(load, source, options.output, columns, identity, options.encoding, spans, **scoring)
     noted = ", ".join(f"{count} {note}" for note, count in notes.items() if note)
     print(f"Wrote {notes.sum()} rows to {options.output}." + (f" See the column `note` for: {noted}." if noted else ""))
+
+
+def _harmless(text: str) -> str:
+    """A user's text must not steer the terminal."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "�", text)
 
 
 def _config(options: argparse.Namespace) -> tuple[dict[str, object], "LeftOut"]:

@@ -11,7 +11,7 @@ from anchorprobe.detectors.method import Weights
 from anchorprobe.detectors.saved import Description
 from anchorprobe.stats.estimates import ranking
 from anchorprobe.stats.groups import grouped_by
-from anchorprobe.tables.detection import calibration_error
+from anchorprobe.stats.measures import calibration_error
 
 CONFIDENCE = 0.9
 

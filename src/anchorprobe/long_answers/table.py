@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.long_answers.spans import best_cutoff, character_cutoff, characters, flagged_spans
-from anchorprobe.stats.estimates import Estimate, bootstrapped, resamples, weighted_auroc
+from anchorprobe.stats.measures import WHOLE, Predictions, character_counts, compare
 from anchorprobe.tables.rows import Row, more_questions
 
 WRITER_COLUMNS = ["model", "writer", "model_id"]  # of the user's, that may say which model wrote a response
-WHOLE = "all"  # the `subset` of all test rows
+MEASURES = ["auroc", "auroc_within_writer", "f1_answers", "f1_characters", "iou"]
+OVER = ["length", "token_min"]  # the methods over which the table gives paired gains in AUROC
 
 
 def with_flags(samples: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
@@ -30,49 +31,24 @@ def long_answers_rows(samples: pd.DataFrame, scores: pd.DataFrame, by: pd.Series
 
     That is indexed by id, and named like the user's column.
     """
-    methods = {str(name): _counted(with_flags(samples, own)) for name, own in scores.groupby("method", sort=False)}
-    test = methods["length"]
+    flagged = {str(name): with_flags(samples, own) for name, own in scores.groupby("method", sort=False)}
+    methods, test = {name: _predictions(own) for name, own in flagged.items()}, flagged["length"]
+    wrong, groups = ~test.correct.to_numpy(), test.group.to_numpy()
     writer = next((name for name in WRITER_COLUMNS if name in samples.attrs["others"]), None)
-    subsets = [] if by is None else [(f"{by.name}={value}", own.index) for value, own in test.groupby(test.id.map(by))]
-    for subset, among in [(WHOLE, test.index), *subsets]:
-        rows = test.loc[among]
-        weights, wrong = resamples(pd.factorize(rows.group)[0]).astype(float), ~rows.correct.to_numpy()
-        groups = [rows.group[side].nunique() for side in (wrong, ~wrong)]
-        found = {name: _measures(own.loc[among], weights, writer) for name, own in methods.items()}
-        for name, measures in found.items():
-            gains = {
-                f"{key}_over_length": one - found["length"][key] for key, one in measures.items() if "auroc" in key
-            }
-            for measure, values in (measures | gains).items():
-                estimate: Estimate = bootstrapped(values, len(rows), min(groups) if "auroc" in measure else groups[0])
-                lacking = {"too_few": estimate.smallest < fewest, "smallest": estimate.smallest}
-                keys = {"method": name, "subset": subset, "measure": measure, "n": estimate.n}
-                more = more_questions(estimate.smallest, fewest, len(samples))
-                yield keys | dict(list(estimate._asdict().items())[2:]) | lacking | {"more_questions": more}
+    subsets = {} if by is None else test.groupby(test.id.map(by)).indices
+    for value, rows in [(None, np.arange(len(test))), *subsets.items()]:
+        subset = WHOLE if by is None or value is None else f"{by.name}={value}"
+        within = {"writer": pd.factorize(test[writer])[0][rows]} if writer else {}
+        for one in compare(wrong[rows], groups[rows], {name: own.among(rows) for name, own in methods.items()}, within):
+            if one.measure in MEASURES and (not one.over or (one.over in OVER and one.measure.startswith("auroc"))):
+                n, smallest, *figures = one.estimate
+                keys: Row = {"method": one.method, "subset": subset, "measure": one.name, "n": n}
+                lacking = {"too_few": smallest < fewest, "smallest": smallest}
+                more = {"more_questions": more_questions(smallest, fewest, len(samples))}
+                yield keys | dict(zip(["value", "ci_low", "ci_high"], figures, strict=True)) | lacking | more
 
 
-def _counted(rows: pd.DataFrame) -> pd.DataFrame:
-    """With how many characters are marked, are flagged, and are both."""
-    counts = []
-    for row in rows.itertuples():
-        marked, flagged = (characters(spans, len(row.response)) for spans in (row.spans, row.flagged_spans))
-        counts.append((marked.sum(), flagged.sum(), (marked & flagged).sum()))
-    return rows.assign(**pd.DataFrame(counts, rows.index, ["marked_count", "flagged_count", "both_count"]))
-
-
-def _measures(rows: pd.DataFrame, weights: np.ndarray, writer: str | None) -> dict[str, np.ndarray]:
-    """Each one's value in each resample, in percent."""
-    wrong, scores, flagged = ~rows.correct.to_numpy(), rows.score.to_numpy(float), rows.flagged.to_numpy()
-    both, either = rows.both_count.to_numpy(), (rows.marked_count + rows.flagged_count).to_numpy()
-    with np.errstate(invalid="ignore", divide="ignore"):
-        found = {"auroc": weighted_auroc(wrong, scores, weights)}
-        if writer:  # only pairs of one writer's answers are compared
-            own = [(rows[writer] == name).to_numpy() for name in rows[writer].dropna().unique()]
-            pairs = np.array([(weights @ (wrong & one)) * (weights @ (~wrong & one)) for one in own])
-            each = np.nan_to_num([weighted_auroc(wrong[one], scores[one], weights[:, one]) for one in own])
-            found["auroc_within_writer"] = (pairs * each).sum(0) / pairs.sum(0) if own else found["auroc"] * np.nan
-        return found | {
-            "f1_answers": 200 * (weights @ (wrong & flagged)) / (weights @ wrong + weights @ flagged),
-            "f1_characters": 200 * (weights @ both) / (weights @ either),
-            "iou": 100 * weights @ np.where(either, both / (either - both), 1) / weights.sum(1),
-        }
+def _predictions(rows: pd.DataFrame) -> Predictions:
+    """From what `with_flags` gives."""
+    masks = (list(map(characters, spans, rows.response.str.len())) for spans in (rows.spans, rows.flagged_spans))
+    return Predictions(rows.score.to_numpy(float), rows.flagged.to_numpy(), character_counts(*masks))

@@ -15,7 +15,7 @@ _PART = re.compile(
     r"""\s*(?:(?P<text>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?P<wrapper>,\s*dtype=[^)]*|(?:array|list|np\.\w+)(?=\())"""
     r"|(?P<bare>-?\d[\d.e+-]*|True|False)|(?P<none>None|nan)|(?P<mark>[][(){},:]))"
 )
-_MISSING = re.compile(r"(?i)|-|–|na|n/a|null|none|#[\w/!?]+")  # the last are a spreadsheet's errors
+_MISSING = re.compile(r"(?i)|-|–|na|n/a|null|none|nan|#[\w/!?]+")  # the last are a spreadsheet's errors
 _DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+|\d{1,3}(\.\d{3}){2,}")
 _EITHER = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -46,11 +46,15 @@ def _as_python(cell: str) -> str:
     return "".join(parts)
 
 
-class Popularities:
+def is_missing(value: Any) -> bool:
+    return bool(_MISSING.fullmatch(str(value).strip()))
+
+
+class Numbers:
     """Reads a column of them. One that has decimal commas cannot also have a cell such as 12.000."""
 
-    def __init__(self) -> None:
-        self._either = self._comma = ""
+    def __init__(self, role: str) -> None:
+        self._role, self._either, self._comma = role, "", ""
 
     def read(self, value: Any) -> float:
         text = str(value).strip()
@@ -60,15 +64,15 @@ class Popularities:
             self._comma = text
         if self._either and self._comma:
             raise ValueError(
-                f"beside the popularity {self._comma!r}, {self._either!r} can be read in two ways. Write like 1234.5"
+                f"beside the {self._role} {self._comma!r}, {self._either!r} can be read in two ways. Write like 1234.5"
             )
-        return popularity(value)
+        return number(value, self._role)
 
 
-def popularity(value: Any) -> float:
+def number(value: Any, role: str = "value") -> float:
     """The number in a cell such as 1,200.5 or 1.200,5, and NaN for an empty one or an error."""
-    text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", unicodedata.normalize("NFKC", str(value)).strip())
-    if _MISSING.fullmatch(text):
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", unicodedata.normalize("NFKC", str(value)).strip().replace("−", "-"))
+    if is_missing(text):
         return math.nan
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?", text):
         text = text.replace(",", "")
@@ -77,4 +81,4 @@ def popularity(value: Any) -> float:
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"the popularity {value!r} is not a number. Write it like 1234.5, or leave it empty") from None
+        raise ValueError(f"the {role} {value!r} is not a number. Write it like 1234.5, or leave it empty") from None

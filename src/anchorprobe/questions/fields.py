@@ -8,7 +8,7 @@ from typing import Any
 from anchorprobe.config.options import Columns
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.account import KEPT, Account
-from anchorprobe.questions.cells import Popularities, unpacked
+from anchorprobe.questions.cells import Numbers, unpacked
 from anchorprobe.questions.choices import labelled_options, option_columns
 from anchorprobe.questions.marked_spans import marked_spans
 from anchorprobe.questions.messages import (
@@ -45,12 +45,19 @@ class Fields:
     """Reads the records of one source, given `examples` of its columns.
 
     `routes[role]` is the list of keys that lead to the field. It is empty if the role is absent or switched off.
-    `others` are the columns that have no role.
+    `others` are the columns that have no role. Unless it `needs_text`, labels may come without question and response.
     """
 
-    def __init__(self, examples: Examples, columns: Columns, source: str, roles: Collection[str] = USUAL_NAMES) -> None:
-        self._source, self._columns, self._popularities = source, columns, Popularities()
-        self.routes = find_routes(examples, columns, source, roles)
+    def __init__(
+        self,
+        examples: Examples,
+        columns: Columns,
+        source: str,
+        roles: Collection[str] = USUAL_NAMES,
+        needs_text: bool = True,
+    ) -> None:
+        self._source, self._columns, self._popularities = source, columns, Numbers("popularity")
+        self.routes = find_routes(examples, columns, source, roles, needs_text)
         self.warnings: dict[str, None] = {}
         if self.routes["answer"][1:][-1:] == ["assistant"] and not columns.answer:
             self.warnings[f"{source} has no gold answers, so the assistant's messages are taken for them."] = None

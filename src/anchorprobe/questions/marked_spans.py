@@ -34,11 +34,11 @@ def column_of_spans(file: Path, columns: Columns, encoding: str | None) -> str |
     """The file's column of spans, if it has one under a usual name. A file's faults are named when it is read."""
     with suppress(AnchorprobeError), decompressed(file) as plain:
         records = stream_records(plain, lambda name: is_question_column(name, columns), encoding)
-        return _usual(islice(records, LOOKED_AT))
+        return usual_column(islice(records, LOOKED_AT))
     return None
 
 
-def _usual(records: Iterable[Mapping[str, Any]]) -> str | None:
+def usual_column(records: Iterable[Mapping[str, Any]]) -> str | None:
     found = set()
     for record in records:
         for name, value in record.items():

@@ -51,7 +51,7 @@ def prepare_questions(
     if not own and any(record["written"] is not None for record in records):
         log.warning("Warning: %s has no text in %r, so the model answers.", source, ".".join(fields.routes["response"]))
     if marked:
-        _label_by_spans(records)
+        label_by_spans(records)
         records.sort(key=lambda row: digest([row[name] for name in ("id", "question", "others", "subject", "group")]))
     distinct, dropped = _distinct(records, own, marked)
     if not distinct:
@@ -100,7 +100,7 @@ def _free_name(name: str, others: list[str]) -> str:
     return free
 
 
-def _label_by_spans(rows: list[dict[str, Any]]) -> None:
+def label_by_spans(rows: list[dict[str, Any]]) -> None:
     """A response is right if it has no span. An empty cell says so only in a file that never writes [] for that."""
     blank_is_none = not any(row["spans"] == [] for row in rows)
     for row in rows:

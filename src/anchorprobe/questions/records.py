@@ -44,7 +44,7 @@ def standard_records(
         if file and file.is_file():
             is_parquet = file.suffix.lower() == ".parquet"
             require_size(source, binary_files.unpacked_parquet_bytes(file) if is_parquet else file.stat().st_size)
-        examples = examples_of(_within_limits(records(), source))
+        examples = examples_of(within_limits(records(), source))
         fields = Fields(examples, columns, str(source), roles)
         if not any(fields.routes[role] for role in ("answer", "spans", *LABEL_ROLES)):
             lacking = "answer" if "answer" in roles else "correct" if fields.routes["response"] else "response"
@@ -57,7 +57,7 @@ def standard_records(
     return standard, fields
 
 
-def _within_limits(records: Iterator[Record], source: object) -> Iterator[Record]:
+def within_limits(records: Iterator[Record], source: object) -> Iterator[Record]:
     """A text that a file stores once counts towards its size each time that it is used."""
     size = 0
     for number, record in enumerate(records, 1):

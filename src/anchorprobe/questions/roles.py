@@ -68,7 +68,7 @@ def examples_of(records: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return found
 
 
-def find_routes(examples: Examples, columns: Columns, source: str, roles: Collection[str]) -> Routes:
+def find_routes(examples: Examples, columns: Columns, source: str, roles: Collection[str], needs_text: bool) -> Routes:
     """The route of each role. It is empty if the role is absent, switched off, or not among `roles`."""
     routes: Routes = {role: [] for role in USUAL_NAMES}
     for role in roles:
@@ -77,9 +77,10 @@ def find_routes(examples: Examples, columns: Columns, source: str, roles: Collec
     for role in LABEL_ROLES:
         _require_meaning(role, routes[role], source)
     if not routes["question"]:
-        if not (chat := _find_chat(examples, source)):
+        if chat := _find_chat(examples, source):
+            routes["question"] = [*chat, "user"]
+        elif needs_text:
             raise missing_column("question", None, list(examples), source)
-        routes["question"] = [*chat, "user"]
     elif _holds_chats(examples, routes["question"]):
         routes["question"].append("user")
     if review := review_column(examples, routes):  # it is neither the gold answer nor the response
@@ -88,11 +89,15 @@ def find_routes(examples: Examples, columns: Columns, source: str, roles: Collec
     if routes["spans"] and not routes["response"] and columns.response is None:
         routes["response"] = list(filter(None, [_first(examples, ["output", "answer", "completion", "text"])]))
     _find_response_and_labels(routes, examples, columns, source, roles)
+    for role in LABEL_ROLES if needs_text and not routes["response"] else ():
+        if getattr(columns, role) and role in roles:
+            raise AnchorprobeError(f"{source} has labels but no responses for them. Set columns.response.")
+        routes[role] = []
     if "context" in roles and columns.response is None and not routes["response"]:
         _require_no_reply(routes, examples, source)
     if "context" in roles and columns.context is None:
         _find_passages(routes, examples, source)
-    for name in examples if "context" in roles and not columns.question else ():
+    for name in examples if "context" in roles and needs_text and not columns.question else ():
         if _EARLIER_TURNS.fullmatch(key(name)) and typical_words(examples[name]) > 2:
             raise AnchorprobeError(
                 f"{source} has a system message or earlier turns in {name!r}, which the model would not see. Give the "
@@ -104,7 +109,7 @@ def find_routes(examples: Examples, columns: Columns, source: str, roles: Collec
 
 def chat_of(routes: Routes, examples: Examples) -> list[str]:
     """The keys that lead to the chat log from which the question comes. Empty if there is none."""
-    *route, last = routes["question"]
+    *route, last = routes["question"] or [""]
     is_log = route and (key(route[-1]) in CHAT_NAMES or _holds_chats(examples, route))
     return route if last == "user" and is_log else []
 
@@ -204,10 +209,6 @@ def _find_response_and_labels(
         routes["response"] = [*chat, "assistant"]
     if routes["spans"] and not routes["response"]:
         raise AnchorprobeError(f"{source} has spans but no responses. Set columns.response, or columns.spans: false.")
-    for role in LABEL_ROLES if not routes["response"] else ():
-        if said[role] and role in roles:
-            raise AnchorprobeError(f"{source} has labels but no responses for them. Set columns.response.")
-        routes[role] = []
 
 
 def _find_passages(routes: Routes, examples: Examples, source: str) -> None:

@@ -4,8 +4,9 @@ Every interval allows for the samples' groups: see `groups`.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from anchorprobe.stats.groups import group_numbers, jackknife
 Z = float(special.ndtri(0.975))
 ALPHA, ENOUGH_POWER = 0.05, 0.8  # of a test
 RESAMPLES = 1000
+MOST_WEIGHTS = 2**24  # in one of the `resample_blocks`
 
 
 class Estimate(NamedTuple):
@@ -122,15 +124,27 @@ def resamples(groups: np.ndarray) -> np.ndarray:
     return _draws(int(groups.max(initial=0)) + 1)[groups].T  # a row's counts lie side by side
 
 
+def resample_blocks(groups: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows of `resamples` a few at a time, so that any number of samples fits in memory."""
+    if (step := max(1, MOST_WEIGHTS // len(groups))) > RESAMPLES:
+        yield resamples(groups)
+        return
+    counts = _counts(int(groups.max()) + 1)
+    while block := list(islice(counts, step)):
+        yield np.stack(block, axis=1)[groups].T
+
+
 @lru_cache(maxsize=4)
 def _draws(n: int) -> np.ndarray:
-    drawn = (
-        np.random.default_rng(0).integers(n, size=(RESAMPLES, n)) * (1 + RESAMPLES)
-        + np.arange(1, 1 + RESAMPLES)[:, None]
-    )
-    counts = np.bincount(drawn.ravel(), minlength=n * (1 + RESAMPLES)).reshape(n, -1).astype(np.float32)
-    counts[:, 0] = 1
-    return counts
+    return np.stack(list(_counts(n)), axis=1)
+
+
+def _counts(n: int) -> Iterator[np.ndarray]:
+    """How often each of `n` groups is in the sample, and then in each resample."""
+    yield np.ones(n, np.float32)
+    random = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield np.bincount(random.integers(n, size=n), minlength=n).astype(np.float32)
 
 
 def fewer_groups(flags: np.ndarray, groups: np.ndarray) -> int:
@@ -153,7 +167,7 @@ def weight_below(scores: np.ndarray, weights: np.ndarray, at: np.ndarray) -> tup
     """
     order = np.argsort(scores)
     totals = np.zeros((len(order) + 1, weights.shape[1]), weights.dtype)
-    if weights.shape[1] == 1:
+    if weights.shape[1] < 100:
         totals[1:] = weights[order].cumsum(0)
     else:  # numpy's cumsum would go down one column at a time, which is several times as slow
         for row, place in enumerate(order.tolist()):

@@ -12,21 +12,13 @@ from anchorprobe.config.paths import RunPaths
 from anchorprobe.labels.gaps import usable
 from anchorprobe.labels.overlap import seen_elsewhere
 from anchorprobe.runtime.storage import read_table
-from anchorprobe.stats.estimates import (
-    Estimate,
-    bootstrapped,
-    ranking,
-    resamples,
-    weight_below,
-    weighted_auroc,
-    wilson_interval,
-)
+from anchorprobe.stats.estimates import Estimate, bootstrapped, ranking, resamples, weighted_auroc, wilson_interval
 from anchorprobe.stats.estimates import auroc as plain_auroc
 from anchorprobe.stats.groups import group_numbers, grouped_by, jackknife
+from anchorprobe.stats.measures import average_precision, calibration_error
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, row
 
-CALIBRATION_BINS = 10
 # The columns of a mean gain, and the method that it is over.
 RIVALS = {"gain": "probe", "gain_token_min": "token_min", "gain_question_only": "question_only"}
 # The best of all other methods on the test rows is the `best_rival`, which can only flatter it.
@@ -63,23 +55,6 @@ class Scores(Results):
         table = pd.concat(read_table(self.paths.file(f"{name}.parquet")) for name in names).query("split == 'test'")
         wide = table.pivot(index="id", columns=["method", "seed"], values="p_hallucination").loc[self.best.index]
         return {method.name: wide[method.name].to_numpy().T for method in self.methods}
-
-
-def average_precision(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The area under the precision-recall curve, in percent, for each row of `weights` [resamples, rows]."""
-    positives = weights.T[labels]
-    hits, flagged = (
-        weight_below(-scores[among], weights.T[among], -scores[labels])[1] for among in (labels, slice(None))
-    )
-    with np.errstate(invalid="ignore"):
-        return 100 * (positives * (hits / np.maximum(1, flagged, dtype=float))).sum(0) / positives.sum(0)
-
-
-def calibration_error(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The mean gap between probability and frequency, in bins of equal width."""
-    bins = np.minimum(scores * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-    gaps = weights @ (np.eye(CALIBRATION_BINS)[bins] * (scores - labels)[:, None])
-    return 100 * np.abs(gaps).sum(1) / weights.sum(1)
 
 
 def detection_table(runs: Iterable[Scores], fewest: int) -> pd.DataFrame:

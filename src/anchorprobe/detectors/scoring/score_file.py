@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
@@ -37,12 +37,12 @@ BLOCK_ROWS = 256
 _ROLES = ["question", "response", "subject", "property", "context", "choices"]
 
 
-def parse_columns(pairs: list[str]) -> Columns:
+def parse_columns(pairs: list[str], roles: Sequence[str] = _ROLES) -> Columns:
     """The values of --column, such as question=text, as options."""
     chosen: dict[str, Any] = {}
     for role, _, name in (pair.partition("=") for pair in pairs):
-        if role not in _ROLES or not name or (role, name) == ("question", "false"):
-            raise AnchorprobeError(f"--column takes ROLE=NAME, where ROLE is one of {', '.join(_ROLES)}.")
+        if role not in roles or not name or (role, name) == ("question", "false"):
+            raise AnchorprobeError(f"--column takes ROLE=NAME, where ROLE is one of {', '.join(roles)}.")
         chosen[role] = False if name == "false" else name
     return Columns(**chosen)
 
@@ -104,30 +104,8 @@ def score_file(
     added = {name: _unused(name, names) for name in ours}
     added["response"] = own_response or added["response"]
 
-    shards, load = Shards(output.with_name(f"{output.name}.unfinished")), cache(load)
-
-    def scored(rows: pd.DataFrame) -> list[Record]:
-        asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
-        messages = list(map(conversation, rows.history, asked, map(_reply, rows.written, rows.unscorable)))
-        given = [messages, *(list(rows[name]) for name in ("subject", "property", "context"))]
-        if not is_usable(shard := shards.path(given, [identity, scoring, bool(columns.context)], ".json")):
-            if has_passages and not load().reads_passages:
-                where = ".".join(fields.routes["context"]) or fields.routes["question"][0]
-                raise AnchorprobeError(
-                    f"{source} has passages in {where!r}, and this detector was trained without "
-                    "any, so it would judge answers without what they rest on. Use a detector that was trained with "
-                    "passages or, if the answers do not rest on them, add --column context=false."
-                )
-            if load().reads_passages and not (has_passages or fields.routes["context"] or fields.is_chat):
-                raise AnchorprobeError(
-                    f"This detector was trained on questions with passages, and {source} has none. Give them in a "
-                    "column context, or name theirs with --column context=NAME."
-                )
-            known = {"subjects": rows.subject, "properties": rows.property, "messages": messages}
-            contexts = rows.context if load().reads_passages else None
-            write_rows(shard, load().score(**known, contexts=contexts, **scoring).to_dict("records"))
-        return read_json(shard)["rows"]
-
+    shards = Shards(output.with_name(f"{output.name}.unfinished"))
+    scored = block_scorer(cache(load), fields, source, has_passages, shards, identity, scoring)
     notes, numbered = pd.Series(dtype=int), enumerate(records(), 1)
     with (
         replacing(output) as scratch,
@@ -151,6 +129,42 @@ def score_file(
                 bar.update(len(block))
     shutil.rmtree(shards.folder)
     return notes.astype(int)
+
+
+def block_scorer(
+    load: Callable[[], "Detector"],
+    fields: Fields,
+    source: Path,
+    has_passages: bool,
+    shards: Shards,
+    identity: object,
+    scoring: dict[str, Any],
+) -> Callable[[pd.DataFrame], list[Record]]:
+    """A function from a block of the rows that `fields` has read to their scores, which it keeps among the `shards`."""
+
+    def scored(rows: pd.DataFrame) -> list[Record]:
+        asked = [with_options(row.question, [text for _, text in row.options]) for row in rows.itertuples()]
+        messages = list(map(conversation, rows.history, asked, map(_reply, rows.written, rows.unscorable)))
+        given = [messages, *(list(rows[name]) for name in ("subject", "property", "context"))]
+        if not is_usable(shard := shards.path(given, [identity, scoring], ".json")):
+            if has_passages and not load().reads_passages:
+                where = ".".join(fields.routes["context"]) or fields.routes["question"][0]
+                raise AnchorprobeError(
+                    f"{source} has passages in {where!r}, and this detector was trained without "
+                    "any, so it would judge answers without what they rest on. Use a detector that was trained with "
+                    "passages or, if the answers do not rest on them, add --column context=false."
+                )
+            if load().reads_passages and not (has_passages or fields.routes["context"] or fields.is_chat):
+                raise AnchorprobeError(
+                    f"This detector was trained on questions with passages, and {source} has none. Give them in a "
+                    "column context, or name theirs with --column context=NAME."
+                )
+            known = {"subjects": rows.subject, "properties": rows.property, "messages": messages}
+            contexts = rows.context if load().reads_passages else None
+            write_rows(shard, load().score(**known, contexts=contexts, **scoring).to_dict("records"))
+        return read_json(shard)["rows"]
+
+    return scored
 
 
 def _reply(written: Any, unscorable: str) -> str | None:

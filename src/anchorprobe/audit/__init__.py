@@ -1,0 +1,1 @@
+"""`anchorprobe evaluate`: judges any detector on labelled rows, beside baselines. Only our own detectors need torch."""
