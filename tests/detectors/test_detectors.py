@@ -23,6 +23,7 @@ from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.saved import load_detector
 from anchorprobe.detectors.scoring import score_file
 from anchorprobe.engine.trace import Flow
+from anchorprobe.stats.baselines import BASELINES
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,7 @@ def study(tmp_path_factory, warm):
         "detectors": {"pooled": {"both": ["mine", "more"]}},
     }
     project.run("detectors")
+    project.summary = project.output
     return project
 
 
@@ -423,3 +425,18 @@ def test_evidence_in_a_conversation_is_not_dropped_for_a_detector_without_passag
     ]
     with pytest.raises(AnchorprobeError, match="index 1 has a tool's result"):
         detector.score(messages=[talk[::2], talk])
+
+
+def test_the_cards_and_the_summary_give_each_datasets_own_figure(study):
+    own = pd.read_csv(study.results / "tables/detection.csv").query("dataset == 'more'").set_index("method").auroc
+    best = own.filter(BASELINES).idxmax()
+    assert f"detectors/one/more\n  more: {own.combined:.1f} (" in study.summary
+    assert f"the strongest baseline, {best}, has {own[best]:.1f}" in study.summary
+    assert re.search(r"detectors/one/both\n  mine: .*\n  more: ", study.summary)
+
+    scores = pd.read_parquet(study.results / "runs/one/both/detection.parquet").query("split == 'test' and seed == 0")
+    lines = (study.results / "detectors/one/both/card.md").read_text().splitlines()
+    for dataset, rows in scores.groupby("dataset"):
+        own = rows.groupby("method").apply(lambda one: 100 * roc_auc_score(~one.correct, one.p_hallucination))
+        (line,) = [line for line in lines if line.startswith(f"| `{dataset}` |")]
+        assert f"| {own.combined:.1f} (" in line and f"`, {own.filter(BASELINES).max():.1f} |" in line

@@ -1,6 +1,7 @@
 """What a saved detector checks before it scores, and before it promises a risk."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -103,7 +104,7 @@ def test_a_detector_sends_nothing_to_an_extractor_unless_it_may(stored):
 def test_a_detector_without_groups_promises_nothing_until_it_is_calibrated(stored):
     folder = stored("detector-2")
     Detector.load(folder).save("again")
-    assert not (folder / "again/card.md").exists()  # which would state a lowest risk
+    assert re.search(r"`combined` \| [\d.]+ \| [\d.]+ \| none", (folder / "again/card.md").read_text())  # no interval
     detector = Detector.load("again")
     assert detector.score(QUESTION, "badan", contexts=["kefer"]).p_hallucination.notna().all()
     for promise in (lambda: detector.threshold(0.99), lambda: detector.score(QUESTION, contexts=["kefer"], risk=0.99)):

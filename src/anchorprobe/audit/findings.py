@@ -80,7 +80,7 @@ def cautions(audit: Audit) -> Iterator[str]:
     wrong, whole = audit.rows.wrong, audit.metrics[audit.metrics.subset == WHOLE]
     yield from audit.rows.warnings
     if wrong.all() or not wrong.any():
-        yield f"All answers are {'wrong' if wrong.any() else 'right'}, so there is no AUROC. Add rows of the other kind."
+        yield f"All answers are {'wrong' if wrong.any() else 'right'}, so there is no AUROC. Add the other kind."
     elif (smallest := whole.smallest[whole.measure == "auroc"].max()) < FEW_TEST_ROWS:
         yield (
             f"Only {smallest:.0f} groups have answers of the rarer kind, right or wrong. With fewer than "

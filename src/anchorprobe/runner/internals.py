@@ -81,6 +81,10 @@ def builds_everything(workflow: Workflow) -> bool:
     return not workflow.dag_settings.targets or "all" in workflow.dag_settings.targets
 
 
+def has_target(workflow: Workflow, name: str) -> bool:
+    return name in workflow.dag_settings.targets
+
+
 def target_files(workflow: Workflow, named: Iterable[str]) -> list[str]:
     """The files that these targets ask for, by their own names or by a rule's."""
     rules = {rule.name: rule for rule in workflow.rules}

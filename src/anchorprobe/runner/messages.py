@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NoReturn, TextIO
 
 from anchorprobe.config.paths import FREE_FORM, StudyPaths
+from anchorprobe.detectors.method import DEFAULT_METHOD
 from anchorprobe.errors import logged_causes
 from anchorprobe.labels.corrections import describe_corrections
+from anchorprobe.long_answers.methods import DEFAULT as TOKEN_METHOD
 from anchorprobe.runner.interrupt import interrupted
 from anchorprobe.runner.stamps import JobSpec
 from anchorprobe.runner.terminal.board import Board, Entry
@@ -18,6 +20,7 @@ from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.study.costs import Costs
 from anchorprobe.study.study import Study
 from anchorprobe.tables.describe import describe, describe_gap, describe_long_answers, describe_verdicts
+from anchorprobe.tables.saved_detectors import describe_detectors
 from anchorprobe.tables.setups import describe_setups
 
 
@@ -58,6 +61,13 @@ def print_results(study: Study) -> None:
         others = f"; {len(study.figures) - 1} more beside it" * (len(study.figures) > 1)
         lines.append(f"Figure: {paths.figure(name).pdf}, and {name}.companion.pdf (also .png and .csv){others}")
     _say([*lines, f"Report: {paths.report}"], sys.stdout)
+
+
+def print_detectors(study: Study) -> None:
+    names = ["detection", "transfer"] * bool(study.runs) + ["long_answers"] * bool(study.long_runs)
+    if all(study.paths.table(name).exists() for name in names):  # they are not after --until
+        short, long = DEFAULT_METHOD if study.runs else None, TOKEN_METHOD if study.long_runs else None
+        _say(["", describe_detectors(study.paths, short, long, study.pools)], sys.stdout)
 
 
 def print_corrections(study: Study) -> None:

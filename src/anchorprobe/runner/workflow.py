@@ -145,6 +145,8 @@ class WorkflowRunner:
     def on_success(self) -> None:
         if internals.builds_everything(self._workflow):
             messages.print_results(self.study)
+        if internals.has_target(self._workflow, "detectors"):
+            messages.print_detectors(self.study)
         messages.print_corrections(self.study)
         messages.print_retired(self.study.paths, self._retired)
 

@@ -11,6 +11,8 @@ import pandas as pd
 
 from anchorprobe.stats.estimates import auroc
 
+# The methods of a study that a card or a summary may name as the strongest baseline. None needs a further pass.
+BASELINES = ["length", "text_only", "token_min", "token_mean", "question_only", "overlap"]
 FOLDS = 5
 MOST_TEXTS = 5000  # rows from which `text_only` learns, and which it holds as n-grams at once
 

@@ -54,6 +54,7 @@ class BaseScorer(ABC):
     tokenizer: PreTrainedTokenizerBase
     # Of `results`, beside `response` and `exact_answer`, with their values in a row that has no score.
     columns: ClassVar[dict[str, Any]] = {"p_hallucination": np.nan, "p_q_anchored": np.nan, "note": "no_question"}
+    columns |= {"p_token_min": np.nan}
 
     @property
     @abstractmethod

@@ -12,6 +12,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 import torch
 from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
@@ -19,10 +20,11 @@ from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
 from anchorprobe.answers.prompts import empty_prompt_ids, load_tokenizer
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.validation import suggest
+from anchorprobe.detectors.baseline_scores import fit_baselines, store_baselines
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.decision import Threshold
 from anchorprobe.detectors.ground import fit_ground, is_familiar
-from anchorprobe.detectors.held_out import calibration_of, can_promise, fitted_rows, require_promise, threshold_of
+from anchorprobe.detectors.held_out import calibration_of, fitted_rows, require_promise, threshold_of
 from anchorprobe.detectors.method import Weights, built_in_methods
 from anchorprobe.detectors.saved import Description, load_detector, save_addition, save_detector
 from anchorprobe.detectors.scoring.arguments import Conversations, Passages, Texts, labels, question_rows
@@ -189,6 +191,7 @@ class Detector:
         Without `responses`, or where a list of them has None, the model answers. A row that cannot be scored, such as
         one whose response is empty or NaN, has NaN, and the reason in `note`. One that is unlike the training rows
         keeps its score, and has the note `unfamiliar`.
+        `p_token_min` is the model's own probability of the answer's least likely token.
         `messages` are whole conversations, in the place of questions and responses.
         Subjects and properties give E_Q as a dataset's columns do; only methods that cut or rerun the model use it.
         `contexts` has each question's passage, as a text or a list of texts, for a detector that `reads_passages`.
@@ -279,6 +282,9 @@ class Detector:
         for number, (name, offered) in enumerate(self._methods.items()):
             scores = torch.cat([block.by_method[number] for block in found])
             offered.weights.update(calibration_of(name, scores, wrong, fitted, ~fitted, groups, familiar))
+        least = np.concatenate([block.columns["p_token_min"] for block in found])[held_out := ~fitted.numpy()]
+        texts = rows.loc[kept].assign(response=rows.given)
+        store_baselines(self._weights, fit_baselines(texts, wrong.numpy(), ~held_out, held_out, least))
         self._about.trained_on["calibrated_on"] = len(kept)
         return self
 
@@ -349,8 +355,7 @@ class Detector:
         for name, (_, weights, plugin) in self._methods.items():
             if plugin:
                 save_addition(paths, name, weights, load_detector(paths)[0], plugin)
-        if can_promise(about.methods[0], self._weights):
-            write_text(paths.card, card(about, self._weights))
+        write_text(paths.card, card(about, self._weights))
 
     def _rows(self, *given: Any) -> pd.DataFrame:
         return question_rows(self.reads_passages, *given)

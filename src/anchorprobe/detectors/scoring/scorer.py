@@ -65,7 +65,8 @@ class Scorer(BaseScorer):
             inputs = self.inputs(answers, any("knockout" in method.needs for method, _ in methods))
             gate = inputs.logits(self.weights["gate"]).sigmoid().double().numpy()
             scores = [scores_of(method, weights, inputs) for method, weights in methods]
-        return Scores(scores, {"p_q_anchored": gate}, ground_views(inputs))
+        columns = {"p_q_anchored": gate, "p_token_min": inputs.confidence[:, 1].double().exp().numpy()}
+        return Scores(scores, columns, ground_views(inputs))
 
     def _answer(self, rows: pd.DataFrame, key_words: bool, one_pass: bool) -> Answers:
         prompts, form = self.prompts(rows)

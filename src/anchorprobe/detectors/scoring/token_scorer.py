@@ -71,7 +71,8 @@ class TokenScorer(BaseScorer):
             summaries.append(summary(reading))
         spans = [flagged_spans(answers.samples.loc[row], own[0].p, probes[0].cutoff) for row, own in found.items()]
         logits = [torch.stack([one.logit for one in own]) for own in zip(*found.values(), strict=True)]
-        return Scores(logits, {"spans": spans}, stacked(summaries) | lengths(answers.samples.loc[list(found)]))
+        columns = {"spans": spans, "p_token_min": [own[0].p_token.min() for own in found.values()]}
+        return Scores(logits, columns, stacked(summaries) | lengths(answers.samples.loc[list(found)]))
 
     def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
         answers, probe = self.one(row, False, "scored"), TokenProbe(weights, method.name, method.needs)

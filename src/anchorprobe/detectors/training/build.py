@@ -11,6 +11,7 @@ from anchorprobe.answers.generate import response_format
 from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
+from anchorprobe.detectors.baseline_scores import store_baselines
 from anchorprobe.detectors.card import card
 from anchorprobe.detectors.ground import fit_ground, is_familiar
 from anchorprobe.detectors.inputs import ground_views
@@ -27,6 +28,7 @@ from anchorprobe.errors import wrong_result
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.storage import write_text
+from anchorprobe.stats.baselines import BASELINES
 
 
 def build_detector(
@@ -47,6 +49,13 @@ def build_detector(
     pi = torch.stack([training.inputs.logits(gate).sigmoid() for gate in gates]).numpy()
     gated = ~scores.method.isin([method.name for method in methods if method.probability])
     scores["p_q_anchored"] = pd.Series(pi[scores.seed, scores.index], scores.index).where(gated)
+    compared = scores[(scores.split == "test") & (scores.seed == 0) & scores.method.isin(BASELINES)]
+    datasets = pd.Index([run.paths.dataset for run in pool.runs])
+    store_baselines(
+        weights,
+        {str(name): own.p_hallucination for name, own in compared.groupby("method")},
+        datasets.get_indexer(pool.labelled.dataset[pool.labelled.split == "test"]),
+    )
 
     session = pool.session(gradients=True)
     form, saved = response_format(session.checkpoint, pool.samples), [method.name for method in methods if method.score]

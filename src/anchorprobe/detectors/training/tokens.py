@@ -10,6 +10,7 @@ from anchorprobe.answers.prompts import empty_prompt_ids
 from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.prompt import PromptOptions
+from anchorprobe.detectors.baseline_scores import fit_baselines, store_baselines
 from anchorprobe.detectors.ground import fit_ground, is_familiar, lengths
 from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.method import built_in_methods
@@ -49,6 +50,10 @@ def build_token_detector(
         p = calibrated(torch.stack(answers), weights[f"{name}.calibration"]).numpy()
         each = [one.double().sigmoid().numpy() for one in tokens]
         tables.append(pd.DataFrame({"id": held_out.id, "method": name, "score": p, "token_scores": each}))
+
+    is_train, is_test = (samples.split.eq(split).to_numpy() for split in ("train", "test"))
+    least = [readings[row].ratings[:, 0].min().double().exp().item() for row in is_test.nonzero()[0]]
+    store_baselines(weights, fit_baselines(samples, ~samples.correct.to_numpy(), is_train, is_test, least))
 
     form = response_format(session.checkpoint, samples)
     save_trained(
