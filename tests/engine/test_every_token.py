@@ -12,6 +12,7 @@ from anchorprobe.engine.runner import Runner
 PROMPT = [1, *range(5, 25)]
 ANSWERS = [Answer([*PROMPT, *range(30, 30 + size)], len(PROMPT)) for size in (1, 4, 30)]
 ANSWERS += [Answer([*PROMPT[:15], 9, 3, 4], 16), ANSWERS[1]._replace(cut=list(range(3, 12)))]
+ANSWERS += [ANSWERS[2]._replace(prompt_length=len(PROMPT) + 2)]  # the same tokens, of which more are the prompt
 
 
 @pytest.mark.parametrize(
@@ -44,13 +45,28 @@ def test_readings_are_those_of_one_eager_pass_each(architecture, hooked, batch_t
         assert_close(reading.ratings[:, 0], log_p, **close)
 
 
-def test_a_passage_is_computed_once_and_no_pass_grows_with_the_answer(monkeypatch):
-    engine, sizes, forward = Engine(tiny_model(), 32), [], Runner.forward
+@pytest.fixture
+def sizes(monkeypatch):
+    """Of the passes so far."""
+    found, forward = [], Runner.forward
 
     def counted(runner, tree, memory, start, stop, **more):
-        sizes.append(stop - start)
+        found.append(stop - start)
         return forward(runner, tree, memory, start, stop, **more)
 
     monkeypatch.setattr(Runner, "forward", counted)
+    return found
+
+
+def test_answers_to_short_prompts_that_all_differ_share_a_pass(sizes):
+    engine = Engine(tiny_model())
+    sizes.clear()
+    read_every_token(engine, [Answer([1, 5, first, 7, 8, 9], 4) for first in range(10, 70)], [0], attention=False)
+    assert sizes == [2 + 60 * 4]
+
+
+def test_a_passage_is_computed_once_and_no_pass_grows_with_the_answer(sizes):
+    engine = Engine(tiny_model(), 32)
+    sizes.clear()
     read_every_token(engine, ANSWERS[:4], [0], attention=False)
-    assert sum(sizes) == (len(PROMPT) - 1) + (2 + 5 + 31) + 3 and max(sizes[1:]) == 16
+    assert sum(sizes) <= len(PROMPT) + (1 + 4 + 30) + 3 + 1 and max(sizes) < 32

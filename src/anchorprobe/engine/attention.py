@@ -6,7 +6,7 @@ number of query heads that share one key head.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from anchorprobe.engine.runs import Runs
 from anchorprobe.engine.tree import Tiles, TokenTree
 from anchorprobe.errors import AnchorprobeError
 
@@ -69,7 +70,8 @@ class ForwardContext:
     """What `tree_attention` needs to know about the current forward pass.
 
     The pass computes the `nodes` of the `tree`, in tiles of `tile`. `memory` has the keys and values of the earlier
-    ones, and `reweight` changes the attention weights of flows. `layers_seen` counts the calls.
+    ones, and `reweight` is given the attention weights. `layers_seen` counts the calls. `wanted` has, for a layer of
+    which only some rows' outputs are used, those rows.
     """
 
     tree: TokenTree
@@ -79,12 +81,24 @@ class ForwardContext:
     model_window: int | None  # the shortest attention span that the model's config mentions
     reweight: Reweight | None = None
     layers_seen: int = 0
+    wanted: dict[int, Sequence[int]] = field(default_factory=dict)
     _layouts: dict[tuple[Any, ...], tuple[Tensor, ...]] = field(default_factory=dict)
     _cuts: dict[tuple[bool, torch.device], tuple[bytes, Tensor]] = field(default_factory=dict)
 
     @cached_property
     def tiles(self) -> Tiles:
         return self.tree.tiles(self.nodes.tolist(), min(self.tile, len(self.nodes)))
+
+    @cached_property
+    def runs(self) -> Runs | None:
+        """The nodes as long runs, if they are such, and no weight is to be changed."""
+        is_changed = self.reweight or self.tree.marked_nodes(int(self.nodes[0]))
+        return None if is_changed else Runs.among(self.tree, self.nodes)
+
+    @cached_property
+    def farthest(self) -> int:
+        """The highest position."""
+        return max(map(self.tree.positions.__getitem__, self.nodes.tolist()))
 
     @cached_property
     def reach(self) -> int:
@@ -94,7 +108,8 @@ class ForwardContext:
     def narrow(self, nodes: NDArray[np.int64]) -> None:
         """From the next layer on, the pass has these nodes."""
         self.nodes, self._layouts, self._cuts = nodes, {}, {}
-        vars(self).pop("tiles", None)
+        for name in ("tiles", "runs", "farthest"):
+            vars(self).pop(name, None)
 
     def cut(self, renormalise: bool, kv_heads: int, groups: int, device: torch.device) -> Tensor | None:
         """The weights to cut in the current layer, on that side of the softmax, if there are any.
@@ -117,7 +132,8 @@ class ForwardContext:
     def marked(self, device: torch.device) -> Tensor:
         """The tiles' marks as [tiles, 1, size, 1, width]. Like all that follows, it is sent to a device only once."""
         if ("marked", device) not in self._layouts:
-            self._layouts["marked", device] = (torch.from_numpy(self.tiles.marked).to(device)[:, None, :, None],)
+            marks = np.zeros_like(self.tiles.visible) if self.tiles.marked is None else self.tiles.marked
+            self._layouts["marked", device] = (torch.from_numpy(marks).to(device)[:, None, :, None],)
         return self._layouts["marked", device][0]
 
     def own_keys(self, device: torch.device) -> tuple[Tensor, ...]:
@@ -159,16 +175,25 @@ def tree_attention(
     """
     step = _step.get()
     step.layers_seen += 1
-    if "sliding_window" not in options and step.model_window and step.reach >= step.model_window:
+    unknown = None if "sliding_window" in options else step.model_window
+    if unknown and step.farthest >= unknown and step.reach >= unknown:
         raise AnchorprobeError(
             f"This model limits attention to {step.model_window} tokens in a way that anchorprobe cannot "
             "follow. Keep prompt and answer shorter than that."
         )
     _, heads, nodes, dim = query.shape
+    scale, cap, window = options.get("scaling") or dim**-0.5, options.get("softcap"), options.get("sliding_window")
+    # On a GPU, starting a kernel for each block would cost more than it saves.
+    if query.device.type == "cpu" and not (cap or (window and step.farthest >= window)) and step.runs:
+        layer, wanted = step.layers_seen - 1, np.zeros(nodes, dtype=bool)
+        wanted[step.wanted.get(layer, slice(None))] = True
+        keys = step.memory.write(layer, "keys", step.nodes, key[0].transpose(0, 1))
+        values = step.memory.write(layer, "values", step.nodes, value[0].transpose(0, 1))
+        return step.runs.attend(query[0].transpose(0, 1), keys, values, scale, wanted)[None], None
     kv_heads = key.shape[1]
     groups = heads // kv_heads
     count, size = step.tiles.queries.shape
-    index, mask = step.layout(query, groups, options.get("sliding_window"))
+    index, mask = step.layout(query, groups, window)
 
     def gather(name: str, new: Tensor) -> Tensor:
         new = new[0].transpose(0, 1)
@@ -182,12 +207,10 @@ def tree_attention(
     queries = nn.functional.pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, count * size - nodes))
     queries = queries.reshape(count, size, kv_heads, groups, dim).transpose(1, 2).flatten(2, 3)
     keys, values = gather("keys", key), gather("values", value)
-    scale = options.get("scaling") or dim**-0.5
-    cap = options.get("softcap")
     before, after = (step.cut(renormalise, kv_heads, groups, query.device) for renormalise in (True, False))
     if before is not None:
         mask = torch.where(before, -torch.inf, mask)
-    reweight = step.reweight if step.tiles.marked is not None else None
+    reweight = step.reweight
     if cap or reweight or after is not None:
         scores = queries.float() @ keys.float().mT * scale  # keys can be large, and half precision would blur them
         weights = ((torch.tanh(scores / cap) * cap if cap else scores) + mask).softmax(-1, dtype=torch.float32)

@@ -1,8 +1,7 @@
 """`Engine`: reads a model's activations, with or without attention knockouts and edits, and generates greedily."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Self
@@ -13,9 +12,8 @@ from transformers import PreTrainedModel
 
 from anchorprobe.engine import decoding, plain
 from anchorprobe.engine.activation_cache import ActivationCache, Stacked, stacked
-from anchorprobe.engine.attention import KeyValues
+from anchorprobe.engine.batching import Batch, batches, passes
 from anchorprobe.engine.forcing import with_forced
-from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.isolation import running_model
@@ -25,13 +23,11 @@ from anchorprobe.engine.ratings import rate
 from anchorprobe.engine.runner import Runner, checked
 from anchorprobe.engine.selfcheck import choose_backend
 from anchorprobe.engine.trace import Trace
-from anchorprobe.engine.tree import TokenTree
 from anchorprobe.engine.unembedding import unembed
-from anchorprobe.runtime.progress import advance, aside
+from anchorprobe.runtime.progress import aside
 from anchorprobe.runtime.shards import in_blocks
 from anchorprobe.runtime.timing import host_work
 
-Batch = tuple[dict[int, list[int]], int, LayerSharing]  # each trace's read nodes, and the first node to compute
 Prompt = Sequence[int] | Trace
 Guess = tuple[int, int]  # a position, and a token that might follow it
 Hidden = dict[str, Tensor]
@@ -271,39 +267,19 @@ class Engine(Runner):
             replace(trace, read=[*trace.read, *(at for at, _ in own)]) if own else trace
             for trace, own in zip(given, guesses, strict=True)
         ]
-        tree, memory = TokenTree(), KeyValues(self.batch_tokens if self.room else sys.maxsize)
-        # Traces that begin alike end up side by side. Within a sequence, those that can share layers come first.
-        waiting = sorted(range(len(traces)), key=lambda row: _place(traces[row]))[::-1]
         ratings = [torch.empty(0, 3, device="cpu")] * len(traces)
-        for batch, start, sharing in (self._padded if self.is_plain else self._packed)(tree, memory, traces, waiting):
-            length = max(len(traces[row].ids) for row in batch)
-            read = [node for row, nodes in batch.items() for node in nodes[: len(given[row].read)]]
-            rated = [node for row, nodes in batch.items() for node in nodes[len(given[row].read) :]]
-            tokens = [token for row in batch for _, token in guesses[row]]
-            hidden, rating = self._compute(tree, memory, start, sharing, sites, read, rated, tokens, last_layer, length)
-            for row, part in zip(batch, rating.split([len(guesses[row]) for row in batch]), strict=True):
+        for batch in batches(self, traces, list(map(len, guesses))):
+            rows = list(batch.nodes)
+            read = [node for row in rows for node in batch.nodes[row][: len(given[row].read)]]
+            rated = [node for row in rows for node in batch.nodes[row][len(given[row].read) :]]
+            tokens = [token for row in rows for _, token in guesses[row]]
+            hidden, rating = self._compute(batch, sites, read, rated, tokens, last_layer)
+            for row, part in zip(rows, rating.split([len(guesses[row]) for row in rows]), strict=True):
                 ratings[row] = part
             if hidden is not None:
-                take(list(batch), hidden)
+                take(rows, hidden)
             del hidden  # before the next pass needs the room
-            advance(1 - len(waiting) / len(traces))
         return ratings
-
-    def _packed(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
-        while waiting:
-            start = keep_beginning(tree, memory, traces[waiting[-1]])
-            sharing = LayerSharing(tree, start, self.layers, self.heads)
-            yield self._fill(tree, sharing, start, traces, waiting), start, sharing
-
-    def _padded(self, tree: TokenTree, memory: KeyValues, traces: list[Trace], waiting: list[int]) -> Iterator[Batch]:
-        waiting.sort(key=lambda row: -len(traces[row].ids))
-        lengths = [len(traces[row].ids) for row in reversed(waiting)]
-        for part in plain.batches(lengths, self.batch_tokens, self.architecture, even=bool(self.hooked)):
-            tree.truncate(0)
-            rows = [waiting.pop() for _ in lengths[part]]
-            for row in rows if self.hooked else ():  # a hook may count from either end of the sequence
-                tree.add(replace(traces[row], read=[len(traces[row].ids) - 1]))
-            yield {row: tree.add(traces[row]) for row in rows}, 0, LayerSharing(tree, 0, self.layers, self.heads)
 
     def _record(self, prompts: dict[int, Trace], answers: decoding.Answers, recorded: ActivationCache) -> None:
         """Fill the cache from a second pass over answers that the plain backend has generated."""
@@ -320,49 +296,30 @@ class Engine(Runner):
                 )
             recorded.add([[(row, step)] for row in rows for step in range(steps)], hidden, torch.cat(ratings))
 
-    def _fill(
-        self, tree: TokenTree, sharing: LayerSharing, start: int, traces: list[Trace], waiting: list[int]
-    ) -> dict[int, list[int]]:
-        """Add waiting traces until the batch is full, and return the read nodes of each."""
-        batch: dict[int, list[int]] = {}
-        while waiting and len(tree) - start < self.batch_tokens:
-            size, nodes = len(tree), sharing.add(traces[waiting[-1]])
-            # The trace reads what an earlier pass has computed, or is too long to share a pass.
-            if batch and (min(nodes) < start or len(tree) - start > 2 * self.batch_tokens):
-                tree.truncate(size)
-                break
-            batch[waiting.pop()] = nodes
-        return batch
-
     def _compute(
-        self,
-        tree: TokenTree,
-        memory: KeyValues,
-        start: int,
-        sharing: LayerSharing,
-        sites: Sequence[str],
-        read: list[int],
-        rated: list[int],
-        tokens: list[int],
-        last_layer: int,
-        length: int,
+        self, batch: Batch, sites: Sequence[str], read: list[int], rated: list[int], tokens: list[int], last_layer: int
     ) -> tuple[Stacked | None, Tensor]:
-        """Compute the nodes from `start` on. Return the `stacked` activations of `read`, and the ratings of `rated`.
-
-        That is one pass, unless the nodes are those of one long trace. Such a trace has no sharing.
-        """
-        size = self.batch_tokens * (1 if len(tree) - start > 2 * self.batch_tokens else 2)
-        size = len(tree) if self.is_plain else size
+        """Return the `stacked` activations of the nodes `read`, and the ratings of the `tokens` after those `rated`."""
         hidden, ratings = None, torch.empty(len(rated), 3, device="cpu")
-        for first in range(start, len(tree), size):
-            stop, places = min(first + size, len(tree)), sharing.places()
-            kept, guessed = ([i for i, node in enumerate(nodes) if first <= node < stop] for nodes in (read, rated))
-            own, device = [read[i] - first for i in kept], input_device(self.model)
+        for nodes in passes(self, batch, rated):
+            kept, guessed = ([i for i, node in enumerate(own) if node in nodes] for own in (read, rated))
+            own, device, places = (
+                [read[i] - nodes.start for i in kept],
+                input_device(self.model),
+                batch.sharing.places(),
+            )
             rows = [torch.tensor(layer[own], device=device) for layer in places] if places else None
             with self.recording(sites, rows or torch.tensor(own, dtype=torch.long, device=device)) as recorded:
-                at = [rated[i] for i in guessed]
                 logits = self.forward(
-                    tree, memory, first, stop, logits_at=at, last_layer=last_layer, places=places, length=length
+                    batch.tree,
+                    batch.memory,
+                    nodes.start,
+                    nodes.stop,
+                    logits_at=[rated[i] for i in guessed],
+                    last_layer=last_layer,
+                    places=places,
+                    length=batch.length,
+                    wanted=[read[i] for i in kept],
                 )
             if logits is not None:
                 ratings[guessed] = rate(logits, [tokens[i] for i in guessed]).cpu()
@@ -382,12 +339,11 @@ class Engine(Runner):
     ) -> list[list[int]]:
         """On the plain backend, the model's own cache knows nothing of cuts, so each step reads the sequences again."""
         answers: list[list[int]] = [[] for _ in traces]
-        tree, memory, going = TokenTree(), KeyValues(), list(range(len(traces)))
-        traces = list(traces)
+        going, traces = list(range(len(traces))), list(traces)
         while going:
-            for batch, _, _ in self._padded(tree, memory, traces, list(going)):
-                last, length = [nodes[0] for nodes in batch.values()], max(len(traces[row].ids) for row in batch)
-                logits = self.forward(tree, memory, 0, len(tree), logits_at=last, length=length)
+            for one in batches(self, [traces[row] for row in going], [1] * len(going)):
+                batch, last = [going[row] for row in one.nodes], [nodes[0] for nodes in one.nodes.values()]
+                logits = self.forward(one.tree, one.memory, 0, len(one.tree), logits_at=last, length=one.length)
                 assert logits is not None
                 require_finite(logits.amax(-1), "logits", self.model.dtype)
                 tokens = with_forced(finished, (answers[row] for row in batch), logits.argmax(-1).tolist())
@@ -403,17 +359,3 @@ def _same_reads(traces: Sequence[Trace]) -> tuple[int, int]:
     if len({len(trace.read) for trace in traces}) != 1:
         raise ValueError("Give at least one trace, and the same number of read positions in each.")
     return len(traces), len(traces[0].read)
-
-
-def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:
-    return list(trace.ids), bool(trace.edits), bool(trace.blind), trace.first
-
-
-def keep_beginning(tree: TokenTree, memory: KeyValues, trace: Trace) -> int:
-    """Keep only the nodes that the trace begins with, such as the prompt's examples and a passage. Return how many."""
-    path = tree.beginning(trace.ids[: trace.first])
-    in_place = memory.move_to_front(path)
-    tree.truncate(in_place)
-    if path:
-        tree.add(Trace(trace.ids, [len(path) - 1]))
-    return len(path)

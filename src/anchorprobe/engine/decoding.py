@@ -122,7 +122,7 @@ def _next_tokens(
     here = [node for node, _ in alike]
     rows = torch.tensor(here, dtype=torch.long, device=input_device(runner.model)) - nodes.start
     with runner.recording(recorded.sites if recorded else [], rows) as outputs:
-        logits = runner.forward(tree, memory, nodes.start, nodes.stop, decoding, here)
+        logits = runner.forward(tree, memory, nodes.start, nodes.stop, decoding, here, wanted=())
     if logits is None:
         return {}
     best = logits.max(-1)

@@ -25,7 +25,7 @@ from anchorprobe.engine.model.hooks import user_hook
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
 from anchorprobe.engine.model.mapped import require_own_weights
 from anchorprobe.engine.model.offload import room_of
-from anchorprobe.engine.model.sites import decoder_layers, recording, site_modules
+from anchorprobe.engine.model.sites import decoder_layers, only_rows, recording, site_modules
 from anchorprobe.engine.sizes import sizes_for
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
@@ -149,6 +149,7 @@ class Runner:
         reweight: Reweight | None = None,
         places: list[NDArray[np.int64]] | None = None,
         length: int = 0,
+        wanted: Sequence[int] | None = None,
     ) -> Tensor | None:
         """Compute the nodes `start..stop-1` of `tree` in one pass, and add their keys and values to `memory`.
 
@@ -161,6 +162,8 @@ class Runner:
             reweight: changes the attention weights of the tree's flows.
             places: from `LayerSharing`, if some nodes join the pass late.
             length: that of the longest whole sequence, which the plain backend may need.
+            wanted: the only nodes, with `logits_at`, whose activations are used. Of the others, the pass's last layer
+                may compute just the keys and values.
         """
         model = running_model.get()
         device, layers = input_device(model), decoder_layers(model)
@@ -184,12 +187,18 @@ class Runner:
         with running(step), ExitStack() as hooks, suppress(_DeepEnoughError):
             if self.is_plain:
                 hooks.callback(_places.reset, _places.set(batch.places[start:]))
-                if tree.marked_nodes(start):
+                if len(step.nodes):
                     hooks.enter_context(plain.changing_attention(model, step, batch))
             elif places:
                 hooks.enter_context(joining(layers, places, step))
             for (site, layer), changes in _changes(tree, start, stop, places, batch.nodes if self.is_plain else None):
                 hooks.enter_context(editing(site, site_modules(model, site, layer)[0], changes, self.heads))
+            if wanted is not None and not self.is_plain and 2 * (len(wanted) + len(logits_at)) < stop - start:
+                last = self.layers - 1 if logits_at else depth - 1
+                used = [node - start for node in (*wanted, *logits_at)]
+                step.wanted[last] = used = sorted(set(places[last][used].tolist() if places else used))
+                for module in [] if "mlp" in self.architecture.missing_sites else site_modules(model, "mlp", last)[0]:
+                    hooks.enter_context(only_rows(module, used))
             if logits_at:
                 # Not `logits_to_keep`: accelerate would move that index to the first GPU of a spread model.
                 head = model.get_output_embeddings()

@@ -100,18 +100,13 @@ class TokenTree:
         """
         uncut = uncut or Trace(flow.ids, [flow.read])
         path = list(self.nodes_of(replace(uncut, read=[flow.fork - 1])).values()) if flow.fork else []
-        return path + self.add_branch(path[-1] if path else ROOT, flow, True, uncut)
-
-    def add_branch(self, parent: int, flow: Flow, marked: bool, edited: Trace | None = None) -> list[int]:
-        """Add new nodes for the flow's tokens from its fork on, after the node `parent`, and return them."""
-        queries, keys, first = set(flow.queries), np.sort(np.asarray(flow.keys, dtype=np.int64)), len(self)
+        queries, keys = set(flow.queries), np.sort(np.asarray(flow.keys, dtype=np.int64))
         for position in range(flow.fork, flow.read + 1):
-            parent = self._append(
-                parent, int(flow.ids[position]), position, edited.changes_at(position) if edited else ()
-            )
-            if marked and position in queries:
-                self._marks[parent] = keys[: keys.searchsorted(position)]
-        return list(range(first, len(self)))
+            parent = path[-1] if path else ROOT
+            path.append(self._append(parent, int(flow.ids[position]), position, uncut.changes_at(position)))
+            if position in queries:
+                self._marks[path[-1]] = keys[: keys.searchsorted(position)]
+        return path
 
     def extend(self, last: int, token: int, trace: Trace) -> int:
         """Add a generated `token` after the node `last`, under the trace's cut and edits, and return its new node."""

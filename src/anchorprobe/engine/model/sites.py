@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
 from anchorprobe.errors import AnchorprobeError
@@ -144,3 +145,27 @@ def recording(
                 for module in modules:
                     hooks.enter_context(module.register_forward_hook(partial(keep, site, layer)))
         yield recorded
+
+
+@contextmanager
+def only_rows(module: nn.Module, rows: Sequence[int]) -> Iterator[None]:
+    """Within the block, a module that treats each token by itself computes only these, and gives zero for the others.
+
+    A module that is given anything but the tokens' activations [1, tokens, width] computes all.
+    """
+    at, tokens = torch.tensor(rows or [0], device="cpu"), list[int]()
+
+    def narrow(module: nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if len(inputs) == 1 and not named and inputs[0].shape[:-2] == (1,):
+            tokens.append(inputs[0].shape[1])
+            return (inputs[0][:, at],), named
+
+    def widen(module: nn.Module, inputs: Any, output: Any) -> Any:
+        if tokens:
+            own = part_of("mlp", inputs, output)
+            whole = own.new_zeros(*own.shape[:-2], tokens.pop(), own.shape[-1])
+            whole[..., at, :] = own
+            return (whole, *output[1:]) if isinstance(output, tuple) else whole
+
+    with module.register_forward_pre_hook(narrow, with_kwargs=True), module.register_forward_hook(widen, prepend=True):
+        yield
