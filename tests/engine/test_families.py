@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache, partial
 
 import pytest
@@ -12,6 +13,7 @@ from test_engine import CLOSE, greedy, study_like_traces
 from torch.testing import assert_close
 
 from anchorprobe.engine.core import Engine
+from anchorprobe.engine.edit import Edit
 from anchorprobe.engine.literal import literal_read
 from anchorprobe.engine.model.isolation import using_attention
 from anchorprobe.engine.model.sites import SITES, decoder_layers, recording
@@ -57,6 +59,23 @@ def test_a_family_equals_its_own_pass_and_a_literal_cut(name):
     prompts = [trace.ids for trace in traces[:9:3]]
     prompts += [prompts[0][::-1], prompts[0][:1] + [7] * 17]  # one as long as another, and one that grows past 20
     assert engine.generate(prompts, 5, lambda _: False) == [greedy(model, prompt, 5) for prompt in prompts]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_plain_backends_cache_follows_cuts_and_edits(name):
+    if (engine := engine_of(name)).backend == "tree":
+        pytest.skip("it needs no cache of the model's own")
+    ids, edit = list(range(10, 29)), Edit("resid", 1, slice(9, None), add=torch.linspace(-2, 2, engine.width))
+    removing = [Trace(ids, [0], [3, 4]), Trace(ids[:12], [0], [0, 11]), Trace(ids[5:], [0], [2], edits=[edit])]
+    marked = [Trace(ids[:13], [0], [10, 12], renormalise=False), Trace(ids[3:], [0], [1, 14], layers=[1], heads=[2])]
+    for traces in [removing] + [[*marked, removing[0]]] * (not engine.architecture.default_cut_only):
+        answers = engine.generate(traces, 4, lambda _: False)
+        for step in range(4):
+            longer = [
+                replace(one, ids=[*one.ids, *answer[:step]], read=[len(one.ids) + step - 1])
+                for one, answer in zip(traces, answers, strict=True)
+            ]
+            assert engine.logits(longer)[:, 0].argmax(-1).tolist() == [answer[step] for answer in answers]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -10,13 +10,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from anchorprobe.engine import decoding, plain
+from anchorprobe.engine import decoding, plain_decoding
 from anchorprobe.engine.activation_cache import ActivationCache, Stacked, stacked
 from anchorprobe.engine.batching import Batch, batches, passes
-from anchorprobe.engine.forcing import with_forced
 from anchorprobe.engine.model.arithmetic import require_finite
 from anchorprobe.engine.model.devices import input_device
-from anchorprobe.engine.model.isolation import running_model
 from anchorprobe.engine.model.mapped import require_own_weights
 from anchorprobe.engine.model.sites import site_width
 from anchorprobe.engine.ratings import rate
@@ -212,13 +210,7 @@ class Engine(Runner):
                 return decoding.generate(self, dict(left), *given)
             for rows in in_blocks(list(left), most_rows):
                 traces, own = [left[row] for row in rows], None if uniforms is None else uniforms[rows]
-                if any(len(trace.cut) or trace.edits for trace in traces):
-                    answers = self._generate_without_cache(traces, max_new_tokens, finished)
-                else:
-                    ids, model = [trace.ids for trace in traces], running_model.get()
-                    answers = plain.generate(
-                        model, self.architecture, ids, max_new_tokens, finished, own, self.batch_tokens
-                    )
+                answers = plain_decoding.generate(self, traces, max_new_tokens, finished, own)
                 found = dict(zip(rows, answers, strict=True))
                 if recorded:
                     self._record(left, found, recorded)
@@ -333,25 +325,6 @@ class Engine(Runner):
                 hidden = hidden or part._replace(values=part.values.new_empty(layers, len(read), width))
                 hidden.values[:, kept] = part.values
         return hidden, ratings
-
-    def _generate_without_cache(
-        self, traces: list[Trace], max_new_tokens: int, finished: Callable[[list[int]], bool]
-    ) -> list[list[int]]:
-        """On the plain backend, the model's own cache knows nothing of cuts, so each step reads the sequences again."""
-        answers: list[list[int]] = [[] for _ in traces]
-        going, traces = list(range(len(traces))), list(traces)
-        while going:
-            for one in batches(self, [traces[row] for row in going], [1] * len(going)):
-                batch, last = [going[row] for row in one.nodes], [nodes[0] for nodes in one.nodes.values()]
-                logits = self.forward(one.tree, one.memory, 0, len(one.tree), logits_at=last, length=one.length)
-                assert logits is not None
-                require_finite(logits.amax(-1), "logits", self.model.dtype)
-                tokens = with_forced(finished, (answers[row] for row in batch), logits.argmax(-1).tolist())
-                for row, token in zip(batch, tokens, strict=True):
-                    answers[row].append(token)
-                    traces[row] = replace(traces[row], ids=[*traces[row].ids, token], read=[len(traces[row].ids)])
-            going = [row for row in going if len(answers[row]) < max_new_tokens and not finished(answers[row])]
-        return answers
 
 
 def _same_reads(traces: Sequence[Trace]) -> tuple[int, int]:

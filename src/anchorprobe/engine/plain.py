@@ -5,8 +5,7 @@ A token that a knockout has removed keeps its place as padding. In a hybrid it i
 the recurrent layers either. Any other change is made to the weights of the model's own eager attention.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,16 +20,10 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from anchorprobe.engine.attention import ForwardContext
-from anchorprobe.engine.forcing import with_forced
 from anchorprobe.engine.model.architecture import Architecture
-from anchorprobe.engine.model.arithmetic import require_finite
-from anchorprobe.engine.model.caches import cache_among, cache_keyword
-from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.sites import attention_modules
-from anchorprobe.engine.ratings import draw
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
-from anchorprobe.runtime.progress import advance
 
 
 def batches(lengths: Sequence[int], tokens: int, architecture: Architecture, even: bool) -> Iterator[slice]:
@@ -51,9 +44,10 @@ def batches(lengths: Sequence[int], tokens: int, architecture: Architecture, eve
 
 @dataclass(frozen=True)
 class Padded:
-    inputs: dict[str, Tensor]  # for the model, [rows, length] each
+    inputs: dict[str, Tensor]  # for the model, [rows, length] each. The mask also has the columns that are cached
     places: Tensor  # [nodes of the tree]: each one's row and column, as an index into both axes flattened
     nodes: NDArray[np.int64]  # the other way round, with -1 for padding. Rows that begin alike have the same nodes
+    padding: Tensor  # [rows]: the columns before each one's first token
 
 
 def padded(tree: TokenTree, start: int, architecture: Architecture, length: int) -> Padded:
@@ -63,21 +57,44 @@ def padded(tree: TokenTree, start: int, architecture: Architecture, length: int)
         if leaf not in seen:
             paths.append(tree.path(leaf))
             seen.update(paths[-1])
+    return _laid_out(tree, paths, architecture, length, on_the_left=False)
+
+
+def padded_on_the_left(tree: TokenTree, leaves: Sequence[int], architecture: Architecture) -> Padded:
+    """A row for each of the leaves, which are all in the last column."""
+    return _laid_out(tree, list(map(tree.path, leaves)), architecture, 0, on_the_left=True)
+
+
+def extended(batch: Padded, tree: TokenTree, leaves: Sequence[int]) -> Padded:
+    """One more column, for a model that has cached those of the `batch`."""
+    named = {"input_ids": tree.tokens, "position_ids": tree.positions}
+    inputs = {name: torch.tensor([[own[leaf]] for leaf in leaves], device="cpu") for name, own in named.items()}
+    inputs["attention_mask"] = pad(batch.inputs["attention_mask"], (0, 1), value=1)
+    places = np.zeros(len(tree), dtype=np.int64)
+    places[leaves] = range(len(leaves))
+    return Padded(inputs, torch.from_numpy(places), np.array(leaves), batch.padding)
+
+
+def _laid_out(
+    tree: TokenTree, paths: list[list[int]], architecture: Architecture, length: int, on_the_left: bool
+) -> Padded:
     tokens, positions = np.array(tree.tokens), np.array(tree.positions)
     columns = [np.arange(len(path)) if architecture.is_hybrid else positions[path] for path in paths]
     # A last column of padding has the position that decides the rotary frequencies of the whole sequences.
     is_long = length > (architecture.short_length or np.inf)
     width = max(own[-1] for own in columns) + 1 + is_long
+    padding = np.array([width - 1 - own[-1] if on_the_left else 0 for own in columns])
     ids, mask, at = np.zeros((3, len(paths), width), dtype=np.int64)
-    at[:] = np.arange(width)
+    at[:] = (np.arange(width) - padding[:, None]).clip(0)
     at[:, -1] = length - 1 if is_long else at[:, -1]
     places, nodes = np.zeros(len(tree), dtype=np.int64), np.full_like(ids, -1)
-    for row, (path, own) in enumerate(zip(paths, columns, strict=True)):
+    for row, path in enumerate(paths):
+        own = columns[row] + padding[row]
         ids[row, own], mask[row, own], at[row, own], places[path] = tokens[path], 1, positions[path], row * width + own
         nodes[row, own] = path
     named = {"input_ids": ids, "attention_mask": mask, "position_ids": at}
     inputs = {name: torch.from_numpy(values) for name, values in named.items()}
-    return Padded(inputs, torch.from_numpy(places), nodes.ravel())
+    return Padded(inputs, torch.from_numpy(places), nodes.ravel(), torch.from_numpy(padding))
 
 
 @contextmanager
@@ -100,6 +117,7 @@ class _Softmax(TorchFunctionMode):
         self._step, self._shape, self._awaited = step, batch.inputs["input_ids"].shape, False
         places = batch.places[torch.from_numpy(step.nodes)]
         self._nodes = places // self._shape[1], slice(None), places % self._shape[1]
+        self._padding = batch.padding[self._nodes[0]]
 
     def enter(self, layer: int, *hook_arguments: Any) -> None:
         self._step.layers_seen, self._awaited = layer + 1, True
@@ -119,7 +137,11 @@ class _Softmax(TorchFunctionMode):
         heads, keys = scores.shape[1], scores.shape[3]
 
         def fitted(marks: Tensor) -> Tensor:  # further keys are padding or sinks
-            return pad(marks, (0, keys - marks.shape[-1]))
+            marks = pad(marks, (0, keys - marks.shape[-1]))
+            if not self._padding.any():
+                return marks
+            columns = (torch.arange(keys, device="cpu") - self._padding[:, None]) % keys
+            return marks.take_along_dim(columns.to(marks.device).view(-1, *[1] * (marks.ndim - 2), keys), -1)
 
         before, after = (step.cut(renormalise, heads, 1, scores.device) for renormalise in (True, False))
         if before is not None:
@@ -134,48 +156,3 @@ class _Softmax(TorchFunctionMode):
         weights = weights.clone()
         weights[self._nodes] = own.to(weights.dtype)
         return weights
-
-
-def generate(
-    model: PreTrainedModel,
-    architecture: Architecture,
-    prompts: Sequence[Sequence[int]],
-    max_new_tokens: int,
-    finished: Callable[[list[int]], bool],
-    uniforms: Tensor | None,
-    batch_tokens: int,
-) -> list[list[int]]:
-    """What `Engine.generate` returns. A batch has prompts of one length, since padding on the left moves tokens."""
-    answers: list[list[int]] = [[] for _ in prompts]
-    by_length, done = defaultdict(list), 0
-    for row, prompt in enumerate(prompts):
-        by_length[len(prompt)].append(row)
-    name = cache_keyword(model)
-    with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: (hidden[0][:, -1:],)):
-        for length, alike in by_length.items():
-            size = max(1, 4 * batch_tokens // (length + max_new_tokens))
-            for rows in (alike[first : first + size] for first in range(0, len(alike), size)):
-                ids = torch.tensor([list(prompts[row]) for row in rows], device=input_device(model))
-                cache, going = None, set(rows)
-                while going:
-                    step = ids.shape[1] - length
-                    cache = None if ids.shape[1] - 1 == architecture.short_length else cache  # its keys are outdated
-                    fed = slice(None) if cache is None else slice(-1, None)
-                    positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
-                    given = {"input_ids": ids[:, fed], "position_ids": positions[:, fed], name: cache}
-                    output = model(**given, attention_mask=torch.ones_like(ids), use_cache=True)
-                    cache = cache_among(output.values())
-                    logits = output.logits[:, -1]
-                    require_finite(logits.amax(-1), "logits", model.dtype)
-                    tokens = (
-                        logits.argmax(-1).tolist() if uniforms is None else draw(logits, uniforms[rows, step].tolist())
-                    )
-                    tokens = with_forced(finished, (answers[row] for row in rows), tokens)
-                    ids = torch.cat([ids, ids.new_tensor(tokens)[:, None]], dim=1)
-                    for row, token in zip(rows, tokens, strict=True):
-                        if row in going:
-                            answers[row].append(token)
-                            if len(answers[row]) >= max_new_tokens or finished(answers[row]):
-                                going.remove(row)
-                advance((done := done + len(rows)) / len(prompts))
-    return answers

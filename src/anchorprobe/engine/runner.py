@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import Cache, PreTrainedModel
 
 from anchorprobe.engine import plain
 from anchorprobe.engine.attention import TREE_ATTENTION, ForwardContext, KeyValues, Reweight, running
 from anchorprobe.engine.edit import Change, editing
 from anchorprobe.engine.layer_sharing import joined_nodes, joining
 from anchorprobe.engine.model.architecture import Architecture, inspect_model
+from anchorprobe.engine.model.caches import cache_among, cache_keyword
 from anchorprobe.engine.model.devices import input_device
 from anchorprobe.engine.model.hooks import user_hook
 from anchorprobe.engine.model.isolation import isolated, running_model, uncompiled
@@ -34,6 +35,7 @@ from anchorprobe.runtime.device_memory import empty_device_caches, is_out_of_mem
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Changes = dict[tuple[str, int], dict[tuple[int, Change], list[int]]]
 
 # How many nodes share one set of gathered keys. Neighbours in a prompt share most of their keys, and rows that are
 # being decoded share only the prefix.
@@ -54,9 +56,9 @@ def _leave(*hook_arguments: Any) -> None:
 
 def _changes(
     tree: TokenTree, start: int, stop: int, places: list[NDArray[np.int64]] | None, nodes: NDArray[np.int64] | None
-) -> Iterable[tuple[tuple[str, int], dict[tuple[int, Change], list[int]]]]:
+) -> Changes:
     """For each site and layer that a pass edits, what `editing` takes. `nodes` are those of a padded batch's rows."""
-    found: dict[tuple[str, int], dict[tuple[int, Change], list[int]]] = defaultdict(lambda: defaultdict(list))
+    found: Changes = defaultdict(lambda: defaultdict(list))
 
     @cache
     def joined(layer: int) -> list[int]:
@@ -67,13 +69,13 @@ def _changes(
             place = int(places[change.layer][row]) if places else row
             if not places or joined(change.layer)[place] == row:  # or else its original has the same edit
                 found[change.site, change.layer][turn, change].append(place)
-    return found.items()
+    return found
 
 
 class Runner:
     """Holds a model and a batch size.
 
-    Call `start`, `forward` and `recording` only from the work that is given to `within_memory`.
+    Call `start`, `forward`, `step` and `recording` only from the work that is given to `within_memory`.
     """
 
     def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
@@ -191,8 +193,7 @@ class Runner:
                     hooks.enter_context(plain.changing_attention(model, step, batch))
             elif places:
                 hooks.enter_context(joining(layers, places, step))
-            for (site, layer), changes in _changes(tree, start, stop, places, batch.nodes if self.is_plain else None):
-                hooks.enter_context(editing(site, site_modules(model, site, layer)[0], changes, self.heads))
+            self._edit(hooks, _changes(tree, start, stop, places, batch.nodes if self.is_plain else None))
             if wanted is not None and not self.is_plain and 2 * (len(wanted) + len(logits_at)) < stop - start:
                 last = self.layers - 1 if logits_at else depth - 1
                 used = [node - start for node in (*wanted, *logits_at)]
@@ -214,6 +215,28 @@ class Runner:
                 f"Only {step.layers_seen} of its {depth} layers use transformers' attention interface."
             )
         return logits
+
+    def step(self, tree: TokenTree, batch: plain.Padded, cache: Cache | None) -> tuple[Tensor, Cache | None]:
+        """On the plain backend, compute a batch that follows the model's own `cache`.
+
+        Returns the logits [rows, vocabulary] of its last column, and the cache with the batch in it.
+        """
+        model = running_model.get()
+        marked = np.intersect1d(np.array(tree.marked_nodes(0), dtype=np.int64), batch.nodes)
+        inputs = {name: values.to(input_device(model)) for name, values in batch.inputs.items()}
+        with ExitStack() as hooks:
+            if len(marked):
+                context = ForwardContext(tree, marked, 1, KeyValues(), None)
+                hooks.enter_context(plain.changing_attention(model, context, batch))
+            self._edit(hooks, _changes(tree, 0, len(tree), None, batch.nodes))
+            head = model.get_output_embeddings()
+            hooks.enter_context(head.register_forward_pre_hook(lambda _, hidden: (hidden[0][:, -1:],)))
+            output = model(**inputs, **{cache_keyword(model): cache}, use_cache=True)
+        return output.logits[:, -1], cache_among(output.values())
+
+    def _edit(self, hooks: ExitStack, changes: Changes) -> None:
+        for (site, layer), own in changes.items():
+            hooks.enter_context(editing(site, site_modules(running_model.get(), site, layer)[0], own, self.heads))
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Return `work()`, run with tree attention, plain arithmetic and no gradients.

@@ -45,7 +45,7 @@ def choose_backend(engine: Checkable) -> Architecture:
     """The model's architecture, with the first backend on which it passes `check_engine` and the sites that hold."""
     found = inspect_model(engine.model)
     if engine.hooked:  # so the tree goes unchecked, also once the hook is gone
-        found = replace(found, why_plain=found.why_plain or f"there is a hook on {engine.hooked}")
+        found = replace(found, why_plain=found.why_plain or f"there is a hook on {engine.hooked}", counts_columns=True)
     engine.architecture = found
     try:
         check_engine(engine)
@@ -57,9 +57,13 @@ def choose_backend(engine: Checkable) -> Architecture:
             ) from error
         if engine.is_plain or (isinstance(error, RuntimeError) and (is_out_of_memory(error) or "CUDA" in str(error))):
             raise
-        engine.architecture = found = replace(found, why_plain="the token tree fails the self-check on it")
+        engine.architecture = found = replace(
+            found, why_plain="the token tree fails the self-check on it", counts_columns=True
+        )
         check_engine(engine)
         log.warning("Warning: this model runs on the slower plain backend. On the token tree: %s", error)
+    if found.why_plain and not found.counts_columns:
+        found = replace(found, counts_columns=_padding_shows(engine.model))
     return replace(found, missing_sites={**found.missing_sites, **_misleading_sites(engine.model, found.missing_sites)})
 
 
@@ -123,6 +127,20 @@ def _native(model: PreTrainedModel, sites: list[str], cut: Any = (), leave_out: 
     with isolated(model, "eager") as own, recording(own, sites, read) as recorded:
         own.base_model(**{name: torch.tensor([row], device=device) for name, row in rows.items()}, use_cache=False)
     return torch.cat(list(to_host(recorded).values()))
+
+
+@torch.no_grad()
+def _padding_shows(model: PreTrainedModel) -> bool:
+    """Whether a short sequence changes with much padding on its left, as when a recurrent layer ignores the mask."""
+    ids, short = torch.tensor([_tokens(model)] * 2, device=input_device(model)), 4
+    mask, found = torch.ones_like(ids), []
+    mask[0, :-short] = 0
+    with isolated(model, "eager") as own:
+        for first in (0, TOKENS - short):
+            seen = mask[:, first:]
+            given = {"attention_mask": seen, "position_ids": (seen.cumsum(1) - 1).clamp(min=0), "use_cache": False}
+            found.append(own.base_model(input_ids=ids[:, first:], **given)[0][0, -short:])
+    return not _error(*found) <= _tolerance(model)
 
 
 @torch.no_grad()

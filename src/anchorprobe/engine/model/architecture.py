@@ -20,6 +20,7 @@ class Architecture:
     short_length: int | None = None  # a longer sequence gives all its tokens other rotary frequencies
     missing_sites: Mapping[str, str] = field(default_factory=dict)  # each with the message for whoever asks for it
     selects_keys: bool = False  # sparse attention chooses the keys before it weights them
+    counts_columns: bool = False  # padding on the left would change a sequence, whatever its mask and positions
 
     @property
     def default_cut_only(self) -> bool:
@@ -61,11 +62,12 @@ def inspect_model(model: PreTrainedModel) -> Architecture:
     )
     scaled = [one for one in _rope_settings(config) if one.get("rope_type") == "longrope"]
     selects_keys = bool(getattr(config, "index_topk", None))
+    tuned, chunked = getattr(config, "attn_temperature_tuning", False), getattr(config, "attention_chunk_size", None)
     reasons = {
         "it has recurrent or convolutional layers": is_hybrid,
         "its rotary frequencies depend on a sequence's length": scaled,
-        "it scales attention by a token's place in the pass": getattr(config, "attn_temperature_tuning", False),
-        "it attends within chunks": getattr(config, "attention_chunk_size", None),
+        "it scales attention by a token's place in the pass": tuned,
+        "it attends within chunks": chunked,
         "its attention selects among the keys": selects_keys,
         "its attention has sinks": any(hasattr(one, "sinks") for one in attending.values()),
         "it does not use transformers' attention interface": not model.get_decoder().is_backend_compatible(),
@@ -78,7 +80,9 @@ def inspect_model(model: PreTrainedModel) -> Architecture:
             missing[site] = str(error)
     short = scaled[0]["original_max_position_embeddings"] if scaled else None
     why_plain = next((why for why, holds in reasons.items() if holds), "")
-    return Architecture(why_plain, is_hybrid, short, missing, selects_keys)
+    return Architecture(
+        why_plain, is_hybrid, short, missing, selects_keys, bool(scaled or tuned or chunked or selects_keys)
+    )
 
 
 def _rope_settings(config: Any) -> Iterator[Mapping[str, Any]]:
