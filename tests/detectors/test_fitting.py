@@ -168,6 +168,25 @@ def test_the_combined_detector_finds_the_truth_wherever_it_is(run, place):
         )
 
 
+def test_with_few_rows_the_combined_detector_does_not_lose_to_its_least_likely_token(run, monkeypatch):
+    """That token alone knows the truth, and 3 of 24 training answers are right."""
+    split = np.repeat(["train", "validation", "test"], [24, 10, 966])
+    run.samples["split"], run.rows = split, lambda name: torch.from_numpy(split == name)
+    run.wrong = torch.arange(1000) % 8 > 0
+
+    def lost(seed):
+        torch.manual_seed(seed)
+        hidden, confidence = torch.randn(4, 3, 1000, 8), torch.randn(1000, 12)
+        confidence[:, 1] -= 1.3 * run.wrong
+        views = {f"mlp.{position}": one for position, one in zip(POSITIONS, hidden, strict=True)}
+        fitted = built_in_methods()["combined"].fit(training(run, torch.zeros(1000, 8), views, confidence))
+        return auroc(run, -confidence[:, 1]) - auroc(run, fitted.scores)
+
+    assert np.mean([lost(seed) for seed in range(5)]) < 0.015
+    monkeypatch.setattr("anchorprobe.detectors.methods.combined.EVEN_ROWS", 0)
+    assert np.mean([lost(seed) for seed in range(5)]) > 0.1
+
+
 def test_calibration_recovers_the_true_line_and_never_reverses_a_ranking():
     torch.manual_seed(0)
     scores = 30 + 10 * torch.randn(20_000)

@@ -2,7 +2,8 @@
 
 Each view, a site at a position, gets one ridge regression on all its layers together. A logistic regression then weighs
 the views' out-of-fold scores and the confidence. All of it is linear, and folds into one weight per activation.
-Both stages also learn from crossed pairs, where the study has them.
+Both stages also learn from crossed pairs, where the study has them. With few rows, the result shrinks to the answer's
+least likely token.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from anchorprobe.detectors.training.data import Training
 
 STACK_CS = [0.01, 0.03, 0.1, 0.3]
+LEAST_LIKELY = 1  # that token's column of the confidence
+EVEN_ROWS = 10  # of the rarer class, with which the fit counts as much as that token; chosen on validation rows
 
 
 def fit(training: Training, name: str) -> Fitted:
@@ -34,11 +37,22 @@ def fit(training: Training, name: str) -> Fitted:
     confidence = torch.cat([training.inputs.confidence, *([crossed.confidence] if crossed else [])])
     features = torch.column_stack([*(one.scores[training.number, : len(confidence)] for _, one in fits), confidence])
     stack = training.fit_probe(features[:count], STACK_CS, also_wrong=features[count:])
+    train = training.rows("train")
+    stack = _shrunk(stack, features[:count][train], training.wrong[train], len(fits) + LEAST_LIKELY)
     weights = {f"{name}.confidence": stack[len(fits) :]}
     for (view, one), share in zip(fits, stack, strict=False):
         weights[f"centre.{view}"] = one.centre
         weights[f"{name}.view.{view}"] = weights.get(f"{name}.view.{view}", 0) + share * one.weight
     return Fitted(weights, features[:count] @ stack[:-1] + stack[-1])
+
+
+def _shrunk(stack: Tensor, features: Tensor, wrong: Tensor, column: int) -> Tensor:
+    """A weighted mean of the `stack` and of minus that column of the training rows' `features`, at equal spread."""
+    rarer = min(wrong.sum(), (~wrong).sum())
+    trust = rarer / (rarer + EVEN_ROWS)
+    shrunk = trust * stack / (features @ stack[:-1]).std().clamp(min=1e-6)
+    shrunk[column] -= (1 - trust) / features[:, column].std().clamp(min=1e-6)
+    return shrunk
 
 
 def score(weights: Weights, inputs: Inputs, name: str) -> Tensor:
@@ -74,8 +88,7 @@ METHODS = [
         fit=partial(fit, name="combined"),
         score=partial(score, name="combined"),
         score_many=partial(score_many, name="combined"),
-        description="**Ours.** All layers at four positions, and the model's confidence in its tokens. It also learns "
-        "from crossed pairs.",
+        description="**Ours.** All layers at four positions, and the model's confidence in its tokens.",
     ),
     Method(
         name="combined_knockout",
