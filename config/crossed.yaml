@@ -11,4 +11,4 @@ datasets:
   cities: {samples: 600}
 
 experiments: {knockouts: false, echo: false, saliency: false, knowledge_boundary: false, patching: false, answer_only: false, self_awareness: false}
-detectors: {seeds: 1, pr: false, p_true: false, attention: false, sampling: true, sampled_answers: 5}
+detectors: {seeds: 1, pr: false, p_true: false, attention: false, sampling: true, sampled_answers: 5, crossed: true}

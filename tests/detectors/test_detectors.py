@@ -40,7 +40,7 @@ def study(tmp_path_factory, warm):
         "probe": {"sites": ["resid", "mlp"], "c": [0.01, 0.1]},
         "spans": {"reader": save_reader(folder / "reader")},
         "prompt": {"max_new_tokens": 3},
-        "detectors": {"pooled": {"both": ["mine", "more"]}},
+        "detectors": {"pooled": {"both": ["mine", "more"]}, "crossed": True},
     }
     project.run("detectors")
     project.summary = project.output

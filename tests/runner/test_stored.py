@@ -135,7 +135,7 @@ def test_a_model_of_format_1_keeps_its_revision_and_its_shards_until_it_changes(
     model = shutil.copytree(ROOT / "tests/stored/detector-1/model", released.folder / "model")
     for path in model.iterdir():
         os.utime(path, (1_700_000_000,) * 2)
-    assert planned(released) == GATHERING | CORRECTED | {"crossed_pairs", "experiment_latex", "all", "total"}
+    assert planned(released) == GATHERING | CORRECTED | {"experiment_latex", "all", "total"}
     (model / "model.safetensors").touch()
     jobs = released.run("results/runs/one/mine/training_knockouts/index.json", "--forceall")
     assert "generate/one/mine" in jobs and not released.loaded_a_model(jobs)
@@ -152,7 +152,6 @@ def test_a_pass_that_format_1_made_in_another_precision_is_not_current(released)
 
 def test_a_study_of_format_2_gets_its_control_redrawn_without_its_model(tmp_path, warm):
     project = stored_study(2, tmp_path, warm)
-    project.config["detectors"]["crossed"] = False  # a default since then
     tables, by_own_flips = project.tables(), read_csv(project.results / "figures/control.csv")
     assert rules_of(project.run()) <= GATHERING and project.run() == set()
     header, *rows = tables["summary.csv"].splitlines()
@@ -189,6 +188,7 @@ def stored_study(version, tmp_path, warm):
 
 def test_a_study_of_format_3_is_redrawn_without_its_model_also_under_its_set_ups(tmp_path, warm):
     project = stored_study(3, tmp_path, warm)
+    project.config["detectors"]["crossed"] = True  # the default at the time
     before = {path.name: read_csv(path) for path in (project.results / "tables").glob("*.csv")}
     jobs = project.run("figures", "robustness", "detectors", "echo", "crossed", "patching", "tables")
     assert rules_of(jobs) <= GATHERING | {"robustness", "experiment_latex"} and "robustness" in jobs
@@ -203,7 +203,6 @@ def test_a_study_of_format_3_is_redrawn_without_its_model_also_under_its_set_ups
 @pytest.mark.parametrize("cause", [None, "groups", "model"])
 def test_a_detector_that_cannot_keep_its_promise_is_trained_again(tmp_path, warm, cause):
     project = stored_study(2, tmp_path, warm)
-    project.config["detectors"]["crossed"] = False
     setup = {
         "groups": "c.usable = lambda rows: rows.assign(group='one')",
         "model": "c.Checkpoint = type('Here', (), {'load': lambda _: c.Checkpoint, 'folder': c.Path()})",

@@ -159,7 +159,7 @@ class DetectorOptions(Options):
     sampled_answers: Annotated[Count, Field(ge=2, le=100)] = 10
     entailment: Text = "cross-encoder/nli-deberta-v3-xsmall"
     entailment_revision: Text | None = None
-    crossed: bool = True
+    crossed: bool = False
     entailment_rival: bool = added_later(False)
     token_attention: bool = added_later(False)
     pooled: dict[Name, Annotated[list[str], Distinct, Field(min_length=2)]] = {}
