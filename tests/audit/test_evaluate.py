@@ -62,6 +62,12 @@ def test_a_detector_that_only_tells_tasks_apart_is_shown_up(rows, run, tmp_path)
     assert HOSTILE not in page and "&lt;img src=x" in page and "<script" not in page
 
 
+def test_a_value_in_another_spelling_is_the_same_value(rows, run):
+    rows.loc[[1, 3], "task"] = ["EASY", "ｅａｓｙ"]
+    assert run(rows, "--score", "judge", "--by", "task").n["judge", "task=easy", "auroc"] == 80 and "'EASY'" in run.said
+    assert run(rows, "--score", "judge", "--where", "task=easy").n["judge", "all", "auroc"] == 80
+
+
 def test_no_cutoff_has_seen_the_labels_of_the_rows_that_it_flags(rows):
     wrong, scores = rows.hallucinated.to_numpy(bool), rows.judge.to_numpy()
     folds = folds_of(wrong, rows.question.to_numpy())

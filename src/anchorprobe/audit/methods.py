@@ -76,10 +76,10 @@ def baseline_methods(
 
 
 def _flags(scores: np.ndarray, wrong: np.ndarray, folds: np.ndarray) -> np.ndarray | None:
-    """From `scores` [rows], or those of each fold's fit. None if a fold has no other rows to choose its cut-off on."""
+    """From `scores` [rows], or those of each fold's fit. None if some fold's other rows are all of one class."""
     fitted, found = other_folds(folds), []
     for own, rows in zip(np.broadcast_to(scores, fitted.shape), fitted, strict=True):
-        if not (rows := rows & ~np.isnan(own)).any():
+        if not 0 < wrong[rows := rows & ~np.isnan(own)].sum() < rows.sum():
             return None
         ranks = pd.Series(own).rank().to_numpy()  # a score may be infinite
         found.append(ranks > best_cutoff(ranks[rows], wrong[rows], np.ones(rows.sum())))

@@ -27,6 +27,7 @@ from anchorprobe.questions.records import within_limits
 from anchorprobe.questions.roles import LABEL_ROLES, examples_of, is_question_column
 from anchorprobe.questions.routes import follow
 from anchorprobe.questions.unread import key
+from anchorprobe.text import canonical
 
 ROLES = ["question", "response", "answer", *LABEL_ROLES, "spans", "subject", "property", "context", "choices", "group"]
 BLANK = "(blank)"  # the value of a `by` column that a row lacks
@@ -105,7 +106,7 @@ def read_rows(
         skipped.clear()
         for number, record in enumerate(records(), 1):
             cells = {column: follow(record, route) for column, route in routes.items()}
-            if other := next((column for column in where if _text(cells[column]) != _text(where[column])), None):
+            if other := next((column for column in where if _folded(cells[column]) != _folded(where[column])), None):
                 skipped[f"with another {other}"] += 1
             else:
                 yield number, {name: value for name, value in record.items() if name not in aside}, cells
@@ -144,10 +145,15 @@ def read_rows(
         f"{text[0].upper()}{text[1:]}" if text.startswith(("the ", "in ")) else text for text in fields.warnings
     ]
     warnings += [f"For {name}, {doubt}." for name, reader in readers.items() if (doubt := reader.doubt())]
+    given = pd.DataFrame(values, columns=list(by))
+    divided = given.apply(_one_spelling)
+    for column in by:
+        if len(changed := given[column][given[column] != divided[column]]):
+            warnings.append(f"In {column}, other spellings such as {changed.iloc[0]!r} count as the most common one.")
     tables = {name: reader.table(said[name]) for name, reader in readers.items()}
     rows = Rows(
         pd.DataFrame(standard).assign(options=[[]] * len(standard)),  # they are in the question now
-        *(tables, pd.DataFrame(values, columns=list(by)), fields, fates, skipped, warnings),
+        *(tables, divided, fields, fates, skipped, warnings),
     )
     return rows.without(pd.Series([_unusable(row, fields) for row in standard]))
 
@@ -162,7 +168,18 @@ def _route(column: str, names: list[str], source: Path) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value).strip()
+    return "" if value is None else str(value).strip()
+
+
+def _folded(value: Any) -> str:
+    return canonical(_text(value))
+
+
+def _one_spelling(values: pd.Series) -> pd.Series:
+    """Each value in the most common of the spellings that differ from it only in case, spaces or Unicode form."""
+    spellings = values.value_counts().index
+    usual = {canonical(one): one for one in reversed(spellings)}
+    return values.map({one: usual[canonical(one)] for one in spellings})
 
 
 def _require_labels(fields: Fields, needs_responses: bool, source: Path) -> None:

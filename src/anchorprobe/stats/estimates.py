@@ -6,7 +6,6 @@ Every interval allows for the samples' groups: see `groups`.
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,23 +127,24 @@ def resample_blocks(groups: np.ndarray) -> Iterator[np.ndarray]:
     """The rows of `resamples` a few at a time, so that any number of samples fits in memory."""
     if (step := max(1, MOST_WEIGHTS // len(groups))) > RESAMPLES:
         yield resamples(groups)
-        return
-    counts = _counts(int(groups.max()) + 1)
-    while block := list(islice(counts, step)):
-        yield np.stack(block, axis=1)[groups].T
+    else:
+        yield from (counts[groups].T for counts in _counts(int(groups.max()) + 1, step))
 
 
 @lru_cache(maxsize=4)
 def _draws(n: int) -> np.ndarray:
-    return np.stack(list(_counts(n)), axis=1)
+    return next(_counts(n, 1 + RESAMPLES))
 
 
-def _counts(n: int) -> Iterator[np.ndarray]:
-    """How often each of `n` groups is in the sample, and then in each resample."""
-    yield np.ones(n, np.float32)
+def _counts(n: int, step: int) -> Iterator[np.ndarray]:
+    """[n, step] at a time: how often each of `n` groups is in the sample, and then in each resample."""
     random = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
-        yield np.bincount(random.integers(n, size=n), minlength=n).astype(np.float32)
+    for first in range(0, 1 + RESAMPLES, step):
+        size, is_first = min(step, 1 + RESAMPLES - first), int(first == 0)
+        drawn = random.integers(n, size=(size - is_first, n)) * size + np.arange(is_first, size)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=n * size).reshape(n, size).astype(np.float32)
+        counts[:, :is_first] = 1
+        yield counts
 
 
 def fewer_groups(flags: np.ndarray, groups: np.ndarray) -> int:
