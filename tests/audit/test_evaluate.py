@@ -58,6 +58,7 @@ def test_a_detector_that_only_tells_tasks_apart_is_shown_up(rows, run, tmp_path)
     assert found.ci_low["judge", "all", "auroc_within_task_over_shortcut"] > 0
     assert "is not shown to beat the strongest baseline, task_alone" in run.said
     assert ("judge", "all", "ece") in value and ("shortcut", "all", "ece") not in value
+    assert ("task_alone", "all", "auroc_within_task") not in value and "; minus that of shortcut, " in run.said
     page = (tmp_path / "out/audit.html").read_text()
     assert HOSTILE not in page and "&lt;img src=x" in page and "<script" not in page
 

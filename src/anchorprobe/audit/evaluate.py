@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,7 +65,7 @@ def evaluate(
         named = Columns.model_validate(columns or {})
     except ValidationError as error:
         raise AnchorprobeError("Correct the columns' {loc[0]}: {msg}.".format(**error.errors()[0])) from None
-    scoring = None if detector is None else Scoring(lambda: detector, None, method, risk, confidence)
+    scoring = None if detector is None else Scoring("the detector", lambda: detector, None, method, risk, confidence)
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(file, pd.DataFrame):
             file.to_parquet(Path(scratch, "table.parquet"), index=False)
@@ -101,9 +102,9 @@ def audit_file(
     if taken := [name for name, count in Counter(names).items() if count > 1]:
         raise AnchorprobeError(f"The name {taken[0]!r} is taken. Give that method another, as in --score mine=COLUMN.")
     if not scoring:
-        return _judged(rows.graded(), rivals, None, "", None)
+        return _judged(rows.graded(), rivals)
     rows, scored = scoring.scored(rows, file, unfinished)
-    found = _judged(rows.graded(), rivals, scored, ours[0], scoring.risk)
+    found = _judged(rows.graded(), rivals, replace(scoring, method=ours[0]), scored)
     shutil.rmtree(unfinished)
     return found
 
@@ -114,15 +115,18 @@ def write_audit(audit: Audit, folder: Path, title: str) -> None:
 
 
 def _judged(
-    rows: Rows, rivals: Mapping[str, Rival], scored: pd.DataFrame | None, name: str, risk: float | None
+    rows: Rows, rivals: Mapping[str, Rival], scoring: Scoring | None = None, scored: pd.DataFrame | None = None
 ) -> Audit:
-    """`scored` is what our detector's method of that `name` says of these rows, and of any that were left out since."""
+    """`scored` is what the `scoring` gave for these rows, and for any that were left out since."""
     folds, p_token_min = folds_of(rows.wrong, groups := rows.groups()), None
     methods = [rival_method(own, rival, rows.rivals[own], rows, folds) for own, rival in rivals.items()]
-    if scored is not None:
+    if scoring and scored is not None:
         scored = scored.loc[rows.table.index]
         cells = scored.rename(columns={"p_hallucination": "score"}).filter(["score", "spans"])
-        methods.insert(0, rival_method(name, Rival({}), cells, rows, folds)._replace(source="the detector"))
+        methods.insert(
+            0, rival_method(str(scoring.method), Rival({}), cells, rows, folds)._replace(source=scoring.title)
+        )
         p_token_min = scored.p_token_min.to_numpy()
     methods += baseline_methods(rows, folds, numbered(rows.by), p_token_min)
-    return Audit(rows, len(set(groups)), methods, metrics_table(rows.wrong, groups, methods, rows.by, scored, risk))
+    metrics = metrics_table(rows.wrong, groups, methods, rows.by, scored, scoring.risk if scoring else None)
+    return Audit(rows, len(set(groups)), methods, metrics)

@@ -49,13 +49,12 @@ def summary(audit: Audit) -> str:
 
 
 def findings(audit: Audit) -> Iterator[str]:
-    """For each method that is judged: its AUROC beside the strongest baseline's and within columns, and its promise."""
+    """For each method that is judged: its AUROC beside the strongest baseline's and within columns, F1 and promise."""
     baselines = [row for one in audit.methods if one.is_baseline and (row := audit.figure(one.name, "auroc"))]
     best = max(baselines, key=lambda row: row.value, default=None)
-    for name in (one.name for one in audit.judged):
-        said = []
-        if auroc := audit.figure(name, "auroc"):
-            said.append(f"{name} has an AUROC of {estimate_in(auroc)}.")
+    for place, name in enumerate(one.name for one in audit.judged):
+        auroc = audit.figure(name, "auroc")
+        said = [f"{name} has an AUROC of {estimate_in(auroc)}." if auroc else f"{name} has no AUROC."]
         if best and (gain := audit.figure(name, f"auroc_over_{best.method}")):
             verdict = "beats" if gain.ci_low > 0 else "loses to" if gain.ci_high < 0 else "is not shown to beat"
             said.append(
@@ -67,12 +66,16 @@ def findings(audit: Audit) -> Iterator[str]:
                 alone = audit.figure(f"{column}_alone", "auroc")
                 beside = f", and {column} alone gives {number(alone.value)}" if alone else ""
                 said.append(f"Within each {column} it has {estimate_in(within)}{beside}.")
+        for measure, kind in [("f1_answers", "answers"), ("f1_characters", "characters")]:
+            if f1 := audit.figure(name, measure):
+                gains = (audit.figure(name, f"{measure}_over_{other.name}") for other in audit.judged[place + 1 :])
+                beside = "".join(f"; minus that of {gain.over}, {estimate_in(gain)}" for gain in gains if gain)
+                said.append(f"Its F1 of {kind} is {estimate_in(f1)}{beside}.")
         if promise := audit.figure(name, "promised_risk"):
             accepted, errors = audit.figure(name, "accepted_at_risk"), audit.figure(name, "error_rate_at_risk")
             wrong = f", and {estimate_in(errors, '%')} of those are wrong" if errors else ""
             said.append(f"At a risk of {promise.value:g}% it accepts {estimate_in(accepted, '%')} of the rows{wrong}.")
-        if said:
-            yield " ".join(said)
+        yield " ".join(said)
 
 
 def cautions(audit: Audit) -> Iterator[str]:

@@ -35,7 +35,7 @@ def metrics_table(
         chosen = {one.name: one.predictions.among(rows) for one in methods if one.name != f"{column}_alone"}
         others = {name: values[rows] for name, values in within.items() if name != column}
         own = [Measured(LABELS, "wrong", "", share_among(wrong, rows, groups))]
-        own += compare(wrong[rows], groups[rows], chosen, others)
+        own += filter(_is_telling, compare(wrong[rows], groups[rows], chosen, others))
         for name, one in chosen.items():
             own.append(Measured(name, "scored", "", share_among(~np.isnan(one.scores), rows[rows], groups[rows])))
         if scored is not None:
@@ -56,6 +56,11 @@ def _subsets(by: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:
     for name in by:
         for value in sorted(by[name].unique()) if by[name].nunique() <= MOST_SUBSETS else ():
             yield f"{name}={value}", name, (by[name] == value).to_numpy()
+
+
+def _is_telling(one: Measured) -> bool:
+    """Within a column, that column alone gives only what the folds' fits differ by."""
+    return one.measure.removeprefix("auroc_within_") + "_alone" not in (one.method, one.over)
 
 
 def _in_use(

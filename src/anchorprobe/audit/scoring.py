@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Scoring:
+    title: str  # of the detector, for the page
     load: Callable[[], "Detector"]
     identity: object  # finished blocks are used again for the same
     method: str | None

@@ -48,7 +48,8 @@ def evaluate(options: argparse.Namespace, detector: "tuple[Callable[[], Detector
         raise AnchorprobeError("--where takes COLUMN=VALUE, as in split=test.")
     scores, flags, spans, where = (_named(options, option) for option in ("score", "flag", "spans", "where"))
     rivals, columns = rivals_of(scores, flags, spans, options.reverse, cutoffs), parse_columns(options.column, ROLES)
-    scoring = Scoring(*detector, options.method, options.risk, options.confidence) if detector else None
+    title = f"the detector {options.detector}"
+    scoring = Scoring(title, *detector, options.method, options.risk, options.confidence) if detector else None
     reading = {"encoding": options.encoding, "separator": options.separator}
     try:
         audit = audit_file(options.file, columns, rivals, options.by, where, scoring, folder / ".unfinished", **reading)
