@@ -67,7 +67,7 @@ def compare(
     by_rows = defaultdict(list)
     for name, over in pairs:
         by_rows[(known[name] & known[over or name]).tobytes()].append((name, over))
-    found = []
+    found: list[Measured] = []
     for key, own in by_rows.items():
         if (rows := np.frombuffer(key, bool)).any():
             needed = {name: methods[name].among(rows) for name, _ in own}
