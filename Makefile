@@ -2,10 +2,12 @@ PYTHON ?= python3
 # The release that envs/ pins and the tests are run with. For another build, set TORCH or install it in .venv first.
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Or each job would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-oldest lint docs benchmark calibration gpu-check slurm-test install-test
 
-demo: .venv/with-dev
+demo: .venv/installed
 	.venv/bin/anchorprobe run
 
 test: .venv/with-dev
@@ -53,8 +55,16 @@ slurm-test: .venv/with-dev .venv/with-slurm
 install-test: .venv/with-dev
 	FRESH='$(TORCH)' .venv/bin/pytest tests/workflow/test_install.py
 
-.venv/with-%: pyproject.toml
+define install
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip show --quiet torch 2> /dev/null || .venv/bin/pip install --quiet '$(TORCH)'
-	.venv/bin/pip install --quiet --editable '.[$*]'
-	touch $@
+	.venv/bin/pip install --quiet --editable '$(1)'
+	touch .venv/installed $@
+endef
+
+# Only what a study needs.
+.venv/installed: pyproject.toml
+	$(call install,.)
+
+.venv/with-%: pyproject.toml
+	$(call install,.[$*])
