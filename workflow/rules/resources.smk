@@ -6,7 +6,13 @@ from anchorprobe.runner.admission import DISK
 
 MACHINE = RUNNER.machine
 PARTITIONS = STUDY.compute.cpu_partition, STUDY.compute.gpu_partition
-FIRST_FIGURE_RUNS = STUDY.figure(next(iter(STUDY.figures), None)).runs
+FIRST_FIGURE_RUNS = set(STUDY.figure(next(iter(STUDY.figures), None)).runs)
+# The smallest figure of only such runs, which does not hold up the first one.
+PREVIEW_RUNS = min(
+    (runs for name in STUDY.figures if (runs := set(STUDY.figure(name).runs)) <= FIRST_FIGURE_RUNS),
+    key=len,
+    default=FIRST_FIGURE_RUNS,
+)
 
 
 resource_scopes:
@@ -32,9 +38,9 @@ def fills_gaps(wildcards):
 
 
 def figure_first(wildcards):
-    """What the study's first figure rests on goes before all else. Always below 1, the priority of the early checks."""
-    is_shown = not wildcards.setup and (wildcards.model, wildcards.dataset) in FIRST_FIGURE_RUNS
-    return largest_first(wildcards) + is_shown / 2
+    """A preview's runs go first, and then the first figure's. Always below 1, which the checks and the labels have."""
+    run = not wildcards.setup and (wildcards.model, wildcards.dataset)
+    return (2 * largest_first(wildcards) + (run in FIRST_FIGURE_RUNS) + (run in PREVIEW_RUNS)) / 3
 
 
 def memory(gb):

@@ -19,7 +19,7 @@ rule exact_tokens:
         "<logs>/exact_tokens/{model}/{dataset}{setup}.log",
     benchmark:
         "<benchmarks>/exact_tokens/{model}/{dataset}{setup}.tsv"
-    priority: figure_first
+    priority: 1
     localrule: EXTRACTS
     conda:
         "../../envs/model.yaml"
@@ -45,7 +45,7 @@ rule label:
         "<logs>/label/{model}/{dataset}{setup}.log",
     benchmark:
         "<benchmarks>/label/{model}/{dataset}{setup}.tsv"
-    priority: figure_first
+    priority: 1
     localrule: JUDGES or not ENTAILS
     conda:
         "../../envs/model.yaml" if ENTAILS else "../../envs/data.yaml"
