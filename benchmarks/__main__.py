@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.printing import print_table
 
 PARTS = ["knockout", "windows", "patching", "heads", "generation", "probes", "memory", "passages", "study"]
-PARTS += ["offload.speed", "offload.memory", "offload.reads"]
+PARTS += ["offload.speed", "offload.memory", "offload.reads", "dry_run"]
 
 
 def main() -> None:
