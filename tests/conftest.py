@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import shutil
 import subprocess
@@ -9,11 +10,22 @@ import pytest
 import torch
 from hypothesis import settings
 from studies import ENV, ROOT, Project, tiny_study
+from threadpoolctl import threadpool_limits
 
 os.environ["HF_ASSETS_CACHE"] = tempfile.mkdtemp()  # for the hashes of local models
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tests run in parallel already
+os.environ["OMP_NUM_THREADS"] = "1"  # and so do the processes that they start
+threadpool_limits(1)
+gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imports_left_alone():
+    """Or each full collection, as after running out of memory, would go through all of torch and transformers."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -21,11 +33,8 @@ def warm():
     # A socket's path must be short, which pytest's own folders are not.
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, ROOT / "tests" / "warm.py", f"{folder}/socket"]
-        env = (
-            os.environ
-            | ENV
-            | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
-        )
+        env = os.environ | ENV | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+        env["TMPDIR"] = folder  # its processes end without tidying up
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
             assert server.stdout.readline() == "ready\n"
             yield f"{folder}/socket"

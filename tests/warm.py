@@ -1,8 +1,8 @@
 """Lets workflow tests skip the seconds that Snakemake and each job spend on imports.
 
 `warm.py SOCKET` imports the libraries once, and forks for each request: Snakemake itself, or one of its scripts.
-Nothing else differs, and test_faults.py and test_install.py also run without this. The variable WARM_SETUP holds code
-that every process runs first, with which a test pretends another release or device.
+Nothing else differs but what is remembered, and test_faults.py and test_install.py also run without this. The variable
+WARM_SETUP holds code that every process runs first, with which a test pretends another release or device.
 """
 
 import gc
@@ -18,6 +18,8 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 
 def request(address, cwd, env, **what):
@@ -87,7 +89,25 @@ def snakemake(address, arguments):
             raise subprocess.CalledProcessError(status, fname)
 
     PythonScript.execute_script = execute_script
+    translate_once(Path(address).parent)
     main(arguments)
+
+
+def translate_once(folder):
+    """Snakemake turns each rules file into Python at every start. The server's first run keeps that in `folder`."""
+    from snakemake import workflow
+
+    from anchorprobe.runtime.storage import digest, read_json, write_json
+
+    def remembered(path, own, linemap, rulecount):
+        kept = folder / digest(Path(str(path)).read_text(), rulecount)
+        if not kept.exists():
+            write_json(kept, {"parsed": parse(path, own, linemap, rulecount=rulecount), "lines": [*linemap.items()]})
+        found = read_json(kept)
+        linemap.update(found["lines"])
+        return found["parsed"]
+
+    parse, workflow.parse = workflow.parse, remembered
 
 
 def blank_figures():
@@ -107,6 +127,7 @@ def warm_up():
     import tempfile
 
     import pandas as pd
+    import smart_open
     import tiny
     from matplotlib.figure import Figure
 
@@ -117,6 +138,7 @@ def warm_up():
     from anchorprobe.models.checkpoints import resolve
     from anchorprobe.models.session import Session
     from anchorprobe.runtime import storage
+    from anchorprobe.study.costs import core_gflops
     from anchorprobe.study.reading import study_of
 
     for module in pkgutil.walk_packages(anchorprobe.__path__, "anchorprobe."):
@@ -125,7 +147,7 @@ def warm_up():
     for name in ("llama", "mistral", "qwen3", "distilbert"):
         importlib.import_module(f"transformers.models.{name}.modeling_{name}")
     others = "snakemake.cli snakemake.workflow snakemake.script snakemake.iocontainers snakemake.benchmark pulp"
-    others += " snakemake.scheduling.job_scheduler snakemake.utils"
+    others += " snakemake.scheduling.job_scheduler snakemake.storage snakemake.utils nbformat"
     others += " pyarrow.dataset pyarrow.parquet sklearn.linear_model sklearn.feature_extraction.text"
     for name in others.split():
         importlib.import_module(name)
@@ -135,8 +157,11 @@ def warm_up():
         figure.savefig(io.BytesIO(), format=kind)
     for response, gold in [("South Sudan", "Sudan"), ("Vesalius", "Andreas Vesalius")]:  # the lists of places and words
         is_correct(response, [gold], "")
-    study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"nq": {}}})
+    smart_open.parse_uri = cache(smart_open.parse_uri)  # which makes a class at each of Snakemake's many calls
+    core_gflops()
     with tempfile.TemporaryDirectory() as folder:
+        file = tiny.write_jsonl(Path(folder, "questions.jsonl"), tiny.made_up_questions(5))
+        study_of({"models": {"m": {"id": "a/b"}}, "datasets": {"nq": {}, "mine": {"path": file}}})
         checkpoint = resolve(tiny.save_model(folder), None)
         ids = load_tokenizer(checkpoint)("What").input_ids
         Session(checkpoint, "float32", ComputeOptions(device="cpu")).engine.generate([ids], 1, bool)
@@ -148,6 +173,7 @@ def warm_up():
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)
     warm_up()
     with Server(sys.argv[1], Handler) as server, suppress(KeyboardInterrupt):
         print("ready", flush=True)

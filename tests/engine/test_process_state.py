@@ -62,6 +62,7 @@ def main():
 
 def test_nothing_changes_but_what_is_asked_for(monkeypatch):
     monkeypatch.delenv("THP_MEM_ALLOC_ENABLE", raising=False)  # which the request sets
+    monkeypatch.delenv("OMP_NUM_THREADS")  # or a change to one thread would not show
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     malloc = ["on request: malloc"] if platform.libc_ver()[0] == "glibc" else []
