@@ -61,7 +61,7 @@ def test_a_sites_probes_equal_those_fitted_alone_and_each_vector_goes_to_the_gpu
     monkeypatch.setattr(fitting, "GPU_CHUNK_BYTES", 1)
     card = SimpleNamespace(total_memory=fitting.CHUNKS_IN_CARD * 2 * 90 * 12 * 4)  # so a chunk has two layers
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    assert fitting.layer_chunks(4, 90 * 12, on_host=False) == [slice(0, 2), slice(2, 4)]
+    assert [*fitting.layer_chunks(4, 90 * 12, on_host=False)] == [slice(0, 2), slice(2, 4)]
     with Counting() as gpu:
         together = train_and_score(views, samples, recipe)
     assert gpu.sent == blocks.numel()

@@ -30,6 +30,18 @@ def test_a_pipe_gets_the_accuracy_the_figure_the_verdicts_and_the_report_in_that
     assert "Nothing to be done" in project.output
 
 
+def test_one_core_labels_each_run_before_it_answers_the_next_and_draws_the_preview_first(project):
+    project.config["datasets"] = dict.fromkeys("abc", project.config["datasets"]["mine"])
+    project.config["figures"] = {"main": {}, "preview": {"datasets": ["c"]}}
+    project.run("figures", "--cores", "1")
+    logs = project.logs()
+    order = [job for job in sorted(logs, key=logs.get) if job.startswith(("generate", "label", "figure/p"))]
+    assert order == [
+        *["generate/one/c", "label/one/c", "figure/preview"],
+        *["generate/one/a", "label/one/a", "generate/one/b", "label/one/b"],
+    ]
+
+
 def test_a_failure_shows_its_cause_and_its_log_once(project):
     project.config["models"]["two"] = {"id": "nobody/nothing"}
     project.run(*SHOWN, succeeds=False)
@@ -70,6 +82,16 @@ def test_the_picture_follows_the_logs_and_no_text_steers_the_terminal(board, tmp
     display.close()
     assert screen.getvalue().count("job a: [red]?]0;title") == 1
     assert re.search(r"25%  02:10 so far, about 5 min left; 0 of 2 jobs.*job a +50/100 rows", screen.getvalue(), re.S)
+
+
+def test_a_pipe_hears_of_a_long_job_also_while_the_share_of_the_work_stands_still(board, tmp_path):
+    display = Display(Console(file=(pipe := io.StringIO()), width=200))
+    display.board = board
+    display.started(str(tmp_path / "b"))
+    (tmp_path / "b").write_text(f"{TIME} > 1/100 rows\n{TIME} > method 3 of 9\n")
+    for board.now[0] in range(40):
+        display.tick()
+    assert re.findall(r"(\S+) so far.*; job b \(method 3 of 9\)\n", pipe.getvalue()) == ["00:16", "00:32"]
 
 
 def test_a_download_shows_its_own_progress_bar(board, tmp_path):

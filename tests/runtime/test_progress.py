@@ -1,6 +1,7 @@
-"""A job's count of rows is that of its own work."""
+"""What a job says of its progress."""
 
 import logging
+from types import SimpleNamespace
 
 from tiny import tiny_model
 
@@ -18,3 +19,15 @@ def test_the_check_of_a_new_model_counts_as_no_rows(caplog, monkeypatch):
         assert not caplog.messages
         engine.read([Trace([3, 4, 5], [2])], ["mlp"])
         assert caplog.messages == ["256/800 rows"]
+
+
+def test_work_that_no_meter_counts_is_told_once_it_takes_long(caplog, monkeypatch):
+    engine, now = Engine(tiny_model()), [0]
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(progress, "_said", 0)
+    with caplog.at_level(logging.INFO, progress.progress.name):
+        for seconds in progress.counted([1, 1, 1, 0, 5], "run"):
+            now[0] += seconds
+        assert caplog.messages == ["run 3 of 5"]
+        engine.read([Trace([3, 4, 5], [2])], ["mlp"])
+        assert caplog.messages[1:] == ["100% of a call of the model"]

@@ -13,6 +13,7 @@ from anchorprobe.labels.judge import judge
 from anchorprobe.labels.refusals import is_refusal
 from anchorprobe.labels.rules.grading import RULES, grade
 from anchorprobe.models.chat import Chat
+from anchorprobe.runtime.progress import counted
 from anchorprobe.spans.positions import echoes, with_passages
 
 
@@ -54,7 +55,9 @@ def label_samples(
 
 def labelled_by_rule(rows: pd.DataFrame, loose: bool, kind: Kind | None) -> pd.DataFrame:
     """The rows with `label_rule` and `correct`, from their `response`, `gold` and `question`."""
-    rules = list(map(partial(grade, loose=loose, kind=kind), rows.response, rows.gold, rows.question))
+    rules = list(
+        map(partial(grade, loose=loose, kind=kind), rows.response, rows.gold, counted(rows.question, "answer"))
+    )
     correct = pd.array([RULES[rule].correct for rule in rules], dtype=bool)
     return rows.assign(label_rule=pd.array(rules, dtype="str"), correct=correct)
 

@@ -1,6 +1,5 @@
 """Fits a run's probes on the training rows, picks their penalty on the validation rows, and scores them."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -18,7 +17,6 @@ from anchorprobe.probes.fit import fit_by_recipe, fit_weights, weights_on_device
 from anchorprobe.probes.logistic import class_weights
 from anchorprobe.probes.probes import Probes
 from anchorprobe.runtime.fitting import layer_chunks
-from anchorprobe.runtime.progress import progress
 from anchorprobe.stats.estimates import auroc
 
 _LOGITS = ""  # the name under which the held-out logits go along with a family's tensors
@@ -70,15 +68,11 @@ def _train(
         return Probes.of(weights, fitting.c[best], fitting), logits[best]
 
     parts: list[list[Weights]] = [[] for _ in views]
-    reported, depth = time.monotonic(), views[0].layers
-    for layers in layer_chunks(depth, len(samples) * views[0].width, on_host=False):
+    for layers in layer_chunks(views[0].layers, len(samples) * views[0].width, on_host=False):
         sent: Sent = {}
         for view, own in zip(views, parts, strict=True):
             vectors = view.vectors(CLEAN, layers, sent)
             own.append(weights_on_device(fit, vectors.among(train), labels[:, train], vectors.among(held_out)))
-        if time.monotonic() - reported > 10:
-            reported = time.monotonic()
-            progress.info("%d of %d layers fitted", layers.stop, depth)
     joined = [{name: torch.cat([part[name] for part in own]).movedim(0, 2) for name in own[0]} for own in parts]
     truths = list(enumerate(labels[:, held_out][:, validation]))
     return [[choose({name: one[at] for name, one in own.items()}, truth) for at, truth in truths] for own in joined]

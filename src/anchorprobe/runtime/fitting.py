@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.timing import arithmetic
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def fitting_device() -> str:
     return os.environ.get(DEVICE_VARIABLE, "cpu") if torch.cuda.is_available() else "cpu"
 
 
-def layer_chunks(layers: int, numbers_each: int, on_host: bool = True) -> list[slice]:
+def layer_chunks(layers: int, numbers_each: int, on_host: bool = True) -> Iterator[slice]:
     """The layers in parts of a bounded size, so that memory hardly grows with the samples.
 
     Parts that are never `on_host` are larger on a large card, since each step of a solver costs the host the same for
@@ -41,7 +42,7 @@ def layer_chunks(layers: int, numbers_each: int, on_host: bool = True) -> list[s
     if device != "cpu" and not on_host:
         room = max(room, torch.cuda.get_device_properties(device).total_memory // CHUNKS_IN_CARD)
     step = max(1, room // max(1, 4 * numbers_each))
-    return [slice(first, min(first + step, layers)) for first in range(0, layers, step)]
+    return counted([slice(first, min(first + step, layers)) for first in range(0, layers, step)], "chunk of layers")
 
 
 def gram_of(rows: "Tensor") -> "Tensor":

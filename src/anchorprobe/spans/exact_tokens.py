@@ -10,6 +10,7 @@ import pandas as pd
 
 from anchorprobe.config.options import SpanOptions
 from anchorprobe.models.chat import Chat
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.runtime.storage import digest
 from anchorprobe.spans import extractor
@@ -45,7 +46,10 @@ def find_exact_tokens(
         )
     else:
         stated = [None] * len(answers)
-    rows = [_exact_tokens(*row, options, seed) for row in zip(answers.itertuples(), stated, spans, strict=True)]
+    rows = [
+        _exact_tokens(*row, options, seed)
+        for row in zip(answers.itertuples(), stated, counted(spans, "row"), strict=True)
+    ]
     found = answers.filter(["id", "response", "truncated", "reasoning_truncated", "excluded"]).join(pd.DataFrame(rows))
     found.loc[found.excluded.isna() & (found.question_tokens.map(len) == 0), "excluded"] = "no_key_words"
     found.attrs = answers.attrs

@@ -12,6 +12,7 @@ from anchorprobe.config.options import Site, Token
 from anchorprobe.config.paths import RunPaths, Wildcards
 from anchorprobe.config.trend import TrendOptions
 from anchorprobe.labels.gaps import usable
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import read_table, write_csv, write_table
 from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import RunStep, without_gaps
@@ -91,7 +92,7 @@ class TransferProbes(Step):
         shapes = {run: (one.layers, one.width) for run, one in stored.items()}
         probes = {run: Probes.load(run.probed(*view, "probes.safetensors"), job.plugins) for run in runs}
         parts = []
-        for run, source in product(runs, runs):
+        for run, source in counted(list(product(runs, runs)), "pair of models"):
             if shapes[run] == shapes[source]:
                 # On another model the logits can be so large that all probabilities would round to 1.
                 logits = torch.cat([probes[source].logits(block) for block in stored[run].blocks(CLEAN)], dim=1)

@@ -6,6 +6,7 @@ from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles, Wildcards
 from anchorprobe.detectors.method import Method
 from anchorprobe.figures.layout import DETECTOR_LAYOUTS
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import write_csv, write_text
 from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import without_gaps
@@ -47,7 +48,7 @@ class CompareDetectors(Step):
         figures = {png.stem: FigureFiles(png.with_suffix(".pdf"), png, png.with_suffix(".csv")) for png in outputs.png}
         probed = without_gaps(inputs.runs())
         runs = [detection.Scores(run, shown.site, shown.token, methods=self.methods) for run in probed]
-        compared = detection.detection_table(runs, self.fewest)
+        compared = detection.detection_table(counted(runs, "run"), self.fewest)
         write_csv(outputs.detection, compared)
         write_text(outputs.latex, detection_latex(compared, titles, shown))
         write_comparison(compared, titles, shown, figures["comparison"])
@@ -62,7 +63,7 @@ class CompareDetectors(Step):
         write_csv(outputs.transfer, transfers)
         write_transfer(transfers, titles, shown, figures["transfer"])
         write_csv(outputs.within_question, within_question_table(probed if inputs.within_question else []))
-        coverage = study_table(detection.coverage, runs, self.fewest)
+        coverage = study_table(detection.coverage, counted(runs, "run"), self.fewest)
         write_csv(outputs.coverage, coverage)
         write_evidence(coverage, DETECTOR_LAYOUTS["coverage"], shown, figures["coverage"])
 
@@ -87,7 +88,7 @@ class CompareWithinPathways(Step):
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.evidence import write_evidence
 
-        shown, probed = self.shown, without_gaps(inputs.runs())
+        shown, probed = self.shown, counted(without_gaps(inputs.runs()), "run")
         runs = (detection.Scores(run, shown.site, shown.token, methods=self.methods) for run in probed)
         write_csv(outputs.table, table := study_table(detection.pathways, runs, self.fewest))
         write_evidence(table, DETECTOR_LAYOUTS["pathways"], shown, figure_files(outputs))

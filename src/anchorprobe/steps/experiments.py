@@ -15,6 +15,7 @@ from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.config.validation import Options, added_later
 from anchorprobe.errors import wrong_result
 from anchorprobe.experiments.base import Experiment, Need
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import read_csv, write_csv, write_table, write_text
 from anchorprobe.steps.activations import RunKnockouts
 from anchorprobe.steps.figures import figure_files
@@ -164,7 +165,7 @@ class GatherEvidence(Step):
         shown, (experiment, options) = self.shown, self.experiment.load(job)
         runs = (
             Results(run, shown.site, shown.token, experiment.name, self.probed, options)
-            for run in without_gaps(inputs.runs())
+            for run in counted(without_gaps(inputs.runs()), "run")
         )
         runs = (run for run in runs if "passages" not in experiment.needs or run.samples.context.ne("").any())
         table = study_table(experiment.estimates, runs, self.fewest)

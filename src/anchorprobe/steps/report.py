@@ -5,6 +5,7 @@ from typing import Self
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.report.contents import Contents, ReportedClaim
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import read_csv, write_csv, write_text
 from anchorprobe.steps.experiments import ExperimentSettings
 from anchorprobe.steps.gaps import without_gaps
@@ -40,7 +41,7 @@ class JudgeClaims(Step):
         shown = self.shown
         runs = [Results(run, shown.site, shown.token) for run in without_gaps(inputs.runs())]
         tables = {path.stem: read_csv(path) for path in inputs.tables}
-        tables[MAIN] = study_table(main_measures, runs, self.fewest).assign(answers="study")
+        tables[MAIN] = study_table(main_measures, counted(runs, "run"), self.fewest).assign(answers="study")
         write_csv(outputs.claims, claims := judge_claims(self.claims, tables, list(shown.models)))
         write_csv(outputs.by_dataset, claims_by_dataset(self.claims, tables, list(shown.models)))
         write_text(outputs.claims_latex, latex.claims_latex(claims, shown))

@@ -8,6 +8,7 @@ from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.options import Site, Token
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.config.validation import added_later
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import read_csv, read_table, write_csv
 from anchorprobe.steps.figures import figure_files
 from anchorprobe.steps.gaps import gaps_among, without_gaps
@@ -45,7 +46,7 @@ class CompareSetups(Step):
             return [Results(run, *self.probed[name]) for run in without_gaps(inputs.runs(suffix_of(name)))]
 
         own, parts = results(next(iter(self.probed))), []
-        for name, claims in zip(self.probed, inputs.claims, strict=True):
+        for name, claims in zip(counted(self.probed, "set-up"), inputs.claims, strict=True):
             gaps = gaps_among(inputs.runs(suffix_of(name)))
             parts.append(labelled(setup_rows(results(name), own, read_csv(claims), gaps, self.fewest), setup=name))
         parts += [

@@ -12,6 +12,7 @@ import pandas as pd
 from anchorprobe.config.validation import suggest
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.questions.roles import key
+from anchorprobe.runtime.progress import counted
 from anchorprobe.stats.estimates import share
 from anchorprobe.tables.claims import main_effects
 from anchorprobe.tables.curves import anchor_curve, control_curves, grouped_knockout, labelled
@@ -50,7 +51,7 @@ def breakdown_tables(
         column, {f"{run.paths.model}/{run.paths.dataset}": run.all_samples.reset_index() for run in runs}
     )
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    for run in runs:
+    for run in counted(runs, "run"):
         if (own := values.get(f"{run.paths.model}/{run.paths.dataset}")) is None:
             continue
         keys = {"model": run.paths.model, "dataset": run.paths.dataset, "by": column}

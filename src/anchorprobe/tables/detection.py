@@ -11,6 +11,7 @@ import pandas as pd
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.labels.gaps import usable
 from anchorprobe.labels.overlap import seen_elsewhere
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import read_table
 from anchorprobe.stats.estimates import Estimate, bootstrapped, ranking, resamples, weighted_auroc, wilson_interval
 from anchorprobe.stats.estimates import auroc as plain_auroc
@@ -94,7 +95,7 @@ def mean_over_runs(runs: Sequence[Scores], detection: pd.DataFrame) -> pd.DataFr
     questions = pd.Index(sorted({question for own in asked for question in own}))
     drawn = resamples(np.arange(len(questions)))
     auroc = {method: np.full(len(drawn), 0.0 if scored else np.nan) for method in detection.method}
-    for run, own in zip(scored, asked, strict=True):
+    for run, own in zip(counted(scored, "run"), asked, strict=True):
         wrong, weights = run.wrong.to_numpy(), drawn.T[questions.get_indexer(own)].T
         for method, p in run.by_method.items():
             seeds = p[:1] if (p == p[0]).all() else p
@@ -149,7 +150,7 @@ def transfer_table(
     validation rows.
     """
     rows = []
-    for model in dict.fromkeys(run.model for run in runs):
+    for model in counted(dict.fromkeys(run.model for run in runs), "model"):
         own = {run.dataset: usable(read_table(run.samples)) for run in runs if run.model == model}
         samples = pd.concat([part.assign(dataset=dataset) for dataset, part in own.items()], ignore_index=True)
         test, fitted = (

@@ -10,6 +10,7 @@ import pandas as pd
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import RunPaths
 from anchorprobe.runtime.plugins import defined_under
+from anchorprobe.runtime.progress import counted
 from anchorprobe.tables.listing import Listing
 
 
@@ -28,7 +29,7 @@ class Runs:
         return [run for run in self.all if run not in self.gaps]
 
     def each_probe(self) -> Iterator[tuple[RunPaths, str, str]]:
-        return ((run, site, token) for run in self.without_gaps for site, token in self.probed)
+        return ((run, site, token) for run in counted(self.without_gaps, "run") for site, token in self.probed)
 
 
 class Section(NamedTuple):

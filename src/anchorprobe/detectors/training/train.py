@@ -13,7 +13,7 @@ from anchorprobe.detectors.method import Fitted, Method, Weights
 from anchorprobe.detectors.scores import calibrated, checked_scores, scores_of
 from anchorprobe.detectors.training.data import Training
 from anchorprobe.errors import AnchorprobeError, wrong_result
-from anchorprobe.runtime.progress import progress
+from anchorprobe.runtime.progress import counted
 
 
 def train_methods(training: Training, methods: Sequence[Method], familiar: Tensor) -> tuple[Weights, pd.DataFrame]:
@@ -26,7 +26,7 @@ def train_methods(training: Training, methods: Sequence[Method], familiar: Tenso
     wrong = torch.tensor((~pool.labelled.correct).tolist())  # the test rows' labels go only into `held_out`
     saved: Weights = {}
     tables = []
-    for method in methods:
+    for method in counted(methods, "method"):
         scored = pool.rows("test") if method.test_rows_only else validation | pool.rows("test")
         for number in range(1 if method.probability else training.seeds):
             weights, scores = _fit(method, training.under(number), scored)
@@ -41,7 +41,6 @@ def train_methods(training: Training, methods: Sequence[Method], familiar: Tenso
                 _add(saved, weights | calibration, method)
             rows = pool.labelled[scored.numpy()]
             tables.append(rows.assign(method=method.name, seed=number, p_hallucination=p.numpy(), p_q_anchored=np.nan))
-        progress.info("%s fitted", method.name)
     return saved, pd.concat(tables)
 
 

@@ -10,6 +10,7 @@ from anchorprobe.detectors.method import Method, Weights, built_in_methods
 from anchorprobe.detectors.saved import load_addition, load_detector
 from anchorprobe.detectors.scores import calibrated, scores_of
 from anchorprobe.detectors.training.pool import Pool
+from anchorprobe.runtime.progress import counted
 
 
 def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], added: Sequence[Method]) -> pd.DataFrame:
@@ -21,7 +22,7 @@ def transfer(pools: Sequence[Pool], detectors: Mapping[str, DetectorPaths], adde
         fitted |= {(name, one.name): weights for one in built_in if one.name in description.methods}
         fitted |= {(name, one.name): load_addition(detectors[name], one.name, description)[1] for one in added}
     tables = {}
-    for number, pool in enumerate(pools):
+    for number, pool in enumerate(counted(pools, "dataset")):
         test = pool.rows("test")
         inputs, rows = cache(partial(pool.inputs, rows=test)), pool.labelled[test.numpy()]
         for method in [*built_in, *added]:

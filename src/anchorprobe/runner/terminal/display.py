@@ -14,12 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from anchorprobe.runner.interrupt import interrupted
-from anchorprobe.runner.terminal.board import Board
+from anchorprobe.runner.terminal.board import Board, Entry
 
 TICK_SECONDS = 0.5
 MOST_JOBS = 12  # on the screen
-# A pipe gets a line for each such share of the work, and one after this long without any.
-PIPE_STEP, PIPE_SECONDS = 0.05, 600
+PIPE_STEP = 0.05  # a pipe gets a line for each such share of the work
+PIPE_SECONDS = 15, 600  # and one after a tenth of the time so far without any, but within these bounds
 
 
 class Display:
@@ -88,11 +88,12 @@ class Display:
             share, left = self.board.progress()
             elapsed, step = self.board.elapsed, int(share / PIPE_STEP)
             summary = f"{share:4.0%}  {_clock(elapsed)} so far, {about(left)} left"
+            patience = min(max(PIPE_SECONDS[0], elapsed / 10), PIPE_SECONDS[1])
             if self._console.is_interactive:
                 self._live.update(self._picture(self.board, share, summary), refresh=True)
-            elif (step > self._said[0] and elapsed > self._said[1] + 5) or elapsed > self._said[1] + PIPE_SECONDS:
+            elif elapsed - self._said[1] > (5 if step > self._said[0] else patience):
                 self._said = max(step, self._said[0]), elapsed
-                self.say("; ".join([summary, *(entry.title for entry in self.board.working[:3])]))
+                self.say("; ".join([summary, *map(_with_its_progress, self.board.working[:3])]))
 
     def _tick_until_closed(self) -> None:
         while not self._closed.wait(TICK_SECONDS):
@@ -110,6 +111,10 @@ class Display:
             jobs.add_row(f"  {_clock(board.elapsed - entry.since)}", Text(entry.title), Text(doing))
         more = {"more at work": max(0, len(working) - MOST_JOBS), "waiting to begin": board.waiting}
         return Group(top, jobs, *(Text(f"  {count} {what}", "dim") for what, count in more.items() if count))
+
+
+def _with_its_progress(entry: Entry) -> str:
+    return f"{entry.title} ({entry.logged.doing})" if entry.logged and entry.logged.doing else entry.title
 
 
 def about(seconds: float) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anchorprobe.errors import CAUSE_MARK
-from anchorprobe.runtime.progress import notices, progress
+from anchorprobe.runtime.progress import notices, progress, wait_anew
 
 DISPLAY_VARIABLE = "ANCHORPROBE_DISPLAY"  # set while a display shows the jobs, which then print nothing themselves
 FINISHED = "Finished:"
@@ -16,6 +16,7 @@ _TIME = r"\d{4}-\d\d-\d\d [\d:,]{12}"
 
 def start_log(path: str, name: str) -> None:
     """Log to the file from here on. Without a display, progress and notices also go to the terminal, after `name`."""
+    wait_anew()
     logging.raiseExceptions = False  # on a full disk
     file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     file.addFilter(_mark)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from anchorprobe.config.figure import FigureSettings
+from anchorprobe.runtime.progress import counted
 from anchorprobe.tables.confounds import also_differs, settings
 from anchorprobe.tables.latex import INTERVALS, MEASURES, by_dataset, longtable, remark
 from anchorprobe.tables.listing import Listing, too_few_note
@@ -27,7 +28,7 @@ def differences_table(results: list[Results], runs: Runs) -> pd.DataFrame:
     """A row per dataset, pair of models and measure: `model` minus `other_model`."""
     known = {
         (run.paths, of_probe): settings(run, runs.answer_budgets, of_probe)
-        for run in results
+        for run in counted(results, "run")
         for of_probe in (False, True)
     }
 

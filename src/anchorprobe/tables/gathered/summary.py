@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 from anchorprobe.labels.gaps import usable
+from anchorprobe.runtime.progress import counted
 from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.tables.rows import Row
 from anchorprobe.tables.table import Runs, Table
@@ -18,7 +19,7 @@ _LATER = {"adapter": None, "backend": "tree", "quantisation": None, "offloaded":
 def rows(runs: Runs) -> pd.DataFrame:
     """A run that cannot be probed has its answers' figures, and no others."""
     table = []
-    for run in runs.all:
+    for run in counted(runs.all, "run"):
         samples = read_table(run.samples)
         for site, token in runs.probed:
             keys: Row = {"model": run.model, "dataset": run.dataset, "site": site, "token": token}
