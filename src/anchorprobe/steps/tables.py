@@ -25,7 +25,7 @@ def answer_budgets(study: Study) -> dict[str, int]:
 class GatherTables(Step):
     """Every `Table` in tables/gathered."""
 
-    name, version = "tables", 5
+    name, version = "tables", 6
 
     probed: list[tuple[Site, Token]]
     shown: FigureSettings

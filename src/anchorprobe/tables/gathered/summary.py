@@ -10,8 +10,8 @@ from anchorprobe.runtime.storage import read_csv, read_table
 from anchorprobe.tables.rows import Row
 from anchorprobe.tables.table import Runs, Table
 
-_AT_BEST_LAYER = ["c", "best_layer", "test_rows", "test_auroc", "echo_share", "q_share", "control_share"]
-_AT_BEST_LAYER += ["rounding_share", "question_tokens", "control_tokens", "matched_share"]
+_AT_BEST_LAYER = ["c", "best_layer", "test_rows", "test_accuracy", "test_auroc", "echo_share", "q_share"]
+_AT_BEST_LAYER += ["control_share", "rounding_share", "question_tokens", "control_tokens", "matched_share"]
 # Provenance that a stored run may lack.
 _LATER = {"adapter": None, "backend": "tree", "quantisation": None, "offloaded": False}
 
@@ -58,6 +58,7 @@ def _at_best_layer(scores: pd.DataFrame, knockout: pd.DataFrame) -> Row:
         "c": best.c,
         "best_layer": best.layer,
         "test_rows": len(question),
+        "test_accuracy": 100 * question.correct.mean(),
         "test_auroc": best.test_auroc,
         "echo_share": 100 * question.echo.mean(),
         "q_share": 100 * (question.anchor == "Q").mean(),
