@@ -27,6 +27,12 @@ _TWO = Criterion(
     None,
     unit="%",
 )
+_COUNTED = (
+    "the test rows that do not repeat another, since repeats could pass for a group. Wordings of one fact count once, "
+    "and so do rows that the cut leaves with the same tokens, as when one template gets the same answer twice. Of "
+    f"related questions at most {MOST_ALIKE} count, and as many with the same gold answer or response, unless those "
+    f"have at most {FEW_LABELS} values"
+)
 
 
 def estimates(results: Results) -> Iterator[Row]:
@@ -84,8 +90,8 @@ EXPERIMENT = Experiment(
     "logits at the best layer. It also gives the distribution of ΔP, on which no verdict rests.",
     figure=Layout(
         "One mechanism or two?",
-        "Left: the distribution of ΔP at the best layer, which can have two peaks under one mechanism. Right: the "
-        "share of samples that lose their logit if there are two groups. It means something only where the table's "
+        "First, the distribution of ΔP at the best layer, which can have two peaks under one mechanism. Then the "
+        "share of samples that lose their logit if there are two groups. It means something only where the claim's "
         "p-value is small.",
         [
             Panel("best layer", "Density (% per unit)", {"measure": "density"}, "bins", "ΔP"),
@@ -93,5 +99,9 @@ EXPERIMENT = Experiment(
         ],
         conditions(question="Key words cut", random="Random control"),
     ),
-    claims=[Claim("two_groups", "The knockout splits the samples into two groups", _TWO, _TWO.with_verdict_fixed())],
+    claims=[
+        Claim(
+            "two_groups", "The knockout splits the samples into two groups", _TWO, _TWO.with_verdict_fixed(), _COUNTED
+        )
+    ],
 )

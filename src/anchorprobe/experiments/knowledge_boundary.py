@@ -96,11 +96,11 @@ EXPERIMENT = Experiment(
         Claim.q_minus_a("accuracy", "Q-Anchored answers are more often right", "accuracy", "accuracy").in_unit(
             "points"
         ),
-        Claim.q_minus_a(
-            "refusals", "Q-Anchored questions are less often refused", "refusal rate", "refusal_rate", -1
-        ).in_unit("points"),
-        Claim.q_minus_a(
-            "popularity", "Q-Anchored subjects are more popular", "log10 popularity", "log10_popularity"
-        ).in_unit("powers of ten"),
+        Claim.q_minus_a("refusals", "Q-Anchored questions are less often refused", "refusal rate", "refusal_rate", -1)
+        .in_unit("points")
+        .among("the test rows that got a usable reply under the prompt that allows a refusal"),
+        Claim.q_minus_a("popularity", "Q-Anchored subjects are more popular", "log10 popularity", "log10_popularity")
+        .in_unit("powers of ten")
+        .among("the test rows whose subject has a popularity"),
     ],
 )

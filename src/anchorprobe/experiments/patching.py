@@ -97,6 +97,7 @@ def estimates(results: Results) -> Iterator[Row]:
     yield from by_pathway("flip_rate_minus_control", excess, results.best, paired_excess)
 
 
+_COUNTED = "the right test answers in which the key words, and as many other tokens, could be swapped"
 EXPERIMENT = Experiment(
     name="patching",
     version=2,
@@ -134,13 +135,16 @@ EXPERIMENT = Experiment(
             "Patching the key words flips Q-Anchored samples more",
             "flips over the size-matched control",
             "flip_rate_minus_control",
-        ).in_unit("points"),
+        )
+        .in_unit("points")
+        .among(_COUNTED),
         Claim(
             "patching_control",
             "Patching the key words flips more verdicts than patching other words",
             Criterion(
                 "flips over the size-matched control, points", {"measure": "flip_rate_minus_control"}, unit="points"
             ),
+            counted=_COUNTED,
         ),
     ],
 )

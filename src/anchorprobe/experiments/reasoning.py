@@ -100,6 +100,7 @@ def _claim(name: str, text: str, condition: str) -> Claim:
         text,
         Criterion("flips over the size-matched control, points", {**flips}, unit="points"),
         Criterion("AUROC minus that under the size-matched control", {**ranks}, side=-1, unit="points"),
+        "the test rows with reasoning, whose prompt has as many other tokens to cut",
     )
 
 

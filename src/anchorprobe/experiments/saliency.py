@@ -105,6 +105,7 @@ EXPERIMENT = Experiment(
             "The saliency of the key words has two peaks",
             Criterion("dip of saliency", {"measure": "saliency_dip", "condition": "later"}, None),
             Criterion("dip without the label's factor", {"measure": "sensitivity_dip", "condition": "later"}, None),
+            "the test rows, with one from each group of related questions",
         ).in_unit("%")
     ],
 )

@@ -65,7 +65,14 @@ def estimates(results: Results) -> Iterator[Row]:
 
 
 def _claim(name: str, text: str, description: str, condition: str) -> Claim:
-    return Claim(name, text, Criterion(description, {"measure": "excess", "condition": condition}, unit="points"))
+    parts = "both parts, and for each" if condition == BOTH else f"a {condition}, and"
+    counted = f"the test rows whose question has {parts} as many other tokens to cut"
+    return Claim(
+        name,
+        text,
+        Criterion(description, {"measure": "excess", "condition": condition}, unit="points"),
+        counted=counted,
+    )
 
 
 EXPERIMENT = Experiment(

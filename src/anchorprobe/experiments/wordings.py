@@ -63,7 +63,7 @@ EXPERIMENT = Experiment(
     "answers.",
     figure=Layout(
         "The same fact in other words",
-        "Left: how well two wordings of a fact agree in their pathway, and in the probe's verdict. Right: how their "
+        "First, how well two wordings of a fact agree in their pathway, and in the probe's verdict. Then how their "
         "pathways, and their logits after the cut, go together beyond what the logits before it predict.",
         [
             Panel("two wordings agree", "Cohen's κ", {"measure": "kappa"}, "condition", reference=0),
@@ -77,6 +77,7 @@ EXPERIMENT = Experiment(
             "A fact keeps its pathway in other words, beyond the probe's verdict",
             Criterion("correlation of two wordings' flips, given the probe's logits", {**_BEYOND}),
             Criterion("the same, among wordings that got different answers", {**_BEYOND, "subset": "other_answer"}),
+            "the pairs of test rows that word the same fact",
         )
     ],
 )

@@ -19,6 +19,7 @@ LOW_POWER, MIXED = "too few samples to tell", "mixed"
 # What a claim that passes its own test is called, by the verdict of a control that does not pass.
 QUALIFIED = {NOT_SUPPORTED: "supported, but its control failed", MIXED: "supported, but its control is mixed"}
 QUALIFIED |= dict.fromkeys([TOO_FEW, LOW_POWER, NOT_RUN], "supported, but its control is untested")
+SIZE_MATCHED = "the size-matched test rows, whose question has as many other tokens to cut"
 _DEFAULTS = {"answers": "study", "subset": "all", "group": "all", "best": True}
 _EVIDENCE = ["dataset", "n", "value", "ci_low", "ci_high", "p_value", "power", "too_few", "passes"]
 _EVIDENCE += ["smallest", "more_questions", "disagrees", "probe_too_few"]
@@ -48,12 +49,16 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Claim:
-    """A statement that the report judges for each model. Its `control` gets a verdict of its own."""
+    """A statement that the report judges for each model. Its `control` gets a verdict of its own.
+
+    If its figures are not of all test rows, `counted` tells the report's reader of which.
+    """
 
     name: str
     text: str
     criterion: Criterion
     control: Criterion | None = None
+    counted: str = ""
 
     @classmethod
     def q_minus_a(
@@ -67,6 +72,9 @@ class Claim:
         control = self.control and replace(self.control, unit=unit)
         return replace(self, criterion=replace(self.criterion, unit=unit), control=control)
 
+    def among(self, counted: str) -> "Claim":
+        return replace(self, counted=counted)
+
 
 Claims = Sequence[tuple[str | None, Claim]]  # each with the name of its table, or with None if it was not run
 MAIN_CLAIMS = [
@@ -77,6 +85,7 @@ MAIN_CLAIMS = [
         "knockout",
         "Cutting the key words flips more verdicts than cutting other words",
         Criterion("flips over the size-matched control, points", {"measure": "excess"}, unit="points"),
+        counted=SIZE_MATCHED,
     ),
 ]
 

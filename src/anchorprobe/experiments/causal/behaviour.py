@@ -8,7 +8,7 @@ import pandas as pd
 from anchorprobe.experiments.base import Experiment
 from anchorprobe.figures.layout import PATHWAYS, Layout, Panel
 from anchorprobe.stats.estimates import paired_excess, share
-from anchorprobe.tables.claims import Claim, Criterion
+from anchorprobe.tables.claims import SIZE_MATCHED, Claim, Criterion
 from anchorprobe.tables.results import Results
 from anchorprobe.tables.rows import Row, by_pathway, row
 
@@ -66,12 +66,15 @@ EXPERIMENT = Experiment(
             "behaviour",
             "Cutting the key words changes more answers than cutting other words",
             Criterion("changed answers over the size-matched control", {"measure": "changed_minus_control"}),
+            counted=SIZE_MATCHED,
         ).in_unit("points"),
         Claim.q_minus_a(
             "behaviour_by_pathway",
             "Cutting the key words changes Q-Anchored answers more",
             "changed answers over the size-matched control",
             "changed_minus_control",
-        ).in_unit("points"),
+        )
+        .in_unit("points")
+        .among(SIZE_MATCHED),
     ],
 )

@@ -117,6 +117,7 @@ def _claim(name: str, text: str, side: Any) -> Claim:
         f"Adding the probe's direction {text}",
         Criterion(f"{name.replace('_', ' ')}, towards wrong minus towards right", dict(own), side=side),
         Criterion("the same, beyond a random direction", dict(control), side=side),
+        "at most `steering_samples` test rows",
     ).in_unit("points")
 
 

@@ -153,6 +153,7 @@ EXPERIMENT = Experiment(
             "Halfway to the probe, later tokens carry the key words' effect",
             Criterion("logit restored", {"measure": "logit_restored", **_MIDWAY}),
             Criterion("the same, beyond an unrelated sample", {"measure": "logit_restored_minus_control", **_MIDWAY}),
+            "those of the first `tracing_samples` test rows whose key words could be swapped",
         ).in_unit("logits")
     ],
 )
