@@ -95,7 +95,7 @@ def test_the_grid_of_verdicts_marks_each_in_its_place():
     legend = figure.legends[0]
     mark = legend.legend_handles[[text.get_text() for text in legend.get_texts()].index("supported")]
     found = [
-        [line.get_xydata().tolist() for line in axes.lines if line.get_color() == mark.get_color()]
+        [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == mark.get_marker()]
         for axes in figure.axes
     ]
     assert found == [[], [[[2, 1]]]]

@@ -1,6 +1,8 @@
+import io
 import os
 import shutil
 
+import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.support.ui import WebDriverWait
@@ -16,7 +18,7 @@ class Reader:
         self.folder = self.new_folder("alone")
         self.prepare(width, dark)
         self.get(shutil.copy(page, self.folder / "report.html").as_uri())
-        self.until(lambda: self.text("#count") and self.all("#explorer svg"))
+        self.until(lambda: self.text("#count") and self.all(".panels svg"))
 
     def until(self, condition):
         return WebDriverWait(self, 30, 0.05).until(lambda _: condition())
@@ -29,6 +31,19 @@ class Reader:
 
     def one(self, selector):
         return self.find_element("css selector", selector)
+
+    def place(self):
+        """How far the page is scrolled, once it has come to rest."""
+        return self.execute_script("return new Promise(done => setTimeout(() => done(scrollY), 150))")
+
+    def offered(self, name):
+        """The table that a download button holds."""
+        return pd.read_csv(io.StringIO(self.execute_script("return unpack(data.tables[arguments[0]])", name)))
+
+    def downloaded(self, selector):
+        before = set(self.folder.glob("*.csv"))
+        self.execute_script("arguments[0].click()", self.one(selector))
+        return pd.read_csv(self.until(lambda: set(self.folder.glob("*.csv")) - before).pop())
 
     def rows(self, selector):
         return self.all(f"{selector} tbody tr", "[...e.cells].map(cell => cell.textContent)")

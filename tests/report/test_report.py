@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select
 from sklearn.metrics import cohen_kappa_score
@@ -14,14 +15,18 @@ from studies import Project, tiny_study
 from tiny import made_up_questions, save_reader, write_jsonl
 
 from anchorprobe.config.paths import StudyPaths, Wildcards
-from anchorprobe.report import embedded, samples
+from anchorprobe.figures.tiles import DPI
+from anchorprobe.report import embedded, findings, samples
 from anchorprobe.report.page import write_report
 from anchorprobe.runtime.storage import read_csv, read_table, write_csv, write_table
 from anchorprobe.steps.report import WriteReport
 from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
+from anchorprobe.study.study import Study
+from anchorprobe.tables.claims import MIXED, NOT_SUPPORTED, QUALIFIED, SUPPORTED, TOO_FEW
 
 MARKUP = "🐎 </script><img src=x onerror=document.title='run'><b>&amp; <!-- {{ 7*7 }} Cumaná Łódź"
+DOTS = "[aria-label=dot] path"
 KNOCKOUT = "runs/one/mine/mlp.answer_last/knockout.parquet"
 
 
@@ -83,7 +88,9 @@ def test_it_opens_with_findings_from_the_tables(study, page, tested):
     assert asked[1].startswith(MARKUP) and numbers(f"{asked[2]} {asked[5]}") == [run.questions, len(tested)]
     means = table(study, "detection_mean").set_index("method").auroc
     rival = means.drop(["combined", "combined_knockout"]).idxmax()
-    assert f"not ours, “{load_registry().methods[rival].title}”" in found
+    assert re.search(
+        f"“{load_registry().methods[rival].title}”, the best of all [^.]*, reaches {means[rival]:.1f}%", found
+    )
     shares = table(study, "crossed").query("best and measure == 'share'").value
     assert [numbers(cell)[0] for cell in page.rows("#figure-experiments-crossed")[0][3:6]] == pytest.approx(
         list(shares), abs=0.06
@@ -96,17 +103,73 @@ def test_it_opens_with_findings_from_the_tables(study, page, tested):
     assert "experiments: {saliency: true}" in page.text("#not-run") and "not run" not in page.text(".verdict")
 
 
+@pytest.mark.parametrize("rival", ["probe", "question_only"])
+def test_the_opening_gives_the_strongest_baseline_and_no_method_twice(study, rival):
+    means = table(study, "detection_mean").set_index("method").assign(auroc=60.0, best_rival=rival)
+    means.loc[["combined", "probe", "question_only"], "auroc"] = 96, 94.1 if rival == "probe" else 90, 92.8
+    text = findings._detector(means, WriteReport.of(parse_study(study.config), Wildcards()).contents).text
+    assert (
+        text.count("92.8") == 1
+        and "the strongest baseline and a probe that never sees the answer, reaches 92.8" in text
+    )
+    assert text.count("“Probe”") + text.count("the probe") == (rival == "probe")
+
+
+def test_the_counts_of_claims_add_up_in_the_badges_words():
+    failed, untested = QUALIFIED[NOT_SUPPORTED], QUALIFIED[TOO_FEW]
+    pairs = [[SUPPORTED] * 2, [failed] * 2, [untested] * 2, [untested] * 2, [MIXED, SUPPORTED], [NOT_SUPPORTED] * 2]
+    rows = pd.DataFrame([(n, one) for n, pair in enumerate(pairs) for one in pair], columns=["claim", "conclusion"])
+    lead, text, _ = findings._tally(rows, 2)
+    assert lead == "1 of 6 claims is supported on every model." and sum(numbers(text)) == 5
+    assert f"2 are “{untested}”; 1 is “{failed}”; 1 is “not supported”." in text
+    assert "Depending on the model, 1 is “mixed” or “supported”." in text
+
+
+def test_each_table_has_its_numbers_in_the_download_beside_it(page):
+    """A table's download is the first that follows it. The claims' tables share theirs, and the runs' counts."""
+    beside = page.all(
+        "#claims table, #detectors table, #runs table, [id^=figure] table",
+        "[[...e.querySelectorAll('tbody td')].map(cell => cell.textContent), "
+        "[...(e.closest('.claim')?.parentNode.querySelector(':scope > p:has(button)') ?? e.nextElementSibling ?? e)"
+        ".querySelectorAll('[data-table]')].map(one => one.dataset.table), !!e.closest('.claim')]",
+    )
+    checked = set()
+    for cells, names, of_claim in beside:
+        if shown := [
+            one for cell in cells if re.fullmatch(r"−?\d[^a-z]*( points)?( \(.*\))?", cell) for one in numbers(cell)
+        ]:
+            files = [page.offered(name) for name in names + ["runs.csv"] * of_claim]
+            held = np.concatenate([one.select_dtypes("number").to_numpy().ravel() for one in files])
+            assert all(np.nanmin(abs(held - one)) < 0.0501 for one in shown), names
+            checked |= set(names)
+    assert len(checked) > 4
+
+
+def test_the_download_of_the_runs_says_which_rows_it_counts(study, page, tested):
+    runs = page.downloaded("#runs [data-table]")
+    assert all("test" in name for name in runs.select_dtypes("number").drop(columns="best_layer"))
+    assert numbers(" ".join(page.rows("#runs > div")[0][2:])) == pytest.approx(list(runs.iloc[0, 4:]), abs=0.051)
+    summary = table(study, "summary").iloc[0]
+    assert summary.test_accuracy == pytest.approx(100 * tested.correct.mean()) != summary.accuracy
+    assert runs.test_accuracy[0] == pytest.approx(summary.test_accuracy, abs=0.001)
+
+
 def test_it_is_whole_when_it_is_alone(study, page):
     sizes = page.execute_script(
         "return Promise.all([...document.querySelectorAll('main img')].map("
         "i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))))"
     )
-    assert len(sizes) == len(list((study.results / "figures").rglob("*.png"))) and min(sizes) > 500
+    drawn = sorted(path.relative_to(study.results).as_posix() for path in study.results.glob("figures/**/*.csv"))
+    offered = page.all(".picture:has(img) figcaption", "e.querySelector('[data-table]').dataset.table")
+    assert sorted(offered) == drawn and min(sizes) > 400
     assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert "not in this file" not in page.text("main") and len(set(page.all("[data-table]"))) > 12
-    page.one("[data-table='tables/delta_p.csv']").click()
-    page.until((page.folder / "delta_p.csv").exists)
-    pd.testing.assert_frame_equal(pd.read_csv(page.folder / "delta_p.csv"), table(study, "delta_p"), rtol=1e-4)
+    whole = page.downloaded("[data-table='tables/delta_p.csv']")
+    pd.testing.assert_frame_equal(whole, table(study, "delta_p"), rtol=1e-4)
+    settings = yaml.safe_load(page.all("#settings pre")[0])
+    left_out = set(Study.model_fields) - set(settings) | {"gpus", "offload", "size"} - set(settings["models"]["one"])
+    unlisted = left_out - set(page.all("#settings p code"))
+    assert all(getattr(parse_study(study.config), name) == Study.model_fields[name].default for name in unlisted)
     for model in ("one", "_reader"):
         assert pd.read_json(study.results / f"models/{model}/model.json", typ="series").revision in page.text(
             "#provenance"
@@ -131,30 +194,36 @@ def test_a_claim_opens_to_the_quantity_that_is_judged(study, page):
     )
     page.one(".finding a[href='#claim-knockout']").click()
     (dot,) = page.until(
-        lambda: page.all("#claim-knockout circle", "e.ownerSVGElement.scale('x').invert(e.cx.baseVal.value)")
+        lambda: page.all(
+            f"#claim-knockout {DOTS}", "e.ownerSVGElement.scale('x').invert(e.transform.baseVal[0].matrix.e)"
+        )
     )
     excess = table(study, "excess").query("site == 'mlp'").set_index("layer").loc[table(study, "summary").best_layer[0]]
-    _, _, n, _, value, *_ = page.rows("#claim-knockout")[0]
+    _, _, _, n, _, value, *_ = page.rows("#claim-knockout")[0]
     assert numbers(f"{n} {value}") == pytest.approx(
         list(excess[["n", "excess", "excess_low", "excess_high"]]), abs=0.06
     )
-    assert "points" in value and page.rows("#runs > table")[0][-2:] == [n, value.replace(" points", "")]
+    assert "points" in value and page.rows("#runs > div")[0][-2:] == [n, value.replace(" points", "")]
     assert "lies wholly above 0 points" in page.text("#claim-knockout .rule") and dot == pytest.approx(
         excess.excess, abs=0.01
     )
     p = table(study, "bimodality").query("measure == 'two_pathways' and condition == 'question'").p_value.iloc[0]
-    assert numbers(page.rows("#claim-two_groups")[0][5]) == pytest.approx([p], abs=1e-3)
+    assert numbers(page.rows("#claim-two_groups")[0][6]) == pytest.approx([p], abs=1e-3)
 
 
 @pytest.mark.parametrize(
     ("cut", "condition", "site"), [("the key words", "question", "mlp"), ("other words (control)", "random", "attn")]
 )
-def test_the_main_figure_shows_the_chosen_curves_values_on_hover(study, page, cut, condition, site):
+def test_the_main_figure_draws_offers_and_names_the_chosen_values(study, page, cut, condition, site):
     choose(page, "#explorer", condition=cut, site=site, dataset="mine")
     rows = table(study, "delta_p_control" if condition == "random" else "delta_p")
     rows = rows.query(f"condition == '{condition}' and site == '{site}'").dropna(subset="delta_p")
-    page.until(lambda: len(page.all("#explorer circle")) == len(rows))
-    dot, rows = page.find_elements("css selector", "#explorer circle")[-1], rows[rows.n >= 5]
+    page.until(lambda: len(page.all(f"#explorer {DOTS}")) == len(rows))
+    drawn = page.all(f"#explorer {DOTS}", "e.ownerSVGElement.scale('y').invert(e.transform.baseVal[0].matrix.f)")
+    file = page.downloaded("#explorer figcaption button").dropna(subset="delta_p")
+    assert list(file.delta_p) == pytest.approx(drawn, abs=0.01) and drawn == pytest.approx(list(rows.delta_p), abs=0.06)
+    assert set(file.split + file.condition + file.site) == {f"test{condition}{site}"}
+    dot, rows = page.find_elements("css selector", f"#explorer {DOTS}")[-1], rows[rows.n > 0]
     page.execute_script("arguments[0].scrollIntoView({block: 'center'})", dot)
     ActionChains(page).move_to_element(dot).perform()
     tip, last = page.until(lambda: page.text("#explorer [aria-label=tip] tspan")), rows.iloc[-1]
@@ -197,27 +266,46 @@ def test_a_sample_opens_to_its_curves(study, page, tested):
     assert page.text(".detail mark") == " ".join(sample.exact_question)
 
 
-def test_after_back_the_rows_and_curves_are_those_of_the_filters(page, tested):
+def test_back_and_a_reload_keep_the_filters_the_curves_and_what_is_open(page, tested):
     choose(page, "#filters", label="right")
     choose(page, "#explorer", site="attn")
+    page.one("[name=search]").send_keys("lodz")
+    page.one("#claim-probe summary").click()
     curves = page.until(lambda: page.all("#explorer [aria-label=line] path", "e.getAttribute('d')"))
-    page.get("about:blank")
-    page.back()
-    page.until(lambda: page.text("#count").endswith(f"of {tested.correct.sum()}"))
-    page.until(lambda: page.all("#explorer [aria-label=line] path", "e.getAttribute('d')") == curves)
-    assert page.all("#filters [name=label]", "e.value") == ["right"]
+    for leave in (page.refresh, lambda: (page.get("about:blank"), page.back())):
+        page.place()
+        leave()
+        page.until(lambda: page.text("#count").endswith(f"of {tested.correct.sum()}"))
+        page.until(lambda: page.all("#explorer [aria-label=line] path", "e.getAttribute('d')") == curves)
+        assert page.all("[name=label], [name=search]", "e.value") == ["lodz", "right"]
+        assert page.all("details[open]", "e.id") == ["claim-probe"]
 
 
-@pytest.mark.parametrize("width", [390, 800, 1024])
-def test_nothing_is_off_screen_and_figures_can_be_enlarged(study, browser, width):
-    browser.open(study.results / "report.html", width, dark=True)
+def test_a_word_is_broken_only_if_it_is_very_long(study, browser):
+    browser.open(study.results / "report.html", 1280)
     browser.all("details", "e.open = true")
-    browser.until(lambda: browser.all(".forest svg"))
-    assert max(browser.all(".verdict, td, svg, .scroller, select", "e.getBoundingClientRect().right")) <= width
+    cells = "#rows td:nth-child(-n + 3) > :first-child, #doubtful_labels td:nth-child(n + 3):nth-child(-n + 5)"
+    browser.all(cells, "e.textContent = 'Antananarivo'")
+    browser.all("#rows button", "e.append(' and so on'.repeat(30))")
+    lines = "(r => (r.selectNode(e.firstChild), r.getClientRects().length))(new Range())"
+    assert set(browser.all(cells, lines)) == {1}
+    browser.all(cells, "e.textContent = 'x'.repeat(300)")
+    browser.prepare(1024, False)
     assert browser.all("html", "e.scrollWidth <= e.clientWidth") == [True]
+
+
+def test_at_any_width_nothing_is_off_screen_and_each_picture_is_whole(study, browser):
+    browser.open(study.results / "report.html", dark=True)
+    browser.all("details", "e.open = true")
     assert max(numbers(browser.all("body", "getComputedStyle(e).backgroundColor")[0])) < 50
-    browser.one(".enlarge").click()
-    browser.until(lambda: browser.all("dialog[open] img", "e.width > 1000") == [True])
+    for width, columns in [(1280, 2), (1024, 2), (800, 2), (390, 1)]:
+        browser.prepare(width, True)
+        browser.until(lambda: browser.all(".forest svg") and browser.all("html", "e.scrollWidth <= e.clientWidth")[0])
+        boxes = browser.all(".verdict, td, svg, img, select", "e.getBoundingClientRect()")
+        assert all(0 <= box["left"] <= box["right"] <= width for box in boxes)
+        assert browser.all("main *:has(img)", "e.scrollWidth > e.clientWidth").count(True) == 0
+        assert min(browser.all("main img", f"{DPI} * e.width / e.getAttribute('width')")) > 80  # pixels to an inch
+        assert len(set(browser.all("#figure-detectors-comparison img", "e.x"))) == columns
 
 
 def test_the_probes_verdict_is_not_taken_from_a_rounded_probability(study, browser, tmp_path):
@@ -260,10 +348,13 @@ def test_a_study_of_many_models_says_what_it_leaves_out(study, browser, tmp_path
         monkeypatch.setattr(module, name, room)
     browser.open(rewritten(results, config), 390)
     assert browser.all("#explorer h4") == [f"Model {name}" for name in models]
-    assert "The datasets disagree (Model one); supported (11 models)." in browser.text(".finding")
+    assert "Mixed (Model one); supported (11 models)." in browser.text(".finding")
+    badges, tally = browser.all(".claim .outcome", "e.children.length"), browser.text(".finding:has([href='#claims'])")
+    held, total, *others = numbers(tally)
+    assert held + sum(others) == total == len(badges) and "“mixed” or “supported”" in tally
     every, shown, total = numbers(browser.text("#thinned").replace(",", ""))
     assert every > 1 and total == 24 * len(tested) and browser.text("#count") == f"1–20 of {shown:.0f}"
-    assert "figures/main.companion.png" in browser.text("#left-out") and "(not in this file)" in browser.text("main")
+    assert "figures/main.companion.pdf" in browser.text("#left-out") and "(not in this file)" in browser.text("main")
     assert max(browser.all(".verdict", "e.getBoundingClientRect().right")) <= 390
 
 

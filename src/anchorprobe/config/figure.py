@@ -152,10 +152,17 @@ class FigureSettings(Appearance):
     venue: str | None = None
     fewest: int = 0  # a mean of fewer samples is drawn faint
     setups: dict[str, tuple[Site, Token]] | None = added_later()  # those with panels, and what each panel shows
+    page: list[str] | None = added_later()  # in the report: all of its datasets, which keep their looks throughout
 
     @property
     def runs(self) -> list[tuple[str, str]]:
         return [(model, dataset) for model in self.models for dataset in self.datasets]
+
+    def having(self, datasets: Iterable[str]) -> Self:
+        """These settings with only those of their datasets, unless that leaves none."""
+        present = set(datasets)
+        kept = {name: title for name, title in self.datasets.items() if name in present}
+        return self.model_copy(update={"datasets": kept or self.datasets})
 
     def label_of(self, dataset: str, series: str = "") -> str:
         """A line's text in the legend, as in Q-Anchored (PopQA). If it is empty, the legend leaves the line out."""

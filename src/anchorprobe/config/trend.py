@@ -25,3 +25,7 @@ class TrendOptions(Options):
                 f"a logarithmic axis has no place for the number of {model}. Give one above 0, or drop `log`"
             )
         return self
+
+    def named(self, name: str) -> Self:
+        """With the label that it has under this name."""
+        return self.model_copy(update={"label": name if self.label is None else self.label})

@@ -116,5 +116,6 @@ EXPERIMENT = Experiment(
                 series=conditions(test="Test", validation="Validation"),
             ),
         ],
+        rows="Validation and test rows",
     ),
 )

@@ -210,5 +210,6 @@ EXPERIMENT = Experiment(
                 series=conditions(top="From the top", random="At random"),
             ),
         ],
+        rows="Validation and test rows",
     ),
 )

@@ -97,7 +97,7 @@ def draw_companion(
         quality.set(ylabel="Probe AUROC", ylim=(None, 100))
     entries: dict[str, tuple[Artist, str]] = {
         "question": (Line2D([], [], color="0.3"), "Key words cut"),
-        "random": (Line2D([], [], color="0.45", linestyle="--"), "Random control (first column)"),
+        "random": (Line2D([], [], color="0.45", linestyle="--"), "Random control (first panel)"),
         "one": (Line2D([], [], **_PREDICTION), "What one mechanism predicts"),
         "same": (Line2D([], [], color="0.6", linewidth=0.6), "No effect"),
     }

@@ -30,15 +30,19 @@ def write_delta_p(
 
     Its scale also covers the cut of the key words, with which a reader compares any other.
     """
-    compared = curves[curves.condition == "question"]
-    compared = compared.assign(**compared[_BAND[1:]].mask(compared.n < options.fewest, axis=0))
     shown = with_depth(curves[curves.condition == options.condition].loc[:, :"ci_high"], options)
     if options.condition == "context" and len(curves) and shown.empty:
         raise AnchorprobeError("A figure has the condition context, and none of its datasets has passages. Change it.")
     with mpl.rc_context(style_of(options)):
-        figure = draw_delta_p(shown, options, values, column, covered=compared)
+        figure = draw_delta_p(shown, options, values, column, covered=compared_with(curves, options))
         save_figure(figure, shown.assign(fewest=options.fewest), paths, options.dpi, svg, bool(options.venue))
     return delta_p_caption(options, _has_faint(shown, options), by_value=column == "by_value" and bool(values))
+
+
+def compared_with(curves: pd.DataFrame, options: FigureSettings) -> pd.DataFrame:
+    """What a figure of these datasets would draw for the cut of the key words."""
+    cut = curves[(curves.condition == "question") & curves.dataset.isin(options.datasets)]
+    return cut.assign(**cut[_BAND[1:]].mask(cut.n < options.fewest, axis=0))
 
 
 def with_depth(curves: pd.DataFrame, options: FigureSettings) -> pd.DataFrame:

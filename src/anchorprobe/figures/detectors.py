@@ -40,7 +40,7 @@ def draw_comparison(
     entries: dict[str, tuple[Artist, str]] = {}
     for *pair, (model, title) in zip(grid[::2], grid[1::2], models.items(), strict=True):
         for axes, (label, (columns, reference)) in zip(pair, _SIDES.items(), strict=True):
-            for slot, (dataset, look) in enumerate(looks(list(datasets), options.palette).items()):
+            for slot, (dataset, look) in enumerate(looks(options).items()):
                 rows = detection[(detection.model == model) & (detection.dataset == dataset)]
                 y = np.array([methods.index(method) for method in rows.method]) + 0.75 * (
                     (slot + 0.5) / len(datasets) - 0.5
@@ -75,7 +75,7 @@ def draw_cost(
     (axes,) = sheet.panels(1, 1, options.width, 1.2 + 0.14 * len(means))
     rows = means.dropna(subset=["auroc", cost]).sort_values("auroc")
     for height, row in zip(np.linspace(0.02, 0.98, len(rows)), rows.itertuples(), strict=True):
-        point, colour = (getattr(row, cost), row.auroc), "C3" if row.method.startswith("combined") else "C0"
+        point, colour = (getattr(row, cost), row.auroc), "black" if row.method.startswith("combined") else "0.45"
         axes.plot(*point, "o", color=colour, zorder=3)
         leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.5, "relpos": (0, 0.5)}
         label = f"{titles[row.method]}, {row.auroc:.1f}"
@@ -87,6 +87,7 @@ def draw_cost(
             va="center",
             size=7.5,
             color=colour,
+            weight="bold" if colour == "black" else None,
             arrowprops=leader,
         )
     axes.set(xlabel=COSTS[cost], ylabel="Mean AUROC")

@@ -1,10 +1,12 @@
 """Heat maps of a table of estimates."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 
 from anchorprobe.figures.layout import Panel
 
@@ -35,7 +37,8 @@ def draw_heat_maps(maps: Sequence[tuple[Axes, Panel, pd.DataFrame]]) -> None:
         axes.tick_params("x", labelrotation=45 if isinstance(order["columns"][0], str) else 0)
         axes.set(xlabel=panel.x_label, ylabel="" if isinstance(order["index"][0], str) else panel.heat.capitalize())
     if image:
-        maps[0][0].figure.colorbar(image, ax=[axes for axes, _, _ in maps], label=maps[0][1].y, pad=0.02)
+        for figure, own in groupby((axes for axes, _, _ in maps), lambda axes: axes.figure):
+            figure.colorbar(ScalarMappable(image.norm, image.cmap), ax=list(own), label=maps[0][1].y, pad=0.02)
 
 
 def label(value: object) -> str:

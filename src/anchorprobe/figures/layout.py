@@ -30,13 +30,14 @@ class Layout:
     """A figure, with its heading and caption in the report.
 
     `series` maps the names in the legend to their rows. Two are drawn solid and dashed, in their dataset's colours.
-    More than two get a colour each, and the marker tells the dataset.
+    More than two get a colour each, and the marker tells the dataset. The caption begins with the `rows` that count.
     """
 
     heading: str
     caption: str
     panels: Sequence[Panel]
     series: dict[str, Select] = field(default_factory=lambda: {"": {}})
+    rows: str = "Test rows"
 
     def __post_init__(self) -> None:
         if not self.series:

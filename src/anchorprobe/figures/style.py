@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager
 from matplotlib.legend import Legend
@@ -84,13 +86,25 @@ def style_of(options: FigureSettings) -> dict[Any, Any]:
     return style
 
 
-def looks(datasets: Sequence[str], palette: str = "paper") -> dict[str, Look]:
+def looks(options: FigureSettings) -> dict[str, Look]:
     """Each dataset's look. A benchmark has the paper's colours in every figure; others take those that are free."""
+    datasets, colours = options.page or list(options.datasets), _PALETTES[options.palette]
+    colours = list(map(_legible, colours)) if options.page else colours
     fixed = {name: slot for slot, name in enumerate(BENCHMARKS) if name in datasets}
     free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
     slots = {name: fixed[name] if name in fixed else next(free) for name in datasets}
-    pairs = list(zip(_PALETTES[palette][::2], _PALETTES[palette][1::2], strict=True))
-    return {name: Look(*pairs[slot % len(pairs)], _MARKERS[slot % len(_MARKERS)], slot) for name, slot in slots.items()}
+    pairs = list(zip(colours[::2], colours[1::2], strict=True))
+    found = {name: Look(*pairs[at % len(pairs)], _MARKERS[at % len(_MARKERS)], at) for name, at in slots.items()}
+    return {name: found[name] for name in options.datasets}
+
+
+@cache
+def _legible(colour: ColorType) -> ColorType:
+    """The colour, darkened if it lacks WCAG's contrast of 3 to 1 on a white page."""
+    rgb = np.array(to_rgb(colour))
+    while 1.05 / (0.05 + ((rgb + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722]) < 3.05:
+        rgb *= 0.99
+    return to_hex(tuple(rgb))
 
 
 def pathway_looks(options: FigureSettings) -> dict[str, Look]:
@@ -102,7 +116,7 @@ def pathway_looks(options: FigureSettings) -> dict[str, Look]:
             solid=options.colour_of(name, solid) or look.solid,
             dashed=options.colour_of(name, dashed) or look.dashed,
         )
-        for name, look in looks(list(options.datasets), options.palette).items()
+        for name, look in looks(options).items()
     }
 
 
@@ -153,7 +167,7 @@ def draw_line(
 
     `columns` name the value and, if it has one, the two ends of its band. `style` overrides the line's properties.
     """
-    layers, values = rows.layer.to_numpy() if x is None else x, rows[columns[0]].to_numpy(dtype=float)
+    layers, values = np.asarray(rows.layer if x is None else x, float), rows[columns[0]].to_numpy(dtype=float)
     present = np.pad(~np.isnan(values), 1)
     alone = ~present[:-2] & ~present[2:]  # a point between two gaps shows only by its marker
     (line,) = axes.plot(

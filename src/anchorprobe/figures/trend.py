@@ -12,7 +12,8 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 from anchorprobe.config.figure import FigureSettings
 from anchorprobe.config.paths import FigureFiles
 from anchorprobe.config.trend import TrendOptions
-from anchorprobe.figures.style import STYLE, draw_points, legend_below, looks, note_faint, panels, save_figure, unsure
+from anchorprobe.figures.sheet import Sheet
+from anchorprobe.figures.style import STYLE, draw_points, looks, save_figure, unsure
 
 _MEASURES = {"accuracy": "Right (%)", "auroc": "AUROC", "q_share": "Q-Anchored (%)"}
 _MEASURES["excess"] = "Flips over the control (points)"
@@ -26,13 +27,14 @@ def write_trend(table: pd.DataFrame, trend: TrendOptions, options: FigureSetting
     save_figure(draw_trend(shown, trend, options), shown, paths, options.dpi)
 
 
-def draw_trend(table: pd.DataFrame, trend: TrendOptions, options: FigureSettings) -> Figure:
+def draw_trend(table: pd.DataFrame, trend: TrendOptions, options: FigureSettings, sheet: Sheet | None = None) -> Figure:
     """A line joins a dataset's points, unless two models share a number. It breaks where a run is missing or unsure."""
-    figure, grid = panels(2, 2, options.width, 0.8 * options.panel_height, sharex=True)
+    sheet = sheet or Sheet()
+    grid = sheet.panels(len(_MEASURES), 2, options.width, 0.8 * options.panel_height, sharex=True)
     numbers, entries = sorted(set(trend.models.values())), dict[str, tuple[Artist, str]]()
-    for axes, (measure, label) in zip(grid.flat, _MEASURES.items(), strict=True):
+    for axes, (measure, label) in zip(grid, _MEASURES.items(), strict=True):
         axes.set_xscale("log" if trend.log else "linear")
-        for dataset, look in looks(list(options.datasets)).items():
+        for dataset, look in looks(options).items():
             rows = table[(table.measure == measure) & (table.dataset == dataset)]
             if len(numbers) == len(trend.models):
                 sure = rows[~unsure(rows)].set_index("x").value
@@ -45,7 +47,7 @@ def draw_trend(table: pd.DataFrame, trend: TrendOptions, options: FigureSettings
             axes.set_xticks(numbers)
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if numbers[-1] >= 10_000 else "{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set(xlabel=trend.label if axes in grid[-1] else "", ylabel=label)
+        axes.set(xlabel=trend.label, ylabel=label)
     others = dict.fromkeys(name for names in table.also_differs for name in names.split(", ") if name)
     notes = [f"Also differs between the models: {', '.join(others)}."] * bool(others)
     notes += ["Faint: too few samples to read."] * bool(unsure(table).any())
@@ -54,7 +56,4 @@ def draw_trend(table: pd.DataFrame, trend: TrendOptions, options: FigureSettings
         (model, dataset) for model, dataset in options.runs if model in trend.models and (model, dataset) not in drawn
     ]
     notes += [f"Cannot be probed: {options.models[model]} on {options.datasets[dataset]}." for model, dataset in gaps]
-    if notes:
-        note_faint(figure, textwrap.fill(" ".join(notes), 120))
-    legend_below(figure, entries)
-    return figure
+    return sheet.finish(options, entries, textwrap.fill(" ".join(notes), 120))

@@ -3,6 +3,7 @@
 from pydantic import JsonValue
 
 from anchorprobe.config.figure import FigureSettings
+from anchorprobe.config.trend import TrendOptions
 from anchorprobe.config.validation import Options, added_later
 from anchorprobe.tables.claims import Claim
 
@@ -25,10 +26,15 @@ class Contents(Options):
     setups: bool  # whether it has any beside its own
     by: str | None
     probe_transfer: bool = added_later(False)
-    trends: dict[str, str] = added_later({})  # each one's label
+    trends: dict[str, TrendOptions] = added_later({})
     reader: bool  # whether that model found the exact answers
     study: dict[str, JsonValue]  # only to be displayed
 
     @property
     def datasets(self) -> dict[str, str]:
         return self.shown.datasets | self.long_datasets
+
+    @property
+    def on_page(self) -> FigureSettings:
+        """`shown`, in the looks that all of the page's pictures and charts share."""
+        return self.shown.model_copy(update={"page": list(self.shown.datasets)})

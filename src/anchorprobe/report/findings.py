@@ -1,5 +1,6 @@
 """The sentences with which the page opens. Each is made from the tables, and worded by what they hold."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 
@@ -7,9 +8,10 @@ import pandas as pd
 
 from anchorprobe.detectors.method import DEFAULT_METHOD
 from anchorprobe.report.contents import Contents
+from anchorprobe.stats.baselines import BASELINES
 from anchorprobe.stats.estimates import kappa
 from anchorprobe.stats.groups import grouped_by
-from anchorprobe.tables.claims import LOW_POWER, MIXED, NOT_RUN, NOT_SUPPORTED, QUALIFIED, SUPPORTED, TOO_FEW
+from anchorprobe.tables.claims import NOT_RUN, NOT_SUPPORTED, SUPPORTED
 from anchorprobe.tables.describe import in_words
 from anchorprobe.tables.listing import Finding
 from anchorprobe.tables.results import Results
@@ -17,7 +19,6 @@ from anchorprobe.tables.rows import more_questions
 from anchorprobe.tables.wording import estimate, listed, models_by_conclusion, number, spread
 
 NEARLY, LITTLE = 0.8, 0.4  # κ from which two verdicts are nearly the same, and under which they are little alike
-_IN_WORDS = {MIXED: "the datasets disagree", TOO_FEW: LOW_POWER}
 _LEADS = {
     "probe": (
         "A probe can tell when the answer is wrong.",
@@ -49,7 +50,7 @@ def findings(
     paper = claims[(claims.test == "paper") & (claims.verdict != NOT_RUN)]
     rarer = [run.probe_tested_on for run in results]
     enough = [count >= contents.fewest for count in rarer]
-    sound = runs.assign(accuracy=[100 * run.best.correct.mean() for run in results])[enough]
+    sound = runs[enough]
     if not all(enough):
         lead = f"{len(runs) - len(sound)} of the {len(runs)} runs" if len(sound) else "Every run"
         more = pd.Series(map(more_questions, rarer, repeat(contents.fewest), runs.questions)).max()
@@ -65,12 +66,12 @@ def findings(
         yes, no, question = _LEADS[name]
         if list(found) in ([SUPPORTED], [NOT_SUPPORTED]):
             return Finding(yes if SUPPORTED in found else no, text, f"claim-{name}")
-        said = "; ".join(_IN_WORDS.get(one, one) + f" ({note})" * bool(note) for one, note in found.items())
+        said = "; ".join(one + f" ({note})" * bool(note) for one, note in found.items())
         return Finding(question, f"{said[0].upper()}{said[1:]}. {text}", f"claim-{name}")
 
     yield claimed(
         "probe",
-        f"{spread(sound.accuracy, '%')} of the test answers were right. A linear classifier on the model's "
+        f"{spread(sound.test_accuracy, '%')} of the test answers were right. A linear classifier on the model's "
         f"activations, the probe, ranks a wrong one above a right one in {spread(sound.test_auroc, '%')} of pairs (its "
         "AUROC; guessing gives 50%).",
     )
@@ -88,19 +89,29 @@ def findings(
             "same share.",
         )
     yield from _agreement([run for run, kept in zip(results, enough, strict=True) if kept], contents)
-    everywhere = paper.conclusion.eq(SUPPORTED).groupby(paper.claim)
-    held, somewhere = everywhere.all().sum(), everywhere.any().sum()
-    qualified = (paper.conclusion.isin(QUALIFIED.values()).groupby(paper.claim).any() & ~everywhere.any()).sum()
-    where = "on every model" if len(contents.shown.models) > 1 else "on this model"
-    text = f"On some models, {somewhere - held} more. " * bool(somewhere > held)
-    text += f"Another {qualified} pass their own test, but not a control. " * bool(qualified)
-    yield Finding(
-        f"{held} of {len(everywhere)} claims are supported {where}.",
+    yield _tally(paper, len(contents.shown.models))
+    if detection is not None and detection.auroc.notna().any():
+        yield _detector(detection.set_index("method"), contents)
+
+
+def _tally(paper: pd.DataFrame, models: int) -> Finding:
+    """Counts each judged claim once, by the badges that it has."""
+    badges = Counter(tuple(sorted(set(own))) for _, own in paper.conclusion.groupby(paper.claim, sort=False))
+    total, held = badges.total(), badges.pop((SUPPORTED,), 0)
+    text = ""
+    for opening, alike in [("Of the rest", True), ("Depending on the model", False)]:
+        counts = [
+            f"{count} {'is' if count == 1 else 'are'} {' or '.join(f'“{one}”' for one in own)}"
+            for own, count in badges.most_common()
+            if (len(own) == 1) == alike
+        ]
+        text += f"{opening}, {'; '.join(counts)}. " * bool(counts)
+    where = "on every model" if models > 1 else "on this model"
+    return Finding(
+        f"{held} of {total} claims {'is' if held == 1 else 'are'} supported {where}.",
         f"{text}Each has its rule and numbers below.",
         "claims",
     )
-    if detection is not None and detection.auroc.notna().any():
-        yield _detector(detection.set_index("method"), contents)
 
 
 def _agreement(results: Sequence[Results], contents: Contents) -> Iterator[Finding]:
@@ -123,12 +134,18 @@ def _detector(means: pd.DataFrame, contents: Contents) -> Finding:
     ours = means.loc[DEFAULT_METHOD]
     low, high = ours.gain_best_rival_low, ours.gain_best_rival_high
     how = "beats" if low > 0 else "is worse than" if high < 0 else "was not shown to beat"
-    over_rival = estimate(ours.gain_best_rival, ours.gain_best_rival_low, ours.gain_best_rival_high, "points")
+    # One method may have several of these roles, and is named once.
+    roles: dict[str, list[str]] = {ours.best_rival: ["the best of all methods that are not ours"]}
+    roles.setdefault(str(means.auroc.filter(BASELINES).idxmax()), []).append("the strongest baseline")
+    roles.setdefault("question_only", []).append("a probe that never sees the answer")
+    rival, *others = (
+        f"“{contents.methods[method][0]}”, {' and '.join(own)}, reaches {number(means.auroc[method])}%."
+        for method, own in roles.items()
+    )
     return Finding(
         f"The Combined detector {how} its best rival.",
         "It reads every layer and the model's confidence in its tokens. On "
-        f"{listed(contents.shown.datasets.values(), 'datasets')} its mean test AUROC is {number(ours.auroc)}%: a gain "
-        f"of {estimate(ours.gain, ours.gain_low, ours.gain_high, 'points')} over the probe, and of {over_rival} over "
-        f"the best of all methods that are not ours, “{contents.methods[ours.best_rival][0]}”.",
+        f"{listed(contents.shown.datasets.values(), 'datasets')} its mean test AUROC is {number(ours.auroc)}%. {rival} "
+        f"The gain over that is {estimate(ours.gain_best_rival, low, high, 'points')}. {' '.join(others)}".strip(),
         "detectors",
     )

@@ -16,6 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from anchorprobe.config.paths import READER, StudyPaths
 from anchorprobe.experiments.base import Experiment
+from anchorprobe.figures.style import FAINT
 from anchorprobe.models.checkpoints import Checkpoint
 from anchorprobe.report import tables
 from anchorprobe.report.claims import judged
@@ -23,7 +24,9 @@ from anchorprobe.report.contents import Contents
 from anchorprobe.report.embedded import USERS_TEXT, Embedded, packed
 from anchorprobe.report.figures import embed_figures
 from anchorprobe.report.findings import findings
+from anchorprobe.report.keys import pathway_keys
 from anchorprobe.report.long_answers import long_answers
+from anchorprobe.report.rules import WITH_CONTROL
 from anchorprobe.report.samples import embed_samples
 from anchorprobe.runtime.storage import csv_text, read_csv, read_notes, write_text
 from anchorprobe.tables.describe import cautions
@@ -81,13 +84,17 @@ def _probed(
     results = [Results(paths.run(run.model, run.dataset), run.site, run.token) for run in probed.itertuples()]
     optional = {"detection_mean": contents.methods, "by/summary": contents.by, "setups": contents.setups}
     more = {name: read_csv(paths.table(name)) for name, wanted in optional.items() if wanted}
-    offered = ["claims", "claims_by_dataset", *(name for name, one in gathered_tables().items() if one.embedded), *more]
-    for name in offered + ["detection", "detection_pathways"] * bool(contents.methods):
+    for name in ["claims", "claims_by_dataset", "exclusions", *more]:
         embedded.table(paths.table(name))
-    figures, statements = (
-        embed_figures(paths, contents, experiments, embedded),
-        dict(claims[["claim", "statement"]].values),
-    )
+    embedded.numbers("runs.csv", numbers := tables.run_numbers(runs, by_dataset))
+    sections = {
+        name: (one.section, one.section.listing(read_csv(path, text=USERS_TEXT), shown), embedded.table(path))
+        for name, one in gathered_tables().items()
+        if one.section
+        for path in [paths.table(name)]
+    }
+    figures = embed_figures(paths, contents, experiments, results, curves, embedded)
+    statements = dict(claims[["claim", "statement"]].values)
     found = [one.finding for one in figures.experiments.values() if one.finding]
     return {
         "gaps": read_csv(paths.table("gaps")).to_dict("records"),
@@ -95,16 +102,17 @@ def _probed(
         "findings": list(findings(contents, probed, results, claims, found, more.get("detection_mean"))),
         "choices": {name: list(curves[name].unique()) for name in _CHOICES},
         "curves": packed(csv_text(_drawn(curves, read_csv(paths.table("delta_p_control"))))),
-        "claims": list(judged(contents, claims, by_dataset)),
+        "keys": {name: pathway_keys(contents.on_page, name) for name in curves.condition.unique()},
+        "faint": FAINT,
+        "claims": list(judged(contents, claims, by_dataset.merge(runs[["model", "dataset", "test_rows"]], how="left"))),
+        "with_control": WITH_CONTROL,
         "figures": figures,
         "detectors": tables.detectors_table(more["detection_mean"], contents) if contents.methods else None,
+        "detected_runs": more["detection_mean"].runs[0] if contents.methods else 0,
         "methods": tables.methods_table(contents),
-        "runs": tables.runs_table(runs, results, by_dataset, shown),
-        "sections": {
-            name: (one.section, one.section.listing(read_csv(paths.table(name), text=USERS_TEXT), shown))
-            for name, one in gathered_tables().items()
-            if one.section
-        },
+        "runs": tables.runs_table(numbers, shown),
+        "sections": sections,
+        "whole_tables": [embedded.table(paths.table(name)) for name in _whole_tables(contents)],
         "setups": contents.setups
         and [measures_listing(more["setups"], shown), verdicts_listing(more["setups"], statements, shown)],
         "by": contents.by,
@@ -114,6 +122,17 @@ def _probed(
         "exclusions": tables.exclusions_table(exclusions, shown),
         "samples": embed_samples(results),
     }
+
+
+def _whole_tables(contents: Contents) -> list[str]:
+    """Those of the study's tables that hold more than the page shows in any one place."""
+    gathered = [name for name, one in gathered_tables().items() if one.embedded and not one.section]
+    optional = {
+        "detection": contents.methods,
+        "detection_pathways": contents.methods,
+        "robustness": contents.robustness,
+    }
+    return [*gathered, *contents.experiments, *(name for name, wanted in optional.items() if wanted)]
 
 
 def _claims(paths: StudyPaths, contents: Contents) -> pd.DataFrame:
@@ -128,7 +147,9 @@ def _claims(paths: StudyPaths, contents: Contents) -> pd.DataFrame:
 def _drawn(curves: pd.DataFrame, control: pd.DataFrame) -> pd.DataFrame:
     """What the page's main figure needs of delta_p.csv, with the control drawn for the knockout's groups."""
     curves = pd.concat([curves[curves.condition != "random"], control])
-    return curves[["model", *_CHOICES, "anchor", "layer", "n", "delta_p", "ci_low", "ci_high"]].round(1)
+    return curves.assign(split="test")[
+        ["model", *_CHOICES, "split", "anchor", "layer", "n", "delta_p", "ci_low", "ci_high"]
+    ].round(1)
 
 
 def _versions() -> Iterator[tuple[str, str]]:

@@ -28,20 +28,26 @@ def datasets_table(results: Sequence[Results], shown: FigureSettings) -> Listing
     return Listing.of(rows)
 
 
-def runs_table(
-    runs: pd.DataFrame, results: Sequence[Results], by_dataset: pd.DataFrame, shown: FigureSettings
-) -> Listing:
-    """From summary.csv. The last two columns are those of the claim `knockout`, from claims_by_dataset.csv."""
-    excess = by_dataset[by_dataset.claim == "knockout"][["model", "dataset", "n", "value", "ci_low", "ci_high"]]
-    right = {(run.paths.model, run.paths.dataset): 100 * run.best.correct.mean() for run in results}
+def run_numbers(runs: pd.DataFrame, by_dataset: pd.DataFrame) -> pd.DataFrame:
+    """From summary.csv, and the claim `knockout` in claims_by_dataset.csv. Each column says which rows it counts."""
+    keys, shares = ["model", "dataset"], ["echo_share", "q_share", "control_share"]
+    own = runs[[*keys, "site", "token", "test_rows", "test_accuracy", "best_layer", "test_auroc", *shares]]
+    matched = {"n": "rows", "value": "excess", "ci_low": "excess_low", "ci_high": "excess_high"}
+    excess = by_dataset[by_dataset.claim == "knockout"][[*keys, *matched]]
+    names = {name: f"test_{name}" for name in shares} | {old: f"matched_test_{new}" for old, new in matched.items()}
+    return own.merge(excess, how="left", on=keys).rename(columns=names)
+
+
+def runs_table(numbers: pd.DataFrame, shown: FigureSettings) -> Listing:
+    """From `run_numbers`."""
     return Listing.of(
         run_cells(run, shown)
-        | {"Test rows": number(run.test_rows, 0), "Right, %": number(right.get((run.model, run.dataset), pd.NA))}
+        | {"Test rows": number(run.test_rows, 0), "Right, %": number(run.test_accuracy)}
         | {"Best layer": number(run.best_layer, 0)}
-        | {"AUROC, %": number(run.test_auroc), "Echo, %": number(run.echo_share)}
-        | {"Q-Anchored, %": number(run.q_share), "Control flips, %": number(run.control_share)}
-        | {"Size-matched rows": number(run.n, 0), "Difference on those, points": estimate_in(run)}
-        for run in runs.merge(excess, how="left", on=["model", "dataset"]).itertuples()
+        | {"AUROC, %": number(run.test_auroc), "Echo, %": number(run.test_echo_share)}
+        | {"Q-Anchored, %": number(run.test_q_share), "Control flips, %": number(run.test_control_share)}
+        | {"Size-matched rows": number(run.matched_test_rows, 0), "Difference on those, points": estimate(*run[-3:])}
+        for run in numbers.itertuples()
     )
 
 
@@ -74,14 +80,15 @@ def resting_table(results: Sequence[Results], shown: FigureSettings) -> Listing:
 
 
 def detectors_table(means: pd.DataFrame, contents: Contents) -> Listing:
-    gains = {"gain": "the probe", "gain_best_rival": f"the best rival ({contents.methods[means.best_rival[0]][0]})"}
-    gains["gain_question_only"] = "the question-only probe"
+    rival = means.best_rival[0]
+    over = {"probe": ("gain", "the probe"), "question_only": ("gain_question_only", "the question-only probe")}
+    over[rival] = "gain_best_rival", f"the best rival ({contents.methods[rival][0]})"  # which may be one of those
     return Listing.of(
         {"Method": contents.methods[row["method"]][0], "Passes": f"{row['passes']:g}"}
         | {"Test AUROC, %": estimate(row["auroc"], row["ci_low"], row["ci_high"])}
         | {
             f"Points over {name}": estimate(row[key], row[f"{key}_low"], row[f"{key}_high"])
-            for key, name in gains.items()
+            for key, name in over.values()
         }
         | {"Calibration error, points": number(row["ece"])}
         for row in means.sort_values("auroc", ascending=False).to_dict("records")

@@ -119,7 +119,7 @@ class _AcrossModels(Step):
 
 
 class CompareTransfers(_AcrossModels):
-    name = "probe_transfer"
+    name, version = "probe_transfer", 2
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
@@ -135,15 +135,14 @@ class CompareTransfers(_AcrossModels):
 
 
 class DrawTrend(_AcrossModels):
-    name = "trend"
+    name, version = "trend", 2
 
     trend: TrendOptions
 
     @classmethod
     def of(cls, study: Study, wildcards: Wildcards) -> Self:
-        trend = study.trends[wildcards.figure]
-        labelled = trend.model_copy(update={"label": wildcards.figure if trend.label is None else trend.label})
-        return cls(shown=study.figure(), answer_budgets=answer_budgets(study), trend=labelled)
+        trend = study.trends[wildcards.figure].named(wildcards.figure)
+        return cls(shown=study.figure(), answer_budgets=answer_budgets(study), trend=trend)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.trend import write_trend

@@ -20,7 +20,7 @@ from anchorprobe.tables.within_question import within_question_table
 
 
 class CompareDetectors(Step):
-    name, version = "detection", 7
+    name, version = "detection", 8
 
     methods: list[detection.ComparedMethod]
     training_sets: dict[str, list[str]]

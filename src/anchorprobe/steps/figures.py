@@ -67,7 +67,7 @@ class DrawFigure(Step):
 
 
 class DrawCompanion(DrawFigure):
-    name, version = "companion", 3
+    name, version = "companion", 4
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.figures.companion import write_companion
@@ -108,8 +108,7 @@ class DrawBreakdown(Step):
         ]
         sizes = curves.drop_duplicates(["model", "dataset", "by_value"]).groupby("by_value").total.sum()
         values = list(sizes.nlargest(max(2, MOST_PANELS // len(shown.models))).index)
-        datasets = {name: title for name, title in shown.datasets.items() if name in set(curves.dataset)}
-        options = shown.model_copy(update={"datasets": datasets or shown.datasets})
+        options = shown.having(curves.dataset)
         curves = curves[curves.by_value.isin(values)]
         curves = curves.sort_values("by_value", key=lambda column: column.map(values.index), kind="stable")
         write_text(outputs.caption, write_delta_p(curves, options, figure_files(outputs), values=values))

@@ -49,7 +49,7 @@ class JudgeClaims(Step):
 
 
 class WriteReport(Step):
-    name, version = "report", 6
+    name, version = "report", 7
 
     contents: Contents
     experiments: list[ExperimentSettings]
@@ -69,7 +69,7 @@ class WriteReport(Step):
             setups=len(study.variants) > 1,
             by=study.by,
             probe_transfer=study.probe_transfer,
-            trends={name: one.label or name for name, one in study.trends.items()},
+            trends={name: one.named(name) for name, one in study.trends.items()},
             reader=study.spans.answer == "reader" and bool(study.runs),
             # What changes no result must cause no rerun.
             study=study.model_dump(
@@ -80,7 +80,7 @@ class WriteReport(Step):
 
     @classmethod
     def cost(cls, load: Load) -> Cost:
-        return load.drawing(2)
+        return load.drawing(5)
 
     def run(self, inputs: Files, outputs: Files, job: Job) -> None:
         from anchorprobe.report.page import write_report

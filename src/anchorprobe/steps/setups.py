@@ -56,7 +56,7 @@ class CompareSetups(Step):
 
 
 class JudgeRobustness(Step):
-    name, version = "robustness", 4
+    name, version = "robustness", 5
 
     choices: dict[str, dict[str, str]]  # of each set-up, in the order of the input `claims`
     claims: Claims  # as under the other set-ups

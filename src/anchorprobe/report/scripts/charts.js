@@ -1,13 +1,29 @@
 // The charts: ΔP by layer, each claim's evidence, and one sample's curve.
 "use strict";
-// Each has a contrast of 3 to 1 or more on the light page and on the dark one.
-const PALETTE = ["#3b78d8", "#c96a00", "#1f9461", "#d1495b", "#9a63d6", "#0f8fa3", "#c2569e", "#8a8320", "#a06f4f", "#7d8590"];
-const colours = d3.scaleOrdinal([...datasets.keys()], PALETTE);
-const [BEFORE, AFTER] = PALETTE;
+// A dataset's two lines, Q and A, look as they do in the pictures. What is of no single dataset has no colour.
+const looks = new Map(Object.entries(data.looks).map(([dataset, pair]) => [dataset, { Q: lookOf(pair.Q), A: lookOf(pair.A) }]));
+const MEAN = { colour: "currentColor", fill: "currentColor", symbol: d3.symbolDiamond };
+const [BEFORE, AFTER] = ["var(--faded)", "currentColor"];
 const PRINTED_WIDTHS = { panel: 340, chart: 600 };
 const PLAIN = { style: { fontSize: "12px" }, marginBottom: 38, marginTop: 26 };
-const MEANINGS = { Q: ": cutting the key words flips the verdict", A: ": it does not" };
 const signed = d3.format(".3~r");
+
+function lookOf([, colour, dashes, , [[corners, fill]]]) {
+  const radius = d3.max(corners, (corner) => Math.hypot(...corner));
+  const draw = (pen, area) => {
+    const scale = (1.2 * Math.sqrt(area / Math.PI)) / radius;
+    corners.forEach(([x, y], at) => pen[at ? "lineTo" : "moveTo"](scale * x, scale * y));
+    pen.closePath();
+  };
+  return { colour, dashes, fill: fill === colour ? colour : "var(--paper)", symbol: { draw } };
+}
+
+// Dots in the `look` of each row. As in the pictures, those that are `few` are faint.
+function dots(rows, look, few, options) {
+  const channel = (name) => ({ value: (row) => look(row)[name], scale: null });
+  const opacity = { value: (row) => (few(row) ? data.faint : 1), scale: null };
+  return Plot.dot(rows, { stroke: channel("colour"), fill: channel("fill"), symbol: channel("symbol"), strokeWidth: 1, opacity, ...options });
+}
 
 // A chart is drawn once it is visible, and again whenever its width changes.
 const drawings = new WeakMap();
@@ -35,7 +51,7 @@ function fitted(holder, draw) {
 }
 
 function key(text, colour, line = "solid") {
-  return element("span", { style: `--colour: ${colour}; --line: ${line}` }, text);
+  return element("span", { className: "line", style: `--colour: ${colour}; --line: ${line}` }, text);
 }
 
 function layerAxis(layers) {
@@ -47,11 +63,12 @@ function groupName(condition, anchor) {
   return condition === "context" ? { Q: "Verdict flips", A: "Verdict holds" }[anchor] : `${anchor}-Anchored`;
 }
 
-// What rests on too few samples is hollow in every chart, and is on no line or band.
+// What rests on too few samples is on no line or band.
 const isFew = (row) => row.n < data.fewest;
 
 function deltaChart(rows, domain, width) {
-  const colour = (row) => colours(row.dataset);
+  const look = (row) => looks.get(row.dataset)[row.anchor];
+  const colour = (row) => look(row).colour;
   const sure = (name) => (row) => (isFew(row) ? NaN : row[name]);
   const along = { x: "layer", z: (row) => row.dataset + row.anchor };
   const line = { ...along, y: sure("delta_p"), stroke: colour, strokeWidth: 2 };
@@ -69,9 +86,8 @@ function deltaChart(rows, domain, width) {
       Plot.ruleY([0], { strokeOpacity: 0.4 }),
       Plot.areaY(rows, band),
       Plot.line(rows.filter((row) => row.anchor === "Q"), line),
-      Plot.line(rows.filter((row) => row.anchor === "A"), { ...line, strokeDasharray: "5 4" }),
-      Plot.dot(rows.filter(isFew), { x: "layer", y: "delta_p", stroke: colour, strokeWidth: 1, r: 2.5 }),
-      Plot.dot(rows.filter((row) => !isFew(row)), { x: "layer", y: "delta_p", fill: colour, r: 1.5 }),
+      Plot.line(rows.filter((row) => row.anchor === "A"), { ...line, strokeDasharray: [...looks.values()][0].A.dashes }),
+      dots(rows, look, isFew, { x: "layer", y: "delta_p", r: 2.2 }),
       Plot.tip(rows, Plot.pointer({ x: "layer", y: "delta_p", title })),
     ],
   });
@@ -92,25 +108,24 @@ async function explore(figure) {
       const chart = own.length ? fitted(element("div"), (width) => deltaChart(own, domain, width)) : element("p", {}, "No results.");
       return element("div", {}, element("h4", {}, title), chart);
     }));
-    const [solid, dashed] = [..."QA"].map((anchor) => groupName(chosen.condition, anchor) + (chosen.condition === "context" ? "" : MEANINGS[anchor]));
-    figure.querySelector(".legend").replaceChildren(
-      key(solid, "currentColor"),
-      key(dashed, "currentColor", "dashed"),
-      element("span", { className: "hollow" }, `fewer than ${data.fewest} samples`),
-      ...[...new Set(shown.map((row) => row.dataset))].map((name) => key(datasets.get(name), colours(name))),
-    );
+    for (const entry of figure.querySelectorAll(".legend > span")) {
+      entry.hidden = entry.dataset.condition !== chosen.condition || !shown.some((row) => row.dataset === entry.dataset.dataset);
+    }
+    const lines = () => shown.map((row) => names.map((name) => (Number.isNaN(row[name]) ? "" : row[name])));
+    const file = ["delta_p", ...wanted.map(([, value]) => value)].join("-");
+    figure.querySelector("#drawn").onclick = () => download(`${file}.csv`, d3.csvFormatRows([names, ...lines()]));
   });
 }
 
 function forestChart({ label, null: threshold, log, range, rows }, width) {
   rows = [...models.keys()].flatMap((model) => rows.filter((row) => row.model === model));
   rows = rows.map((row, at) => ({ ...row, at, name: `${models.get(row.model)}, ${row.row}` }));
-  const colour = (row) => (row.mean ? "currentColor" : BEFORE);
+  const look = (row) => looks.get(row.dataset)?.Q ?? MEAN;
   const x = (row) => (log ? Math.max(row.value, 0.001) : row.value);
-  const interval = { y: "at", x1: "ci_low", x2: "ci_high", stroke: colour };
+  const interval = { y: "at", x1: "ci_low", x2: "ci_high", stroke: (row) => look(row).colour, strokeWidth: 2.5 };
   const marginLeft = Math.min(0.44 * width, 230);
   const axis = log
-    ? { type: "log", domain: [0.001, 1], ticks: [0.001, 0.05, 1], tickFormat: "~g" }
+    ? { type: "log", domain: [0.001, 1], ticks: [0.001, threshold, 1] }
     : { domain: d3.extent([threshold, ...range]), ticks: Math.max(2, (width - marginLeft) / 90) };
   const chart = Plot.plot({
     ...PLAIN, width, marginLeft, marginTop: 6, marginBottom: 24, height: 30 + 32 * rows.length,
@@ -118,17 +133,15 @@ function forestChart({ label, null: threshold, log, range, rows }, width) {
     y: { type: "band", domain: d3.range(rows.length) },
     marks: [
       Plot.axisY({ tickFormat: (at) => rows[at].name, label: null, tickSize: 0, lineWidth: marginLeft / 13 }),
+      log ? Plot.axisX(axis.ticks, { text: String, label: null }) : null, // its own would drop the threshold's label
       Plot.ruleX([threshold], { strokeDasharray: "3 3" }),
-      Plot.ruleY(rows.filter((row) => !row.too_few), { ...interval, strokeWidth: 2.5 }),
-      Plot.ruleY(rows.filter((row) => row.too_few), { ...interval, strokeDasharray: "2 3" }),
-      Plot.dot(rows, {
-        x, y: "at", r: 4.5, stroke: colour, fill: (row) => (row.too_few ? "var(--paper)" : colour(row)),
-        title: (row) => `${row.name}: ${signed(row.value)}`, tip: true,
-      }),
+      Plot.ruleY(rows.filter((row) => !row.too_few), interval),
+      Plot.ruleY(rows.filter((row) => row.too_few), { ...interval, opacity: data.faint }),
+      dots(rows, look, (row) => row.too_few, { x, y: "at", r: 4.5, title: (row) => `${row.name}: ${signed(row.value)}`, tip: true }),
     ],
   });
-  const hollow = rows.some((row) => row.too_few) ? " Hollow: too few samples." : "";
-  return element("figure", {}, chart, element("figcaption", {}, `Test rows: ${label}. The dashed line is at ${threshold}.${hollow}`));
+  const faint = rows.some((row) => row.too_few) ? " Faint: too few samples, or too little power." : "";
+  return element("figure", {}, chart, element("figcaption", {}, `Test rows: ${label}. The dashed line is at ${threshold}.${faint}`));
 }
 
 function sampleChart({ before, after, layer }) {

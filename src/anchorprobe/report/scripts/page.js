@@ -1,4 +1,4 @@
-// What the page's parts share, and its links, downloads and enlarged figures. Text is only ever added as text nodes.
+// What the page's parts share, and its links, downloads and history. Text is only ever added as text nodes.
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
 const models = new Map(data.models);
@@ -16,56 +16,64 @@ function element(name, properties, ...children) {
   return made;
 }
 
-// After Back, a browser fills in the form again without an event, around the time of `pageshow`.
+function download(name, text) {
+  // The byte order mark lets a spreadsheet read the text as UTF-8.
+  const file = new Blob(["\ufeff", text], { type: "text/csv" });
+  element("a", { href: URL.createObjectURL(file), download: name.split("/").pop() }).click();
+}
+
+// What the reader has chosen and opened lies in the browser's history, so that it outlasts Back and a reload.
+const view = { forms: {}, open: null, first: 0, ...history.state };
+const folds = [...document.querySelectorAll("details")];
+let saving;
+function remember() {
+  // Browsers limit how often a page may write there.
+  saving ??= setTimeout(() => {
+    saving = null;
+    history.replaceState({ ...view, open: folds.map((fold) => fold.open) }, "");
+  });
+}
+
+// Calls `update` with the form's values, now and whenever they change.
 function follow(form, update) {
+  for (const [name, value] of Object.entries(view.forms[form.id] ?? {})) {
+    const field = form.elements[name]; // a page that was made anew may lack the field, or the option
+    if (field && (!field.options || [...field.options].some((option) => option.value === value))) field.value = value;
+  }
   let shown;
-  const refresh = () => {
-    const chosen = Object.fromEntries(new FormData(form));
-    if (shown !== (shown = JSON.stringify(chosen))) update(chosen);
+  const refresh = (event) => {
+    const chosen = (view.forms[form.id] = Object.fromEntries(new FormData(form)));
+    if (shown !== (shown = JSON.stringify(chosen))) update(chosen, Boolean(event));
+    remember();
   };
   form.addEventListener("input", refresh);
   form.addEventListener("change", refresh);
   form.addEventListener("submit", (event) => event.preventDefault());
-  addEventListener("pageshow", () => setTimeout(refresh));
   refresh();
 }
 
-function reveal(hash) {
-  const target = document.getElementById(hash.slice(1));
-  const folded = target?.closest("details");
-  if (folded) {
-    folded.open = true;
-    target.scrollIntoView();
-  }
+// Scrolling is left to the browser, which first notes the place that Back returns to.
+function unfold(hash) {
+  const fold = document.getElementById(hash.slice(1))?.closest("details");
+  if (fold) fold.open = true;
 }
 
-async function download(name) {
-  // The byte order mark lets a spreadsheet read the text as UTF-8.
-  const file = new Blob(["\ufeff", await unpack(data.tables[name])], { type: "text/csv" });
-  element("a", { href: URL.createObjectURL(file), download: name.split("/").pop() }).click();
-}
-
-// An enlarged figure is a step in the browser's history, so that Back closes it.
-const enlarged = document.getElementById("enlarged");
-enlarged.addEventListener("click", () => enlarged.close());
-enlarged.addEventListener("close", () => history.state?.enlarged && history.back());
-addEventListener("popstate", () => enlarged.close());
-document.addEventListener("click", ({ target }) => {
-  const control = target.closest("a, button");
-  if (control?.dataset.table) download(control.dataset.table);
-  if (control?.hash) reveal(control.hash);
-  if (control?.matches(".enlarge")) {
-    const { src, alt } = control.firstElementChild;
-    Object.assign(enlarged.lastElementChild, { src, alt });
-    history.pushState({ ...history.state, enlarged: true }, "");
-    enlarged.showModal();
-  }
+if (view.open?.length === folds.length) folds.forEach((fold, at) => (fold.open = view.open[at]));
+else unfold(location.hash);
+addEventListener("hashchange", () => {
+  unfold(location.hash);
+  remember();
 });
-reveal(location.hash);
+document.addEventListener("toggle", remember, true);
+document.addEventListener("click", async ({ target }) => {
+  const control = target.closest("a, button");
+  if (control?.hash) unfold(control.hash);
+  if (control?.dataset.table) download(control.dataset.table, await unpack(data.tables[control.dataset.table]));
+});
 
 let opened = [];
 addEventListener("beforeprint", () => {
-  opened = [...document.querySelectorAll("details:not([open])")];
-  for (const folded of opened) folded.open = true;
+  opened = folds.filter((fold) => !fold.open);
+  for (const fold of opened) fold.open = true;
 });
-addEventListener("afterprint", () => opened.forEach((folded) => (folded.open = false)));
+addEventListener("afterprint", () => opened.forEach((fold) => (fold.open = false)));

@@ -6,7 +6,6 @@ const [previous, next] = document.querySelectorAll("#pages button");
 const headings = [...document.querySelectorAll("#samples th")].map((heading) => heading.textContent);
 let found = [];
 let sought = [];
-let first = 0;
 
 // A character without its case and marks. The collator knows those that Unicode does not take apart, such as ø and ł.
 const collator = new Intl.Collator("en", { sensitivity: "base" });
@@ -79,25 +78,17 @@ function row(sample) {
 // A button that is `disabled` would lose the keyboard's focus.
 function show(start) {
   if (start < 0 || start >= Math.max(1, found.length)) return;
-  first = start;
+  const first = (view.first = start);
   const rows = found.slice(first, first + PAGE).map(row);
   document.getElementById("rows").replaceChildren(...rows);
   document.getElementById("count").textContent = rows.length ? `${first + 1}–${first + rows.length} of ${found.length}` : "No sample matches.";
   previous.ariaDisabled = String(first === 0);
   next.ariaDisabled = String(first + PAGE >= found.length);
+  remember();
 }
 
-// The page of the list is kept in the browser's history, with the filters under which it was turned to.
-const filtering = () => JSON.stringify([...new FormData(filters)]);
-function turn(by) {
-  show(first + by);
-  history.replaceState({ ...history.state, first, filters: filtering() }, "");
-}
-
-previous.addEventListener("click", () => turn(-PAGE));
-next.addEventListener("click", () => turn(PAGE));
-filters.addEventListener("input", () => history.replaceState({ ...history.state, first: 0 }, ""));
-addEventListener("hashchange", () => turn(0));
+previous.addEventListener("click", () => show(view.first - PAGE));
+next.addEventListener("click", () => show(view.first + PAGE));
 unpack(data.samples).then((text) => {
   const samples = JSON.parse(text).flatMap(({ model, dataset, layer, rows }) =>
     rows.map(([question, answer, gold, right, flipped, saidRight, echo, before, after, rests, passage]) => ({
@@ -109,10 +100,10 @@ unpack(data.samples).then((text) => {
       text: [question.join(""), answer.join(""), gold].map(plain).join("\n"),
     })),
   );
-  follow(filters, ({ search, ...chosen }) => {
+  follow(filters, ({ search, ...chosen }, changed) => {
     const wanted = Object.entries(chosen).filter(([, value]) => value);
     sought = plain(search).split(/\s+/).filter(Boolean);
     found = samples.filter((one) => wanted.every(([name, value]) => one[name] === value) && sought.every((word) => one.text.includes(word)));
-    show(history.state?.filters === filtering() && history.state.first < found.length ? history.state.first : 0);
+    show(changed || view.first >= found.length ? 0 : view.first);
   });
 });

@@ -36,7 +36,7 @@ TABLE = Table(
     section=Section(
         "The least certain labels",
         listing,
-        "Labels come from rules that compare an answer with the gold ones. To overrule any, correct the column "
-        "“correct” in a copy of the file below, and name that copy in labels.corrections.",
+        f"Up to {SHOWN} rows of the file below, of any split. Each names the rule that gave its label. To overrule "
+        "one, correct the column “correct” in a copy of that file, and name the copy in labels.corrections.",
     ),
 )
