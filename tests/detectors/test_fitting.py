@@ -29,6 +29,7 @@ from anchorprobe.detectors.training.gates import fit_gate
 from anchorprobe.detectors.training.joint import scales
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.probes.crossfit import apply, fit_one, folds
+from anchorprobe.probes.ridge import RIDGE
 from anchorprobe.runtime.shards import Shards
 
 
@@ -99,7 +100,7 @@ def test_a_view_is_scikit_learns_ridge_and_its_folds_are_refits(run):
     flat = hidden.transpose(0, 1).flatten(1)[:, 1:]
     flat = ((flat - flat[:400].mean(0)) / flat[:400].std(0, correction=0)).numpy()
     targets = run.wrong[:400].numpy() - run.wrong[:400].numpy().mean()
-    theirs = Ridge(ridge.RIDGE * 59, fit_intercept=False)
+    theirs = Ridge(RIDGE * 59, fit_intercept=False)
     np.testing.assert_allclose(view.scores[0, 400:], theirs.fit(flat[:400], targets).predict(flat[400:]), atol=1e-4)
     out = (fold == 2).numpy()
     refitted = theirs.fit(flat[:400][~out], targets[~out]).predict(flat[:400][out])
@@ -122,7 +123,7 @@ def test_a_view_with_crossed_pairs_is_the_ridge_of_both_and_folds_them_with_thei
     fold, wrong = np.r_[folds(run.samples, 0), folds(run.samples, 0)[run.crossed.rows]], np.r_[run.wrong, np.ones(200)]
     for view, rows in zip(fits, [(fold >= 0) & (np.arange(1200) < 1000), fold >= 0], strict=True):
         for out in (fold == 2, fold < 0):
-            theirs = Ridge(ridge.RIDGE * 60, fit_intercept=False).fit(
+            theirs = Ridge(RIDGE * 60, fit_intercept=False).fit(
                 flat[rows & ~out], wrong[rows & ~out] - wrong[rows].mean()
             )
             np.testing.assert_allclose(view.scores[0, out], theirs.predict(flat[out]), atol=1e-4)

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
 from studies import Project, rules_of, tiny_study
 from tiny import made_up_questions, save_model, save_reader, write_jsonl
 from transformers import AutoModelForCausalLM
@@ -17,6 +19,9 @@ from anchorprobe.labels.gaps import usable
 from anchorprobe.long_answers.features import answers_of, layers_read
 from anchorprobe.long_answers.marking import with_derived_spans
 from anchorprobe.long_answers.store import StoredReadings
+from anchorprobe.long_answers.whole import fit_stack, fit_view
+from anchorprobe.probes.crossfit import apply
+from anchorprobe.probes.ridge import RIDGE
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +91,24 @@ def test_a_span_is_sought_in_the_answer_and_not_in_its_reasoning():
     rows = pd.DataFrame({"question": "?", "response": responses, "correct": [False, True, False]})
     marked = with_derived_spans(rows.assign(excluded=[None, None, "refusal"]), lambda pairs: [(0, 4)] * len(pairs))
     assert list(marked.spans) == [[[21, 25]], [], []]
+
+
+@pytest.mark.parametrize(("rows", "signal"), [(40, 0), (1000, 0), (1000, 1)])
+def test_the_stack_keeps_to_token_confidence_unless_other_evidence_earns_more(rows, signal):
+    torch.manual_seed(0)
+    gains = []
+    for _ in range(10):
+        wrong = torch.rand(rows + 2000) < 0.7
+        evidence = 5 + 3 * (torch.randn(len(wrong), 5) + wrong[:, None] * torch.tensor([1, 0, 0, 0, signal]))
+        scores = apply(fit_stack(evidence[:rows], wrong[:rows]), evidence[rows:])
+        gains.append(roc_auc_score(wrong[rows:], scores) - roc_auc_score(wrong[rows:], evidence[rows:, 0]))
+    assert np.mean(gains) > 0.05 if signal else abs(np.mean(gains)) < 0.01
+
+
+def test_a_whole_view_is_scikit_learns_ridge():
+    torch.manual_seed(0)
+    rows, wrong = 9 + torch.randn(60, 2, 50), torch.rand(60) < 0.5
+    centre, weight, _ = fit_view(rows, wrong, torch.arange(60) % 5)
+    standard = ((rows - centre) / rows.std(0, correction=0)).flatten(1).numpy()
+    theirs = Ridge(RIDGE * 100).fit(standard, wrong).predict(standard) - wrong.float().mean().item()
+    np.testing.assert_allclose(((rows - centre) * weight).sum((1, 2)), theirs, atol=1e-4)

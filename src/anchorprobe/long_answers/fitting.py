@@ -12,9 +12,11 @@ from anchorprobe.config.probe import Fitting
 from anchorprobe.engine.every_token import Reading
 from anchorprobe.long_answers.features import answers_of, copied
 from anchorprobe.long_answers.network import fit_network
-from anchorprobe.long_answers.probe import TokenProbe, in_context, joined, plain_features, views
+from anchorprobe.long_answers.probe import WHOLE_VIEWS, TokenProbe, in_context, joined, plain_features, pooling, views
 from anchorprobe.long_answers.spans import character_cutoff, marked_counts
+from anchorprobe.long_answers.whole import fit_stack, fit_view
 from anchorprobe.probes.crossfit import FOLDS, fit_one, folds
+from anchorprobe.probes.ridge import MOST_ROWS
 from anchorprobe.runtime.fitting import on_device
 
 RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)  # for standardised features, in units of the number of tokens
@@ -49,16 +51,26 @@ def fit_token_probes(
     for number in range(1 + attention):
         network = fit_network(partial(inputs_of, number), labels, fold, seed)
         weights |= {f"network.{number}.{part}": one for part, one in network.items()}
-    features = list(map(widest.features, readings, copies, fold))
-
     train, held_out, logits = samples.index[samples.split == "train"], samples[samples.split != "train"], {}
+    features = {row: widest.token_features(readings[row], copies[row], fold[row]) for row in train}
+
+    some = train[:: -(-len(train) // MOST_ROWS)]
+    wrong, own_fold, unseen = torch.tensor((~samples.correct[some]).tolist()), torch.tensor(fold)[some.tolist()], []
+    pooled = torch.stack([pooling(features[row]).T @ readings[row].hidden.flatten(1).float() for row in some])
+    for view, rows in zip(WHOLE_VIEWS, pooled.unflatten(2, readings[0].hidden.shape[1:]).unbind(1), strict=True):
+        found = on_device(fit_view, rows, wrong, own_fold)
+        weights[f"whole.{view}.centre"], weights[f"whole.{view}.weight"], scores = found
+        unseen.append(scores)
+
     step = -(-sum(len(labels[row]) for row in train) // MOST_TOKENS)
     for probe in probes:
-        own = features if probe.attention == attention else [one[:, :-2] for one in features]  # without attention's
+        own = {row: one if probe.attention == attention else one[:, :-2] for row, one in features.items()}
         inputs = torch.cat([in_context(own[row])[row % step :: step].clone() for row in train])
         marked = torch.cat([labels[row][row % step :: step] for row in train])
         weights[f"{probe.name}.token"] = fit_one(inputs, marked, TOKEN_C, Fitting(balanced=False))
-        logits[probe.name] = [probe.logits(own[row]) for row in held_out.index]
+        evidence = torch.stack([probe.evidence(own[row])[1] for row in some])
+        weights[f"{probe.name}.whole"] = fit_stack(torch.column_stack([evidence, *unseen]), wrong)
+        logits[probe.name] = [probe.logits(probe.features(readings[row], copies[row])) for row in held_out.index]
         validation = held_out.split == "validation"
         p = [tokens.double().sigmoid().numpy() for tokens, _ in compress(logits[probe.name], validation)]
         weights[f"{probe.name}.flag"] = torch.tensor(character_cutoff(held_out[validation], p), dtype=torch.float64)

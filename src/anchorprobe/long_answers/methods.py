@@ -2,4 +2,4 @@
 
 DEFAULT = "tokens"
 TITLES = {"everything": "Mark everything", "length": "Length", "overlap": "Word overlap", "entailment": "Entailment"}
-TITLES |= {DEFAULT: "Token probe", "tokens_attention": "Token probe, with attention"}
+TITLES |= {"token_min": "Least likely token", DEFAULT: "Token probe", "tokens_attention": "Token probe, with attention"}

@@ -1,7 +1,4 @@
-"""One ridge regression on all layers of a view together.
-
-There are far more features than rows, so it is solved through the rows' Gram matrix.
-"""
+"""One ridge regression on all layers of a view together, from activations that are read a few layers at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +15,11 @@ from anchorprobe.detectors.inputs import KNOCKOUT
 from anchorprobe.detectors.training.crossed import CrossedPairs
 from anchorprobe.detectors.training.data import Training
 from anchorprobe.detectors.training.pool import PooledActivations
-from anchorprobe.probes.crossfit import FOLDS, folds
-from anchorprobe.runtime.fitting import gram_of, layer_chunks, on_device
+from anchorprobe.probes.crossfit import folds
+from anchorprobe.probes.ridge import MOST_ROWS, dual_ridge, primal, standard_gram
+from anchorprobe.runtime.fitting import layer_chunks, on_device
 from anchorprobe.runtime.shards import in_blocks
 
-RIDGE = 3.0  # in units of a row's mean squared length; chosen on the small study's validation rows
-MOST_ROWS = 8000  # of the training rows; the Gram matrix grows with their square
 GRAM_BYTES = 2**26  # views are fitted together as long as their Gram matrices take no more
 ENDS = (".answer_last", ".final")  # the views that have seen the answer
 
@@ -75,7 +71,9 @@ class _Rows:
         """The dual weights [fits, all rows], and each fit's out-of-fold scores."""
         size = gram.diagonal()[: self.own].mean().clamp(min=1)
         sizes = [self.own, *[len(self.fitted)] * bool(self.crossed and name.endswith(ENDS))]
-        duals, unseen = zip(*(on_device(_ridge, gram / size, self.wrong[:n], self.fold) for n in sizes), strict=True)
+        duals, unseen = zip(
+            *(on_device(dual_ridge, gram / size, self.wrong[:n], self.fold) for n in sizes), strict=True
+        )
         spread_out = torch.zeros(len(sizes), len(self.is_fitted))
         for target, dual in zip(spread_out, duals, strict=True):
             target[self.fitted[: len(dual)]] = dual / size
@@ -104,7 +102,7 @@ def _fit_together(training: Training, rows: _Rows, names: Sequence[str]) -> dict
     grams = {name: torch.zeros(len(rows.fitted), len(rows.fitted)) for name in names}
     centres, factors = ({name: torch.empty(shape) for name in names} for _ in range(2))
     for name, layers, vectors in sweep():
-        found = on_device(partial(_gram, own=rows.own), vectors.among(rows.is_fitted))
+        found = on_device(partial(standard_gram, own=rows.own), vectors.among(rows.is_fitted))
         gram, centres[name][layers], factors[name][layers] = found
         grams[name] += gram
     solved = {name: rows.solve(name, grams.pop(name)) for name in names}
@@ -112,7 +110,7 @@ def _fit_together(training: Training, rows: _Rows, names: Sequence[str]) -> dict
     weights = {name: torch.empty(len(duals), *shape) for name, (duals, _) in solved.items()}
     scores = {name: torch.zeros_like(duals) for name, (duals, _) in solved.items()}
     for name, layers, vectors in sweep():
-        weight, part = on_device(_solution, vectors, solved[name][0], centres[name][layers], factors[name][layers])
+        weight, part = on_device(primal, vectors, solved[name][0], centres[name][layers], factors[name][layers])
         weights[name][:, layers] = weight.transpose(0, 1)
         scores[name] += part
     return {
@@ -122,33 +120,3 @@ def _fit_together(training: Training, rows: _Rows, names: Sequence[str]) -> dict
         ]
         for name in names
     }
-
-
-def _ridge(gram: Tensor, wrong: Tensor, fold: Tensor) -> tuple[Tensor, Tensor]:
-    """Fit the first rows of the Gram matrix. Return their dual weights, and out-of-fold scores [seeds, rows]."""
-    rows = len(wrong)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram[:rows, :rows] + RIDGE * torch.eye(rows)))
-    dual, scores = inverse @ (wrong - wrong.mean()), torch.zeros(fold.shape)
-    for own, numbers in zip(scores, fold, strict=True):
-        for number in range(FOLDS):  # the weights of a fit without these rows, with no need to fit again
-            out = (numbers == number)[:rows]
-            without = dual - inverse[:, out] @ torch.linalg.solve(inverse[out][:, out], dual[out])
-            own[numbers == number] = gram[numbers == number, :rows] @ without
-    return dual, scores
-
-
-def _gram(rows: Tensor, own: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Of a few layers' rows, which it changes: the Gram matrix, and what standardises the first `own`."""
-    centre = rows[:, :own].mean(1)
-    rows -= centre[:, None]
-    spread = (rows.new_ones(len(rows), 1, own) @ rows[:, :own].square() / own).sqrt()[:, 0]
-    factor = torch.where(spread > 1e-5 * centre.abs() + 1e-12, 1 / spread, 0)  # rounding is no signal
-    rows *= factor[:, None]
-    return gram_of(rows).sum(0), centre, factor
-
-
-def _solution(features: Tensor, duals: Tensor, centre: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-    """Those layers' weights [layers, fits, width] for centred activations, and their part of the scores."""
-    centred = features - centre[:, None]
-    weight = (duals.expand(len(centred), -1, -1) @ centred) * factor.square()[:, None]
-    return weight, (weight @ centred.mT).sum(0)

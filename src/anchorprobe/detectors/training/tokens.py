@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -51,8 +52,13 @@ def build_token_detector(
         each = [one.double().sigmoid().numpy() for one in tokens]
         tables.append(pd.DataFrame({"id": held_out.id, "method": name, "score": p, "token_scores": each}))
 
+    surprisals = pd.Series([-readings[row].ratings[:, 0].double().numpy() for row in held_out.index], held_out.index)
+    highest = surprisals.map(max)
+    tables.append(
+        pd.DataFrame({"id": held_out.id, "method": "token_min", "score": highest, "token_scores": surprisals})
+    )
     is_train, is_test = (samples.split.eq(split).to_numpy() for split in ("train", "test"))
-    least = [readings[row].ratings[:, 0].min().double().exp().item() for row in is_test.nonzero()[0]]
+    least = np.exp(-highest[held_out.split == "test"]).tolist()
     store_baselines(weights, fit_baselines(samples, ~samples.correct.to_numpy(), is_train, is_test, least))
 
     form = response_format(session.checkpoint, samples)
