@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import AttentionInterface
+from transformers import AttentionInterface, Cache
 
 from anchorprobe.engine.runs import Runs
 from anchorprobe.engine.tree import Tiles, TokenTree
@@ -33,11 +33,13 @@ class KeyValues:
     """The KV cache of a token tree. For each layer it holds keys and values as [nodes, kv_heads, head_dim].
 
     Each layer's buffers are on that layer's device, and carry no gradient. They grow ahead of need, but not beyond
-    `most` nodes, unless more are written.
+    `most` nodes, unless more are written. On the plain backend there is only `prefix`: the model's own cache of the
+    nodes before a pass, if they need not be computed again.
     """
 
     def __init__(self, most: int = sys.maxsize) -> None:
         self._most = most
+        self.prefix: Cache | None = None
         self._buffers: dict[tuple[int, str], Tensor] = {}
 
     def write(self, layer: int, name: str, nodes: NDArray[np.int64], rows: Tensor) -> Tensor:

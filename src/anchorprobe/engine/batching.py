@@ -5,14 +5,18 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from transformers import DynamicCache
+
 from anchorprobe.engine import plain
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.runner import Runner
 from anchorprobe.engine.sizes import LOGITS_SHRINK
-from anchorprobe.engine.trace import Trace
+from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.progress import advance
+
+FEWEST_SAVED = 4  # tokens, for a prefix to get a pass of its own. The self-check's saves more, and so is checked
 
 
 @dataclass(frozen=True)
@@ -94,12 +98,28 @@ def _padded(
     waiting.sort(key=lambda row: -len(traces[row].ids))
     lengths = [len(traces[row].ids) for row in reversed(waiting)]
     tokens = min(runner.batch_tokens, 2 * _most_rated(runner) * sum(lengths) // max(1, sum(rated)))
+    start = _cache_prefix(runner, tree, memory, traces)
     for part in plain.batches(lengths, tokens, runner.architecture, even=bool(runner.hooked)):
-        tree.truncate(0)
+        tree.truncate(start)
         rows = [waiting.pop() for _ in lengths[part]]
         for row in rows if runner.hooked else ():  # a hook may count from either end of the sequence
             tree.add(replace(traces[row], read=[len(traces[row].ids) - 1]))
-        yield 0, LayerSharing(tree, 0, runner.layers, runner.heads), {row: tree.add(traces[row]) for row in rows}
+        nodes = {row: tree.add(traces[row]) for row in rows}
+        yield start, LayerSharing(tree, start, runner.layers, runner.heads), nodes
+
+
+def _cache_prefix(runner: Runner, tree: TokenTree, memory: KeyValues, traces: Sequence[Trace]) -> int:
+    """On the plain backend, compute the tokens that all traces begin with, if that is exact and pays. Return how many.
+
+    A hook expects whole sequences, and offloaded weights would be read once more.
+    """
+    architecture = runner.architecture
+    if len(traces) < 2 or architecture.is_hybrid or architecture.counts_columns or runner.hooked or runner.room:
+        return 0
+    if len(prefix := shared_prefix(traces)) * (len(traces) - 1) >= FEWEST_SAVED:
+        batch = plain.padded_on_the_left(tree, tree.add(Trace(prefix, [len(prefix) - 1])), architecture)
+        _, memory.prefix = runner.step(tree, batch, DynamicCache())
+    return len(tree)
 
 
 def _place(trace: Trace) -> tuple[list[int], bool, bool, int]:

@@ -1,6 +1,7 @@
 """The plain backend: padded batches through the model's own forward pass, for a model that the tree cannot follow.
 
-It is given the same token tree, and runs each path from the root to a leaf as a row of its own, so nothing is shared.
+It is given the same token tree, and runs each path from the root to a leaf as a row of its own. Rows share only
+the tokens that all begin with, and those only where the model's cache holds nothing but keys and values.
 A token that a knockout has removed keeps its place as padding. In a hybrid it is left out, so that it does not reach
 the recurrent layers either. Any other change is made to the weights of the model's own eager attention.
 """
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
-from transformers import PreTrainedModel
+from transformers import Cache, DynamicCache, PreTrainedModel
 
 from anchorprobe.engine.attention import ForwardContext
 from anchorprobe.engine.model.architecture import Architecture
@@ -73,6 +74,16 @@ def extended(batch: Padded, tree: TokenTree, leaves: Sequence[int]) -> Padded:
     places = np.zeros(len(tree), dtype=np.int64)
     places[leaves] = range(len(leaves))
     return Padded(inputs, torch.from_numpy(places), np.array(leaves), batch.padding)
+
+
+def following(batch: Padded, prefix: Cache) -> tuple[Padded, Cache]:
+    """The batch without the first columns, which are those of `prefix`, and a cache that has them for each row."""
+    (rows, width), cached, cache = batch.inputs["input_ids"].shape, prefix.get_seq_length(), DynamicCache()
+    for number, layer in enumerate(prefix.layers):
+        cache.update(layer.keys.expand(rows, -1, -1, -1), layer.values.expand(rows, -1, -1, -1), number)
+    inputs = {name: own if name == "attention_mask" else own[:, cached:] for name, own in batch.inputs.items()}
+    places = batch.places - cached * (batch.places // width + 1)
+    return Padded(inputs, places, batch.nodes.reshape(rows, width)[:, cached:].ravel(), batch.padding), cache
 
 
 def _laid_out(

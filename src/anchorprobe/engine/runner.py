@@ -113,7 +113,7 @@ class Runner:
 
     @property
     def is_plain(self) -> bool:
-        """Whether passes go through the plain backend. Each is then one padded batch, and `memory` is not used."""
+        """Whether passes go through the plain backend. Each is then one padded batch."""
         return bool(self.architecture.why_plain or self.hooked)
 
     @property
@@ -172,8 +172,12 @@ class Runner:
         limit_mps_growth(device)
         depth, logits = last_layer % self.layers + 1, None
         rows = torch.tensor([node - start for node in logits_at], dtype=torch.long, device="cpu")
+        caching: dict[str, Any] = {"use_cache": False}
         if self.is_plain:
             batch = plain.padded(tree, start, self.architecture, length)
+            if memory.prefix is not None:
+                batch, cache = plain.following(batch, memory.prefix)
+                caching = {cache_keyword(model): cache, "use_cache": True}
             changed = range(start, stop) if reweight else tree.marked_nodes(start)
             step = ForwardContext(tree, np.array(changed), 1, memory, None, reweight)
             inputs, rows = (
@@ -206,10 +210,10 @@ class Runner:
                 hooks.enter_context(
                     head.register_forward_pre_hook(lambda _, hidden: (hidden[0].flatten(0, 1)[None, rows],))
                 )
-                logits = model(**inputs, use_cache=False).logits[0]
+                logits = model(**inputs, **caching).logits[0]
             else:
                 hooks.enter_context(layers[last_layer].register_forward_hook(_leave))
-                model.base_model(**inputs, use_cache=False)
+                model.base_model(**inputs, **caching)
         if not self.is_plain and step.layers_seen != depth:
             raise AnchorprobeError(
                 f"Only {step.layers_seen} of its {depth} layers use transformers' attention interface."
