@@ -15,6 +15,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.models.checkpoints import resolve
 from anchorprobe.models.placement import Hardware, size_of
 from anchorprobe.runner.admission import MOST_WORKERS
+from anchorprobe.runner.advice import bfloat16_advice
 from anchorprobe.runner.machine import CLUSTER_THREADS
 from anchorprobe.runner.terminal.display import about
 from anchorprobe.runtime.cuda import gpu_problem
@@ -108,6 +109,8 @@ def describe_plan(study: Study, machine: Planned, jobs: Jobs, is_part: bool = Fa
         if too_large := list(table.model[is_too_large]):
             notes.append(f"Too large for this machine: {', '.join(too_large)}.")
     lines.append(_time(costs, machine, costed, not is_part))
+    if not (machine.cluster or machine.is_described):
+        lines += bfloat16_advice(costs, costed)
     return "\n".join(lines + [f"Warning: {note}" for note in notes])
 
 

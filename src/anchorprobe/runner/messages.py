@@ -12,6 +12,7 @@ from anchorprobe.detectors.method import DEFAULT_METHOD
 from anchorprobe.errors import logged_causes
 from anchorprobe.labels.corrections import describe_corrections
 from anchorprobe.long_answers.methods import DEFAULT as TOKEN_METHOD
+from anchorprobe.runner.advice import bfloat16_advice
 from anchorprobe.runner.interrupt import interrupted
 from anchorprobe.runner.stamps import JobSpec
 from anchorprobe.runner.terminal.board import Board, Entry
@@ -34,6 +35,7 @@ def show_jobs(study: Study, jobs: Mapping[str, JobSpec], costs: Callable[[], Cos
             announcement = f"Figure: {study.paths.figure(wildcards.figure).pdf}" if is_told else ""
             seconds = partial(estimates.wall_seconds, job.step.cost, wildcards)
             entries[log] = Entry(name.replace("/", " ", 1), seconds, announcement)
+        Display.current.say(*bfloat16_advice(estimates, ((job.step.cost, job.wildcards) for job in jobs.values())))
         Display.current.show(Board(entries))
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from anchorprobe.config.options import Size
 from anchorprobe.config.paths import Wildcards
 from anchorprobe.models.placement import ROWS, ROWS_ON_GPU, Hardware
+from anchorprobe.runtime.processor import cpu_has_bfloat16
 from anchorprobe.runtime.room import PASS_TOKENS, PASS_TOKENS_ON_GPU
 from anchorprobe.spans.positions import POSITIONS
 from anchorprobe.study.needs import Needs, bytes_each, estimate
@@ -26,6 +27,7 @@ GPU_GFLOPS, GPU_FITTING_GFLOPS = 100_000, 5_000
 DISK_GB_PER_SECOND, BUS_GB_PER_SECOND = 2, 10  # at which offloaded weights come from their files, and from the host
 _PASSES_TO_REFILL = 4  # of generation, until half of the answers in work have ended
 EFFICIENCY = 0.6  # of a pass, against one large matrix product
+BFLOAT16_SPEEDUP = 1.7  # of a pass of SmolLM2-135M, as measured on a CPU with AVX512-BF16
 START_SECONDS, JOB_SECONDS = 8, 0.4  # of a worker with its model, and of any job
 
 
@@ -129,7 +131,7 @@ class Costs:
         """What the job adds to the time of a study that keeps this machine busy."""
         host, fitting, passes, *_ = self.work(cost, job)
         if not self.gpus:
-            return (host + (fitting + passes / EFFICIENCY) / core_gflops()) / self.cores + self._waiting(cost, job)
+            return host / self.cores + self._cpu_seconds(fitting, passes, job) + self._waiting(cost, job)
         if passes or fitting:  # it holds its GPUs, also while the host works
             return self.job_seconds(cost, job) * self.gpus_of(job.model) / self.gpus
         return host / self.cores
@@ -139,8 +141,17 @@ class Costs:
         host, fitting, passes, *_ = self.work(cost, job)
         host += self._waiting(cost, job)
         if not self.gpus:
-            return host + (fitting + passes / EFFICIENCY) / core_gflops() / self.cores
+            return host + self._cpu_seconds(fitting, passes, job)
         return host + fitting / GPU_FITTING_GFLOPS + passes / GPU_GFLOPS
+
+    def saved_by_bfloat16(self, cost: Costed, job: Wildcards) -> float:
+        """The seconds that a job in float32 would save on a CPU that has it."""
+        return self._cpu_seconds(0, self.work(cost, job).passes, job) * (1 - 1 / BFLOAT16_SPEEDUP)
+
+    def _cpu_seconds(self, fitting: float, passes: float, job: Wildcards) -> float:
+        if (model := self.study.models.get(job.model)) and model.dtype == "bfloat16" and cpu_has_bfloat16():
+            passes /= BFLOAT16_SPEEDUP
+        return (fitting + passes / EFFICIENCY) / core_gflops() / self.cores
 
     def gpus_of(self, model: str) -> int:
         return min(self.gpus, max(1, self.needs(model).gpus))

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from anchorprobe.engine.model.offload import room_of
+from anchorprobe.runtime.processor import cpu_has_bfloat16
 
 # Private to torch, which has no public way to pack a weight once. Without them, the layers stay as they are.
 _OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
 
 class PackedLinear(nn.Module):
-    """Computes what an `nn.Linear` does, [..., inputs] to [..., outputs], in float32 and without gradients.
+    """Computes what an `nn.Linear` does, [..., inputs] to [..., outputs], without gradients.
 
     Its weight is rearranged once into the layout that oneDNN multiplies fastest, as torch.compile does.
     """
@@ -43,7 +44,7 @@ def packing_pays(decoding: bool) -> bool:
 
 
 def pack_linear_layers(model: nn.Module) -> None:
-    """Replace the linear layers of a float32 `model` with `PackedLinear`, in place. Does nothing except on x86."""
+    """Replace the linear layers of `model` with `PackedLinear`, in place. Does nothing except on x86."""
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if not (on_x86 and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)):
         return
@@ -63,9 +64,16 @@ def unpack_linear_layers(model: nn.Module) -> None:
         model.set_submodule(name, linear)
 
 
+def _can_pack(dtype: torch.dtype) -> bool:
+    """torch.compile packs bfloat16 with the same two operators, wherever oneDNN supports it."""
+    if dtype == torch.bfloat16:
+        return cpu_has_bfloat16() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype == torch.float32
+
+
 def lay_out(model: nn.Module, decoding: bool, gradients: bool) -> None:
-    """Give a float32 model on the CPU the linear layers that are fastest for that use. Any other stays as it is."""
+    """Give a model on the CPU the linear layers that are fastest for that use, if its dtype can be packed."""
     weight = next(model.parameters())
     is_plain = not (getattr(model, "is_quantized", False) or room_of(model))
-    if weight.device.type == "cpu" and weight.dtype == torch.float32 and is_plain:
+    if weight.device.type == "cpu" and _can_pack(weight.dtype) and is_plain:
         (pack_linear_layers if packing_pays(decoding) and not gradients else unpack_linear_layers)(model)
