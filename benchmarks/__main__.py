@@ -1,4 +1,4 @@
-"""Runs the benchmarks on the CPU, and prints each as a Markdown table."""
+"""Runs the benchmarks beyond `benchmarks.matrix` on the CPU: against nnsight, of memory, and of whole studies."""
 
 import argparse
 import importlib
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.printing import print_table
 
-PARTS = ["knockout", "windows", "patching", "heads", "generation", "probes", "memory", "passages", "study"]
+PARTS = ["knockout", "windows", "patching", "heads", "memory", "passages", "study"]
 PARTS += ["offload.speed", "offload.memory", "offload.reads", "dry_run"]
 
 

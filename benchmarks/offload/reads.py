@@ -28,7 +28,7 @@ from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import Shards
 from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.study.needs import USABLE_MEMORY
-from benchmarks.generation import BUDGET
+from benchmarks.matrix.given import BUDGET
 from benchmarks.printing import Rows
 from benchmarks.workload import Workload
 

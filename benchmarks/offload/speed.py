@@ -12,8 +12,9 @@ from anchorprobe.engine.trace import Trace
 from anchorprobe.models.here import room_here
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.shards import SHARD_ROWS
-from benchmarks.generation import BUDGET, plain_generate
 from benchmarks.gpu.batched import ROWS, batched_read
+from benchmarks.matrix import plain
+from benchmarks.matrix.given import BUDGET, answer_ends
 from benchmarks.printing import Rows
 from benchmarks.workload import Workload, in_turns
 
@@ -38,7 +39,8 @@ def measure(workload: Workload) -> Rows:
         partial(engine.generate, prompts, BUDGET, form.finished) for engine in (ours, workload.decoding.engine)
     ]
     read = in_turns([*reading, partial(batched_read, rival, traces, "mlp")], rounds=3)
-    generated = in_turns([*generating, partial(plain_generate, rival, form, prompts, ROWS)], rounds=3)
+    asked, ends = [Trace(ids, [0]) for ids in prompts], [*form.end_ids, *answer_ends(form.tokenizer)]
+    generated = in_turns([*generating, partial(plain.generate, rival, asked, BUDGET, ends, ROWS)], rounds=3)
     rows = []
     for method, (reads, hidden), (generates, answers) in zip(
         ["offloaded", "resident", "transformers with accelerate's disk offload"], read, generated, strict=True
