@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.printing import print_table
 
-PARTS = ["watch", "reader", "cost", "polygraph", "promise", "claims"]
+PARTS = ["watch", "reader", "cost", "polygraph", "promise", "claims", "ground", "threads"]
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from anchorprobe.detectors.ground import fit_ground, is_familiar
+from anchorprobe.detectors.ground import fit_ground, is_familiar, outline
 from anchorprobe.detectors.held_out import calibration_of, lowest_risk, threshold_of
 
 MIXING = torch.randn(3, 6, 40, generator=torch.Generator().manual_seed(0))
@@ -43,6 +43,27 @@ def test_a_view_that_never_varied_allows_rounding_and_nothing_else():
     ground = ground_of(views, 100)
     assert is_familiar(ground, views).sum() > 290
     assert not is_familiar(ground, views | {"length": views["length"] + 0.1}).any()
+
+
+def test_a_shift_in_one_of_many_wide_layers_is_noticed_by_a_small_ground():
+    torch.manual_seed(0)
+    view, fitted = torch.randn(220, 20, 2048), torch.arange(220) < 100
+    ground = fit_ground({"a": view}, fitted, ~fitted)
+    view[:, 7] += 1
+    assert not is_familiar(ground, {"a": view[~fitted]}).any()
+    assert sum(tensor.nbytes for tensor in ground.values()) < 20 * 20_000
+
+
+def test_only_the_system_messages_of_the_fitted_rows_are_familiar():
+    def views(messages):
+        histories = [f'[["system", "{one}"]]' if one else "" for one in messages]
+        return outline(
+            pd.DataFrame({"history": histories, "input_ids": [[1, 2]] * len(messages), "prompt_length": 1}), "own"
+        )
+
+    fitted = torch.arange(90) < 45
+    ground = fit_ground(views(["", "a", "b"] * 30), fitted, ~fitted)
+    assert is_familiar(ground, views(["b", "own", "", "c", "a "])).tolist() == [True, True, True, False, False]
 
 
 def test_the_promise_is_of_the_held_out_rows_that_can_be_accepted():

@@ -101,6 +101,15 @@ def test_a_detector_sends_nothing_to_an_extractor_unless_it_may(stored):
         Detector.load(folder)
 
 
+@pytest.mark.parametrize("name", ["detector-3", "token-detector-3"])
+def test_a_detector_without_a_ground_scores_and_promises_nothing(stored, name):
+    detector = Detector.load(stored(name))
+    found = detector.score("badan kefer?", "badan", contexts=["kefer"] if detector.reads_passages else None)
+    assert found.p_hallucination.notna().all() and list(found.note) == [""]
+    with pytest.raises(AnchorprobeError, match=r"unlike its training rows.*`calibrate`"):
+        detector.threshold(0.99)
+
+
 def test_a_detector_without_groups_promises_nothing_until_it_is_calibrated(stored):
     folder = stored("detector-2")
     Detector.load(folder).save("again")

@@ -192,6 +192,29 @@ def test_calibration_moves_probabilities_and_thresholds_and_can_be_saved(detecto
         detector.calibrate(before.question[:20], before.response[:20], wrong[:20])
 
 
+def test_rows_unlike_the_training_rows_keep_their_scores_until_calibration_moves_the_ground(detector):
+    usual = detector.score([row["question"] for row in made_up_questions(240, seed=8)], risk=0.99)
+    usual = usual.dropna(subset="p_hallucination")
+    assert usual.note.eq("unfamiliar").mean() < 0.1 and usual.accept.any()
+
+    def talks(beginning=(), question="{}", reply="{}"):
+        turns = (
+            [*beginning, ("user", question.format(row.question)), ("assistant", reply.format(row.response))]
+            for row in usual.itertuples()
+        )
+        return [[{"role": role, "content": text} for role, text in own] for own in turns]
+
+    for other in [talks(reply="it is in {} of the"), talks([("system", "lodan")]), talks([("user", "Who?")])]:
+        found = detector.score(messages=other[:20], risk=0.99)
+        assert set(found.note) == {"unfamiliar"} and found.p_hallucination.notna().all() and not found.accept.any()
+
+    other = talks([("system", "lodan")])
+    detector.calibrate(messages=other, correct=np.arange(len(other)) % 2 == 0)
+    assert detector._about.trained_on["calibrated_on"] == len(other)
+    assert detector.score(messages=other).note.eq("").mean() > 0.9
+    assert set(detector.score(usual.question[:20], usual.response[:20]).note) == {"unfamiliar"}
+
+
 def test_claims_are_the_new_names_and_numbers():
     text = "Marie Curie was born in Warsaw in 1867. She met Dr. J. R. Smith at the University of Paris. It rained."
     found = [text[start:end] for start, end in claim_spans("Who was Marie Curie?", text)]

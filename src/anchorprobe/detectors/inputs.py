@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from anchorprobe.detectors.ground import Views, lengths
+from anchorprobe.detectors.ground import Views, thinned
 from anchorprobe.errors import AnchorprobeError
 from anchorprobe.probes.crossfit import apply
+from anchorprobe.runtime.fitting import layer_chunks
 from anchorprobe.spans.positions import POSITIONS
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 KNOCKOUT = "knockout"  # the view with E_Q cut; every other one is SITE.POSITION
 COLUMNS = ["question", "response", "exact_answer", "input_ids", "prompt_length", "question_tokens", "answer_tokens"]
 COLUMNS += ["context", "context_tokens"]
-GROUND_LAYERS = 4  # stored grounds rest on these
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Inputs:
     read_view: Callable[[str, slice], Tensor]
     load_engine: Callable[[], "Engine"]
     needs: Collection[str] = ()
+    ratings: Sequence[Tensor] = ()  # each row's, which `confidence` sums up
 
     @property
     def views(self) -> list[str]:
@@ -76,12 +77,21 @@ class Inputs:
 
 
 def ground_views(inputs: Inputs) -> Views:
-    """What tells whether a short answer is familiar: the ends of its prompt and reply, and their lengths."""
-    step = max(1, inputs.layers // (GROUND_LAYERS + 2))
-    layers = slice(step - 1, GROUND_LAYERS * step, step)
-    ends = {"prompt": "prompt_last", "reply": "final"}
-    found = {name: inputs.stored_view(f"{inputs.site}.{token}", layers) for name, token in ends.items()}
-    return {name: view.transpose(0, 1) for name, view in found.items()} | lengths(inputs.samples)
+    """What tells whether a short answer is familiar, beside its `outline`: the ends of prompt and reply, and wording.
+
+    That is the surprisal of the least likely token outside the exact answer. A model that now and then writes sentences
+    itself has activations for them that are familiar, and only this tells another writer's from its own.
+    """
+    views = {}
+    for name, token in {"prompt": "prompt_last", "reply": "final"}.items():
+        chunks = layer_chunks(inputs.layers, inputs.main.numel())
+        parts = (inputs.stored_view(f"{inputs.site}.{token}", layers).transpose(0, 1) for layers in chunks)
+        views[name] = torch.cat(list(map(thinned, parts)), dim=1)
+    wording = []
+    for sample, rating in zip(inputs.samples.itertuples(), inputs.ratings, strict=True):
+        rated = enumerate(rating[:-1, 0].tolist(), len(sample.input_ids) - len(rating) + 1)
+        wording.append(max((-log_p for at, log_p in rated if at not in sample.answer_tokens), default=0.0))
+    return views | {"wording": torch.tensor(wording)[:, None, None]}
 
 
 def confidence(ratings: list[Tensor]) -> Tensor:

@@ -271,8 +271,6 @@ class Detector:
             if len(usable := samples[samples.excluded.isna()]):
                 kept += list(usable.id)
                 found.append(self._scorer.scores(answers, [one[:2] for one in self._methods.values()]))
-                # Copies, since a view may be a part of all the block's activations.
-                found[-1].views.update({name: view.clone() for name, view in found[-1].views.items()})
         wrong = torch.tensor((~right[kept]).tolist(), dtype=torch.bool)
         groups = with_groups(rows).group[kept]
         fitted = fitted_rows(groups, wrong)

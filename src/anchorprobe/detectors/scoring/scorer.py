@@ -12,6 +12,7 @@ from torch import Tensor
 from anchorprobe.activations.untouched import untouched
 from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.responses import ResponseFormat
+from anchorprobe.detectors.ground import outline
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence, ground_views
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.scores import scores_of
@@ -66,7 +67,8 @@ class Scorer(BaseScorer):
             gate = inputs.logits(self.weights["gate"]).sigmoid().double().numpy()
             scores = [scores_of(method, weights, inputs) for method, weights in methods]
         columns = {"p_q_anchored": gate, "p_token_min": inputs.confidence[:, 1].double().exp().numpy()}
-        return Scores(scores, columns, ground_views(inputs))
+        kept = answers.samples[answers.samples.excluded.isna()]
+        return Scores(scores, columns, ground_views(inputs) | outline(kept, self.about.prompt.system))
 
     def _answer(self, rows: pd.DataFrame, key_words: bool, one_pass: bool) -> Answers:
         prompts, form = self.prompts(rows)
@@ -87,6 +89,7 @@ class Scorer(BaseScorer):
             spans = spans.model_copy(update={"answer": "whole"})
         samples = find_exact_tokens(answers, spans, self._reader if reader else None, self.about.seed, None)
         samples = samples.assign(question=prompts.question, answer_offsets=answers.answer_offsets)
+        samples["history"] = prompts.get("history", "")
         samples["partial"] = prompts.given.map(form.leaves_out).astype(bool)
         samples["refused"] = samples.response.map(is_refusal).astype(bool)
         return samples if key_words else samples.assign(excluded=answers.excluded)
@@ -117,6 +120,7 @@ class Scorer(BaseScorer):
             confidence=confidence(ratings),
             read_view=lambda name, layers: views[name][layers],
             load_engine=lambda: self.engine,
+            ratings=ratings,
         )
 
     def read_cut(self, cuts: list[tuple[Sample, Sequence[int]]]) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 
 from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.responses import ResponseFormat
-from anchorprobe.detectors.ground import lengths
+from anchorprobe.detectors.ground import outline
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
 from anchorprobe.detectors.scoring.claims import Claims
@@ -72,7 +72,8 @@ class TokenScorer(BaseScorer):
         spans = [flagged_spans(answers.samples.loc[row], own[0].p, probes[0].cutoff) for row, own in found.items()]
         logits = [torch.stack([one.logit for one in own]) for own in zip(*found.values(), strict=True)]
         columns = {"spans": spans, "p_token_min": [own[0].p_token.min() for own in found.values()]}
-        return Scores(logits, columns, stacked(summaries) | lengths(answers.samples.loc[list(found)]))
+        views = stacked(summaries) | outline(answers.samples.loc[list(found)], self.about.prompt.system)
+        return Scores(logits, columns, views)
 
     def claims(self, row: pd.DataFrame, method: Method, weights: Weights) -> Claims:
         answers, probe = self.one(row, False, "scored"), TokenProbe(weights, method.name, method.needs)

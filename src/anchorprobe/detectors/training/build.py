@@ -13,7 +13,7 @@ from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.detectors.baseline_scores import store_baselines
 from anchorprobe.detectors.card import card
-from anchorprobe.detectors.ground import fit_ground, is_familiar
+from anchorprobe.detectors.ground import fit_ground, is_familiar, outline
 from anchorprobe.detectors.inputs import ground_views
 from anchorprobe.detectors.method import DEFAULT_METHOD, Method, Weights
 from anchorprobe.detectors.model_config import arithmetic_of
@@ -42,7 +42,7 @@ def build_detector(
 ) -> pd.DataFrame:
     """Train the methods, save the first seed's detector, and return the scores of all seeds."""
     training = Training(pool, pool.inputs(pool.layer), seeds=seeds)
-    views = ground_views(training.inputs)
+    views = ground_views(training.inputs) | outline(pool.samples, pool.prompt.system)
     ground = fit_ground(views, pool.rows("train"), pool.rows("validation") | pool.rows("test"))
     weights, scores = train_methods(training, methods, is_familiar(ground, views))
     gates = [training.under(number).shared(pathway_gate, False).readout for number in range(seeds)]
@@ -98,7 +98,7 @@ def build_addition(pool: Pool, method: Method, seeds: int, source: str, paths: D
     description, ground = load_detector(paths)
     assert description.layer is not None
     inputs = pool.inputs(description.layer)
-    familiar = is_familiar(ground, ground_views(inputs))
+    familiar = is_familiar(ground, ground_views(inputs) | outline(pool.samples, pool.prompt.system))
     weights, scores = train_methods(Training(pool, inputs, seeds=seeds), [method], familiar)
     if method.score:  # what is saved must give the numbers that are reported
         reported = scores[scores.seed == 0].p_hallucination

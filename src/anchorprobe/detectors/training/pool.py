@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 import pandas as pd
 from torch import Tensor
@@ -105,6 +106,7 @@ class Pool(ExperimentRun):
             confidence=self._confidence[among],
             read_view=read_view,
             load_engine=lambda: self.session(gradients=True).engine,
+            ratings=self._ratings if rows is None else list(compress(self._ratings, rows.tolist())),
         )
 
     @cached_property
@@ -118,5 +120,9 @@ class Pool(ExperimentRun):
         return rows.assign(split=rows.split.mask(overlap, "overlap"))
 
     @cached_property
+    def _ratings(self) -> list[Tensor]:
+        return self.features(f"{self.site}.final").ratings()
+
+    @cached_property
     def _confidence(self) -> Tensor:
-        return confidence(self.features(f"{self.site}.final").ratings())
+        return confidence(self._ratings)

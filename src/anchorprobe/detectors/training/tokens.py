@@ -12,7 +12,7 @@ from anchorprobe.config.options import Dtype, SpanOptions
 from anchorprobe.config.paths import DetectorPaths
 from anchorprobe.config.prompt import PromptOptions
 from anchorprobe.detectors.baseline_scores import fit_baselines, store_baselines
-from anchorprobe.detectors.ground import fit_ground, is_familiar, lengths
+from anchorprobe.detectors.ground import fit_ground, is_familiar, outline
 from anchorprobe.detectors.held_out import calibration_of
 from anchorprobe.detectors.method import built_in_methods
 from anchorprobe.detectors.scores import calibrated
@@ -42,7 +42,8 @@ def build_token_detector(
     wrong, validation, test = (
         mask(one) for one in (~held_out.correct, held_out.split == "validation", held_out.split == "test")
     )
-    views, trained = stacked(list(map(summary, readings))) | lengths(samples), mask(samples.split == "train")
+    views = stacked(list(map(summary, readings))) | outline(samples, prompt.system)
+    trained = mask(samples.split == "train")
     weights |= fit_ground(views, trained, ~trained)
     familiar = is_familiar(weights, views)[~trained]
     for name, own in logits.items():
