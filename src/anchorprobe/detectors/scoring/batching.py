@@ -10,7 +10,9 @@ from typing import Generic, TypeVar
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
-PAUSE, MOST_PAUSES = 0.003, 10  # seconds in which no call came, after which those that wait begin
+# Those that wait begin after a pause in which no call came. It is a share of the last batch's time, since threads
+# come farther apart on a slow or busy machine.
+PAUSE_SHARE, SHORTEST_PAUSE, LONGEST_PAUSE, MOST_PAUSES = 0.03, 0.003, 0.1, 10
 GLANCE = 0.05  # seconds between a waiting call's looks at whether another thread has served it
 
 
@@ -30,6 +32,7 @@ class Batcher(Generic[Given, Result]):
     lock: "RLock"
     most_rows: int
     _waiting: list[_Call[Given, Result]] = field(default_factory=list)
+    _pause: float = SHORTEST_PAUSE  # in seconds
 
     def run(self, work: Callable[[list[Given]], list[Result]], given: Given, kind: object, rows: int) -> Result:
         """What `work([given])` gives. If a shared batch fails, each thread runs its own call, for its own error."""
@@ -50,12 +53,14 @@ class Batcher(Generic[Given, Result]):
         """Else the first of several calls that come together would have a batch to itself."""
         for _ in range(MOST_PAUSES if active_count() > 1 else 0):
             before = len(self._waiting)
-            time.sleep(PAUSE)
+            time.sleep(self._pause)
             if len(self._waiting) <= before:
                 return
 
     def _serve(self, work: Callable[[list[Given]], list[Result]], own: _Call[Given, Result]) -> None:
-        calls = self._batch_of(own)
+        if own.result is not None:
+            return
+        calls, started = self._batch_of(own), time.perf_counter()
         for call in calls:
             call.taken = True
         if len(calls) > 1:
@@ -64,6 +69,7 @@ class Batcher(Generic[Given, Result]):
                     call.result = result
         if own.result is None:
             (own.result,) = work([own.given])
+        self._pause = min(max(SHORTEST_PAUSE, PAUSE_SHARE * (time.perf_counter() - started)), LONGEST_PAUSE)
 
     def _batch_of(self, own: _Call[Given, Result]) -> list[_Call[Given, Result]]:
         calls, room = [own], self.most_rows - own.rows
