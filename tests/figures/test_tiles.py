@@ -12,7 +12,7 @@ from test_figures import study_figure
 from anchorprobe.figures.delta_p import draw_delta_p
 from anchorprobe.figures.detectors import draw_comparison
 from anchorprobe.figures.evidence import draw_evidence
-from anchorprobe.figures.style import STYLE, looks
+from anchorprobe.figures.style import STYLE, distinct_colours, looks
 from anchorprobe.figures.tiles import DPI, PHONE, Tiles
 from anchorprobe.runtime.storage import read_csv
 from anchorprobe.study.reading import parse_study
@@ -65,3 +65,4 @@ def test_each_heat_map_has_the_shared_scale_of_colours_beside_it():
 def test_on_the_page_a_dataset_keeps_its_look_in_a_figure_without_the_others():
     both = study_figure(datasets=["cities", "countries"])[1].model_copy(update={"page": ["cities", "countries"]})
     assert looks(both.having(["countries"]))["countries"] == looks(both)["countries"] != looks(both)["cities"]
+    assert distinct_colours(3, both) == list(mpl.color_sequences["tab10"][4:7])  # for more than two series

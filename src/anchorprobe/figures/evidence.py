@@ -148,7 +148,7 @@ def _lines(panel: Panel, series: Mapping[str, Select], options: FigureSettings, 
     own, lines = _series(panel, series), []
     named = options if titled else options.model_copy(update={"datasets": dict.fromkeys(options.datasets, "")})
     for dataset, look in looks(options).items():
-        colours = distinct_colours(len(own), options.palette) if len(own) > 2 else [look.solid, look.dashed]
+        colours = distinct_colours(len(own), options) if len(own) > 2 else [look.solid, look.dashed]
         for number, (name, rows) in enumerate(own.items()):
             style = {"linestyle": _DASHES[number % len(_DASHES)], "label": named.label_of(dataset, name)}
             if name and not panel.paired:  # it must not look like the first of the other panels' series

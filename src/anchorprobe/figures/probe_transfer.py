@@ -2,7 +2,6 @@
 
 import matplotlib as mpl
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.figure import Figure
 
 from anchorprobe.config.figure import FigureSettings
@@ -26,6 +25,7 @@ def draw_probe_transfer(shown: pd.DataFrame, options: FigureSettings, sheet: She
     grid = sheet.panels(len(datasets), columns, width, height)
     for axes, (dataset, title) in zip(grid, datasets.items(), strict=True):
         draw_auroc_grid(axes, shown[shown.dataset == dataset], models, models, ("model", "value"))
-        setp(axes.get_xticklabels(), ha="right", rotation_mode="anchor")
+        for label in axes.get_xticklabels():
+            label.set(ha="right", rotation_mode="anchor")
         set_title(axes, f"AUROC on {title}")
     return sheet.finish(options, note="In brackets: too few samples to read" * bool(shown.too_few.any()))

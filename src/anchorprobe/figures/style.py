@@ -88,14 +88,17 @@ def style_of(options: FigureSettings) -> dict[Any, Any]:
 
 def looks(options: FigureSettings) -> dict[str, Look]:
     """Each dataset's look. A benchmark has the paper's colours in every figure; others take those that are free."""
-    datasets, colours = options.page or list(options.datasets), _PALETTES[options.palette]
+    slots, colours = _slots(options.page or list(options.datasets)), _PALETTES[options.palette]
     colours = list(map(_legible, colours)) if options.page else colours
-    fixed = {name: slot for slot, name in enumerate(BENCHMARKS) if name in datasets}
-    free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
-    slots = {name: fixed[name] if name in fixed else next(free) for name in datasets}
     pairs = list(zip(colours[::2], colours[1::2], strict=True))
     found = {name: Look(*pairs[at % len(pairs)], _MARKERS[at % len(_MARKERS)], at) for name, at in slots.items()}
     return {name: found[name] for name in options.datasets}
+
+
+def _slots(datasets: Sequence[str]) -> dict[str, int]:
+    fixed = {name: slot for slot, name in enumerate(BENCHMARKS) if name in datasets}
+    free = (slot for slot in range(len(datasets) + len(fixed)) if slot not in fixed.values())
+    return {name: fixed[name] if name in fixed else next(free) for name in datasets}
 
 
 @cache
@@ -120,9 +123,10 @@ def pathway_looks(options: FigureSettings) -> dict[str, Look]:
     }
 
 
-def distinct_colours(count: int, palette: str) -> list[ColorType]:
-    """So many colours: the palette's, or from a rainbow if it has too few."""
-    own = list(dict.fromkeys(_PALETTES[palette]))
+def distinct_colours(count: int, options: FigureSettings) -> list[ColorType]:
+    """So many colours: the palette's, or from a rainbow if it has too few. On the page, none that a dataset has."""
+    taken = _slots(options.page or []).values()
+    own = list(dict.fromkeys(one for at, one in enumerate(_PALETTES[options.palette]) if at // 2 not in taken))
     return own[:count] if count <= len(own) else list(map(tuple, mpl.colormaps["turbo"](np.linspace(0, 1, count))))
 
 

@@ -6,6 +6,7 @@ They all come from the figures' style, so a colour or a mark means the same in a
 from typing import NamedTuple
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
@@ -47,8 +48,9 @@ def pathway_keys(options: FigureSettings, condition: str = "question") -> dict[s
     found: dict[str, dict[str, Key]] = {}
     for dataset, look in looks(options).items():
         for anchor, series in groups_of(condition).items():
-            colour, face, dashes = (look.solid, look.solid, "-") if anchor == "Q" else (look.dashed, "white", "--")
-            line = Line2D([], [], linestyle=dashes, color=colour, marker=look.marker, markerfacecolor=face)
+            line = Line2D([], [], color=look.solid, marker=look.marker)
+            if anchor == "A":
+                line.set(color=look.dashed, linestyle="--", markerfacecolor="white")
             found.setdefault(dataset, {})[anchor] = key_of(line, options.label_of(dataset, series))
     return found
 
@@ -56,4 +58,4 @@ def pathway_keys(options: FigureSettings, condition: str = "question") -> dict[s
 def _outline(path: Path, place: Transform, size: float) -> list[list[float]]:
     """As a polygon whose y points down. Matplotlib flattens curves to whole units, so that is done ten times larger."""
     corners = Path(place.transform(path.vertices) * size * 10, path.codes).to_polygons(closed_only=False)[0]
-    return (corners * [0.1, -0.1]).round(1).tolist()
+    return np.multiply(corners, [0.1, -0.1]).round(1).tolist()
