@@ -30,7 +30,9 @@ from anchorprobe.tables.listing import Finding, Listing
 from anchorprobe.tables.probe_transfer import probe_transfer_listing
 from anchorprobe.tables.results import Results
 
-_ROBUSTNESS = "Each claim's verdict when one choice is changed: the probe's recipe, the site, the cut or the token."
+_ROBUSTNESS = (
+    "Each claim's verdict when one choice is changed: the probe's recipe, site or token, the cut or the labels."
+)
 _TRANSFER = (
     "The AUROC of each model's probe, at the layer that its own validation rows chose, on the answers of every model "
     "of its shape. No probe was trained on these questions. A dash stands for another shape, or a run without a probe."
