@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,9 @@ class Scheduler(SchedulerBase):
     def select_jobs(
         self, selectable_jobs: Sequence[Any], remaining_jobs: Sequence[Any], available: Mapping[str, Any], _: object
     ) -> list[Any]:
-        ready = {_queued(job): job for job in sorted(selectable_jobs, key=internals.job_order)}
+        ready = {_queued(job): job for job in sorted(selectable_jobs, key=_order)}
         running = [_queued(job) for job in internals.running_jobs(self.dag)]
-        remaining = [QueuedJob(*internals.job_model(job)) for job in remaining_jobs]
+        remaining = list(map(_waiting, remaining_jobs))
         return [ready[job] for job in self._admission.select(list(ready), running, remaining, available)]
 
     @cached_property
@@ -30,6 +30,14 @@ class Scheduler(SchedulerBase):
         self._folder = tempfile.TemporaryDirectory(prefix="anchorprobe-workers-", ignore_cleanup_errors=True)
         os.environ[FOLDER_VARIABLE] = self._folder.name
         return Admission(lambda model: dismiss(Path(self._folder.name), model_kind(model)))
+
+
+_order = cache(internals.job_order)  # every choice goes through all jobs that are left
+
+
+@cache
+def _waiting(job: Any) -> QueuedJob:
+    return QueuedJob(*internals.job_model(job))
 
 
 def _queued(job: Any) -> QueuedJob:

@@ -1,5 +1,6 @@
 # Reads the study, and names what the rules' paths are made of.
 
+import atexit
 import gc
 import re
 
@@ -8,7 +9,9 @@ from anchorprobe.runner.interrupt import note_interrupts
 
 if internals.is_main_process(workflow):
     note_interrupts()  # before the slow imports
-gc.set_threshold(100_000)  # the imports and the graph make many objects and little garbage
+# The imports and the graph are many objects and little garbage. A last collection alone would take seconds.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 from anchorprobe.config.paths import READER
 from anchorprobe.runner.workflow import WorkflowRunner

@@ -7,8 +7,8 @@ run stops at its start if an attribute that is replaced here is gone, since sett
 import math
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -203,12 +203,24 @@ def redirect_inputs(rule: Any, place: Callable[[str], str]) -> None:
     _patch(rule, "expand_input", redirected)
 
 
-def remember_signatures() -> None:
-    """Snakemake inspects a function anew for each resource of each job, which is a sixth of a large study's start."""
-    common, rules = sys.modules["snakemake.common"], sys.modules["snakemake.rules"]
-    remembered = cache(_required(common, "get_function_params"))
-    for module in (common, rules):
-        _patch(module, "get_function_params", remembered)
+def remember_lookups(workflow: Workflow) -> None:
+    """Snakemake works these out anew for each job, or each of its files or resources. No answer ever changes."""
+    functions = [("common", "get_function_params"), ("rules", "get_function_params"), ("sourcecache", "parse_uri")]
+    owners = [(sys.modules[f"snakemake.{module}"], name) for module, name in functions]
+    for owner, name in [*owners, (workflow.dag.output_index, "match_producers")]:
+        _patch(owner, name, cache(_required(owner, name)))
+
+
+def check_script_once(workflow: Workflow, rules: Container[Any]) -> None:
+    """Before a run, Snakemake opens each job's script to see that it is there. These rules all have the same one."""
+
+    def once(check: Callable[[Any], None], seen: set[Any], job: Any) -> None:
+        if job.rule not in seen or job.rule not in rules:
+            seen.add(job.rule)
+            check(job)
+
+    for processor in _required(workflow.dag, "dag_processors"):
+        _patch(processor, "process_job", partial(once, _required(processor, "process_job"), set()))
 
 
 def forget_files(workflow: Workflow) -> None:

@@ -155,7 +155,8 @@ class WorkflowRunner:
 
     def _prepare(self, groups: list[str]) -> None:
         with self._stopping():
-            internals.remember_signatures()
+            internals.remember_lookups(self._workflow)
+            internals.check_script_once(self._workflow, self.graph.rules)
             self.machine.set_limits(groups)
             for model in self.study.models:  # Snakemake would bury a refusal in a traceback
                 self.machine.job_needs(model)
