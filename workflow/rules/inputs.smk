@@ -99,6 +99,13 @@ def panel_runs(wildcards):
     return [run for run in runs_under(*map(suffix_of, shown.setups or [OWN])) if run[:2] in shown.runs]
 
 
+# For long_answers.smk
+
+
+def unless_marked(files):
+    return lambda wildcards: [] if wildcards.dataset in STUDY.marked_datasets else files(wildcards)
+
+
 # For setups.smk
 
 

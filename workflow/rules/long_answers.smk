@@ -40,10 +40,6 @@ rule read_tokens:
         "../scripts/step.py"
 
 
-def unless_marked(files):
-    return lambda wildcards: [] if wildcards.dataset in STUDY.marked_datasets else files(wildcards)
-
-
 rule mark_replies:
     """Take the dataset's spans, or else grade the replies and mark the key entity of each wrong one."""
     input:
