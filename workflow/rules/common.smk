@@ -3,6 +3,7 @@
 import atexit
 import gc
 import re
+from functools import cache
 
 from anchorprobe.runner import internals
 from anchorprobe.runner.interrupt import note_interrupts
@@ -108,8 +109,13 @@ def of_runs(runs, *names):
     return [
         f"<runs>/{model}/{dataset}{setup}/{file}"
         for model, dataset, setup in runs
-        for file in dict.fromkeys(expand(names, probed=probed(STUDY.under(setup))))
+        for file in files_under(names, setup)
     ]
+
+
+@cache
+def files_under(names, setup):
+    return list(dict.fromkeys(expand(names, probed=probed(STUDY.under(setup)))))
 
 
 def runs_under(*setups):

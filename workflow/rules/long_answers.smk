@@ -1,7 +1,14 @@
 # Long answers: from whole replies to a detector that scores every token.
 
 from anchorprobe.config.paths import ENTAILMENT
-from anchorprobe.steps.long_answers import CompareTokenMethods, CutPassages, MarkReplies, ReadTokens, ScoreTokenRivals, TrainTokenDetector
+from anchorprobe.steps.long_answers import (
+    CompareTokenMethods,
+    CutPassages,
+    MarkReplies,
+    ReadTokens,
+    ScoreTokenRivals,
+    TrainTokenDetector,
+)
 
 RIVALS = only_if(STUDY.detector_options.entailment_rival, ENTAILMENT)
 

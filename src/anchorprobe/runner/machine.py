@@ -111,8 +111,9 @@ class Machine:
     def costs_of(self, model: str) -> Costs:
         """They are worked out again when `resolve_model` has found the model's size."""
         date = 0
-        with suppress(OSError):
-            date = self._checkpoints[model].stat().st_mtime_ns
+        if not internals.is_dry_run(self.workflow):
+            with suppress(OSError):
+                date = self._checkpoints[model].stat().st_mtime_ns
         if (model, date) not in self._known:
             self._known[model, date] = self.costs(model)
         return self._known[model, date]
