@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-TURNS, ENOUGH_SECONDS = 5, 2  # a cell takes turns until it has had either
+TURNS, ENOUGH_SECONDS = 5, 1.5  # a cell takes turns until it has had either
 
 
 def close(ours: Tensor, theirs: Tensor) -> bool:

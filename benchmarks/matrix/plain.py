@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, PreTrainedModel
 
 from anchorprobe import Trace
-from anchorprobe.engine.model.caches import cache_keyword
+from anchorprobe.engine.model.caches import cache_among, cache_keyword
 from anchorprobe.engine.model.sites import part_of, site_modules
 from anchorprobe.engine.trace import shared_prefix
 from anchorprobe.runtime.shards import in_blocks
@@ -33,7 +33,7 @@ def _passes(model: PreTrainedModel, traces: Sequence[Trace], site: str) -> tuple
     """What all traces begin with is cached, batches are sorted by length, and the LM head does not run."""
     prefix = shared_prefix(traces) if len(traces) > 1 else []
     start, hidden, last = len(prefix), {}, {}
-    cached = model.base_model(torch.tensor([prefix]), use_cache=True).past_key_values.layers if prefix else []
+    cached = cache_among(model.base_model(torch.tensor([prefix]), use_cache=True).values()).layers if prefix else []
     for rows in in_blocks(sorted(range(len(traces)), key=lambda row: max(traces[row].read)), BATCH_ROWS):
         own, cache, kept = [traces[row] for row in rows], DynamicCache(), list[Tensor]()
         ids = pad_sequence([torch.tensor(one.ids[start : max(one.read) + 1]) for one in own], batch_first=True)

@@ -11,7 +11,7 @@ from anchorprobe.engine import plain
 from anchorprobe.engine.attention import KeyValues
 from anchorprobe.engine.layer_sharing import LayerSharing
 from anchorprobe.engine.runner import Runner
-from anchorprobe.engine.sizes import LOGITS_SHRINK
+from anchorprobe.engine.sizes import LOGITS_SHRINK, PIECE_TOKENS
 from anchorprobe.engine.trace import Trace, shared_prefix
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.runtime.progress import advance
@@ -49,12 +49,14 @@ def passes(runner: Runner, batch: Batch, rated: Sequence[int]) -> Iterator[range
     That is one pass, unless the nodes are those of one long trace. Such a trace has no sharing.
     """
     first, end, rated, most = batch.start, len(batch.tree), sorted(rated), _most_rated(runner)
-    if runner.is_plain or (end - first <= 2 * runner.batch_tokens and len(rated) <= 2 * most):
+    in_pieces = runner.model.device.type == "cpu" and not runner.room
+    size = min(runner.batch_tokens, PIECE_TOKENS) if in_pieces else runner.batch_tokens
+    if runner.is_plain or len(batch.nodes) > 1 or (end - first <= 2 * size and len(rated) <= 2 * most):
         yield range(first, end)
         return
     while first < end:
         too_many = rated[bisect_left(rated, first) + most :][:1]
-        stop = max(first + 1, min(first + runner.batch_tokens, end, *too_many))
+        stop = max(first + 1, min(first + size, end, *too_many))
         yield range(first, stop)
         first = stop
 

@@ -22,6 +22,7 @@ from transformers import Cache, DynamicCache, PreTrainedModel
 
 from anchorprobe.engine.attention import ForwardContext
 from anchorprobe.engine.model.architecture import Architecture
+from anchorprobe.engine.model.isolation import using_attention
 from anchorprobe.engine.model.sites import attention_modules
 from anchorprobe.engine.tree import TokenTree
 from anchorprobe.errors import AnchorprobeError
@@ -108,11 +109,21 @@ def _laid_out(
     return Padded(inputs, torch.from_numpy(places), nodes.ravel(), torch.from_numpy(padding))
 
 
+def attention_for(model: PreTrainedModel, architecture: Architecture) -> str:
+    """The implementation for passes that change no weight: the model's own fused one, if that computes the same.
+
+    It ignores a cap on the scores. And to set it again would set it for an encoder of images too, which may lack it.
+    """
+    config = model.config
+    is_unusual = architecture.counts_columns or config.sub_configs or getattr(config, "attn_logit_softcapping", None)
+    return "sdpa" if config._attn_implementation == "sdpa" and not is_unusual else "eager"
+
+
 @contextmanager
 def changing_attention(model: PreTrainedModel, step: ForwardContext, batch: Padded) -> Iterator[None]:
     """Within the block, the cuts and the `reweight` of `step` act on the attention of its nodes, each a tile."""
     mode = _Softmax(step, batch)
-    with ExitStack() as hooks:
+    with using_attention(model, "eager"), ExitStack() as hooks:
         for layer, module in attention_modules(model).items():
             hooks.enter_context(module.register_forward_pre_hook(partial(mode.enter, layer)))
             hooks.enter_context(module.register_forward_hook(mode.leave))

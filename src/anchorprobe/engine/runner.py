@@ -252,10 +252,13 @@ class Runner:
                 f"There is a hook on {hooked}. A cut moves the tokens in this hybrid model, so the hook might act on "
                 "the wrong ones. Remove it, and use an Edit."
             )
+        attention = (
+            plain.attention_for(self.model, self.architecture) if self.architecture.why_plain else TREE_ATTENTION
+        )
         with (
             torch.inference_mode(False),  # in which every gradient would be zero
             torch.no_grad(),
-            isolated(self.model, "eager" if hooked or self.architecture.why_plain else TREE_ATTENTION),
+            isolated(self.model, "eager" if hooked else attention),
             ExitStack() as undo,
         ):
             undo.callback(_hooked.reset, _hooked.set(hooked))

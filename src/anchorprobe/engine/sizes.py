@@ -10,6 +10,8 @@ HELD_BATCHES = 16  # of keys and values while generating, so that decoding has m
 GRADIENT_SHRINK = 4  # a backward pass keeps every layer's activations, so its batches are this much smaller
 LOGITS_SHRINK = 4  # and so are those in which every token has logits
 REPLAYED_TOKENS = 16_384
+# Of one long sequence in a pass on a CPU. With more, malloc fetches each layer's buffers from the system anew.
+PIECE_TOKENS = 768
 
 
 class Sizes(NamedTuple):
