@@ -8,7 +8,7 @@ models:
   smollm3-3b:
     id: HuggingFaceTB/SmolLM3-3B
     revision: fcdab600285a1a9288ed2b08a38e2499bb9cca79
-    # As for the models of small.yaml. Under its chat template it echoes as often, and gives more whole sentences.
+    # Under its chat template it echoes as often, and gives more whole sentences.
     prompt: {style: few_shot}
 
 datasets:

@@ -1,6 +1,7 @@
 """A token detector that is trained on the model's own replies, from gold answers alone."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
-from studies import Project, rules_of, tiny_study
+from studies import ROOT, Project, blocks, rules_of, tiny_study
 from tiny import made_up_questions, save_model, save_reader, write_jsonl
 from transformers import AutoModelForCausalLM
 
@@ -112,3 +113,12 @@ def test_a_whole_view_is_scikit_learns_ridge():
     standard = ((rows - centre) / rows.std(0, correction=0)).flatten(1).numpy()
     theirs = Ridge(RIDGE * 100).fit(standard, wrong).predict(standard) - wrong.float().mean().item()
     np.testing.assert_allclose(((rows - centre) * weight).sum((1, 2)), theirs, atol=1e-4)
+
+
+def test_the_guides_code_runs(study, tmp_path, monkeypatch):
+    shutil.copytree(study.config["models"]["one"]["id"], tmp_path / "HuggingFaceTB/SmolLM2-360M-Instruct")
+    shutil.copytree(study.results / "detectors/one/mine", tmp_path / "results/detectors/assistant/mine")
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks(ROOT / "docs/assistant.md", "python"))
+    exec(code.replace("risk=0.5", "risk=0.99").replace("=64", "=6"), names := {})  # this model is seldom right
+    assert len(names["replies"]) == 4 and names["best"].p_hallucination == names["replies"].p_hallucination.min()

@@ -21,8 +21,8 @@ from anchorprobe.runtime.storage import read_csv, write_csv
 from anchorprobe.study.reading import parse_study
 from anchorprobe.study.registry import load_registry
 
-REFERENCE = ROOT / "results/reference"
-MAIN, PATCHING = REFERENCE / "small/smollm2.csv", REFERENCE / "three-datasets/patching.csv"
+REFERENCE, NUMBERS = ROOT / "results/reference", ROOT / "tests/figures/numbers"
+MAIN, PATCHING = NUMBERS / "smollm2.csv", NUMBERS / "patching.csv"
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +78,7 @@ def test_delta_p_is_drawn_again_as_it_was(column, options, tmp_path, saved):
 @pytest.mark.parametrize(
     "source",
     [TABLES / f"{name}.csv" for name in ("knockouts", "saliency", "stability", "coverage")]
-    + [REFERENCE / "three-datasets/heads.csv", REFERENCE / "interventions/steering.csv"],
+    + [NUMBERS / "heads.csv", NUMBERS / "steering.csv"],
     ids=lambda path: path.stem,
 )
 def test_an_experiment_is_drawn_again_as_it_was(source, tmp_path, saved):
@@ -106,7 +106,7 @@ def test_it_draws_onto_the_users_axes_and_leaves_their_figure_alone():
 
 
 def test_a_panel_with_its_own_series_keeps_them_when_it_is_alone():
-    (axes,) = plot(REFERENCE / "three-datasets/heads.csv", models="smollm2-135m", datasets="popqa", panels="together")
+    (axes,) = plot(NUMBERS / "heads.csv", models="smollm2-135m", datasets="popqa", panels="together")
     assert [text.get_text() for text in axes.get_legend().texts] == ["From the top", "At random"]
 
 
@@ -121,7 +121,7 @@ def test_a_plugins_rows_are_drawn_by_its_layout():
     [
         (REFERENCE / "tutorial/main.companion.csv", "Probe AUROC"),
         (TABLES / "detection.csv", "Gain over the probe"),
-        (REFERENCE / "three-datasets/transfer.csv", "Tested on"),
+        (NUMBERS / "transfer.csv", "Tested on"),
         (pd.DataFrame({"method": ["probe", "mine"], "passes": [1, 2], "auroc": [70, 80]}), "Mean AUROC"),
         (
             pd.DataFrame(
@@ -163,7 +163,7 @@ def test_what_cannot_be_drawn_or_used_is_refused(numbers, options, message):
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     (tmp_path / "results/figures/experiments").mkdir(parents=True)
-    for name, source in [("main", REFERENCE / "sizes/sizes.csv"), ("experiments/patching", PATCHING)]:
+    for name, source in [("main", NUMBERS / "sizes.csv"), ("experiments/patching", PATCHING)]:
         write_csv(tmp_path / f"results/figures/{name}.csv", read_csv(source).query("dataset == 'cities'"))
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/figures.md").read_text(), re.DOTALL)[1], names := {})

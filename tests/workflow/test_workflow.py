@@ -133,7 +133,7 @@ def test_jobs_lease_the_users_gpus(project):
     }
 
 
-@pytest.mark.parametrize("arguments", [["--lint"], ["-n"], ["-n", "--configfile", ROOT / "config/small.yaml"]])
+@pytest.mark.parametrize("arguments", [["--lint"], ["-n"], ["-n", "--configfile", ROOT / "config/smollm3.yaml"]])
 def test_lint_and_dry_runs_pass_offline(tmp_path, warm, arguments):
     given = list(map(str, ["--snakefile", ROOT / "Snakefile", *arguments]))
     status, output = request(warm, tmp_path, os.environ | ENV, arguments=given)

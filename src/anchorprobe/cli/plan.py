@@ -29,7 +29,7 @@ from anchorprobe.study.study import Study
 from anchorprobe.study.workload import Workload, usual_workload
 from anchorprobe.tables.describe import in_words
 
-USUALLY_NEEDED = (200, 500)  # test rows, by the six runs in results/reference/crossed
+USUALLY_NEEDED = (200, 500)  # test rows, in six runs of SmolLM2 on PopQA, TriviaQA and cities
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _samples_needed(study: Study, rows: dict[str, int]) -> Iterator[str]:
         have = ", ".join(f"{name} has {rows[name]:,}" for name in study.short_datasets)
         yield (
             f"The verdict on two pathways needs {low:,.0f} to {high:,.0f} questions of a dataset for 80% power, if its "
-            f"noise is that of the reference studies; {have}. After a run, this says what each one needs."
+            f"noise is that of small models; {have}. After a run, this says what each one needs."
         )
         return
     tested = table.query("measure == 'two_pathways' and condition == 'question' and subset == 'all'")
