@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchorprobe.detectors.method import Weights
+from anchorprobe.probes.family import Weights
 from anchorprobe.runtime.precision import full_float32
 from anchorprobe.runtime.storage import digest
 

@@ -58,8 +58,8 @@ def fit_token_probes(
     wrong, own_fold, unseen = torch.tensor((~samples.correct[some]).tolist()), torch.tensor(fold)[some.tolist()], []
     pooled = torch.stack([pooling(features[row]).T @ readings[row].hidden.flatten(1).float() for row in some])
     for view, rows in zip(WHOLE_VIEWS, pooled.unflatten(2, readings[0].hidden.shape[1:]).unbind(1), strict=True):
-        found = on_device(fit_view, rows, wrong, own_fold)
-        weights[f"whole.{view}.centre"], weights[f"whole.{view}.weight"], scores = found
+        centre, weight, scores = on_device(fit_view, rows, wrong, own_fold)
+        weights |= {f"whole.{view}.centre": centre, f"whole.{view}.weight": weight}
         unseen.append(scores)
 
     step = -(-sum(len(labels[row]) for row in train) // MOST_TOKENS)

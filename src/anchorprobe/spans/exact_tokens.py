@@ -36,7 +36,7 @@ def find_exact_tokens(
     has already found, by question and response.
     """
     pairs = list(zip(answers.question, answers.response, strict=True))
-    chat = options.extractor and Chat(options.extractor, replies)
+    chat = Chat(options.extractor, replies) if options.extractor else None
     spans = key_entities(pairs, options, reader, shards, chat, known)
     if chat and options.question == "llm":
         stated = extractor.question_spans(chat, list(answers.question))

@@ -98,7 +98,7 @@ class MarkReplies(Label):
 
         replies = read_table(inputs.replies)
         if options := self.spans:
-            chat = options.extractor and Chat(options.extractor, job.paths.replies)
+            chat = Chat(options.extractor, job.paths.replies) if options.extractor else None
             find = partial(key_entities, options=options, reader=reader_of(inputs), shards=job.shards.inside("spans"))
             graded = self.graded(replies[["id", *COLUMNS, "context"]], inputs, job)
             samples = with_derived_spans(graded, partial(find, chat=chat))
