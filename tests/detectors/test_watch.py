@@ -42,6 +42,8 @@ def detector(study, model):
     tokenizer = AutoTokenizer.from_pretrained(study.config["models"]["one"]["id"])
     detector = Detector.load(study.results / "detectors/one/mine", model=model, tokenizer=tokenizer)
     model.generation_config.eos_token_id = detector._about.end_ids  # a random model writes on after any of them
+    # The labels are noise, so the fitted calibration is flat, and would hide any difference between two scores.
+    detector._weights["combined.calibration"] = torch.tensor([1.0, 0.0], dtype=torch.float64)
     return detector
 
 
