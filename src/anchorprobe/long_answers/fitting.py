@@ -18,6 +18,7 @@ from anchorprobe.long_answers.whole import fit_stack, fit_view
 from anchorprobe.probes.crossfit import FOLDS, fit_one, folds
 from anchorprobe.probes.ridge import MOST_ROWS
 from anchorprobe.runtime.fitting import on_device
+from anchorprobe.runtime.progress import counted
 
 RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)  # for standardised features, in units of the number of tokens
 MOST_TOKENS = 100_000  # that the logistic regression is fitted on, evenly spread
@@ -39,7 +40,8 @@ def fit_token_probes(
     attention, copies = widest.attention, list(map(copied, answers_of(samples)))
 
     def training(view: int) -> Iterator[tuple[Tensor, Tensor, int]]:
-        return ((views(readings[row], attention)[view], labels[row], fold[row]) for row in labels if fold[row] >= 0)
+        rows = counted([row for row in labels if fold[row] >= 0], f"regression {view + 1}, reply")
+        return ((views(readings[row], attention)[view], labels[row], fold[row]) for row in rows)
 
     def inputs_of(network: int, row: int) -> Tensor:
         reading = readings[row]
@@ -52,7 +54,7 @@ def fit_token_probes(
         network = fit_network(partial(inputs_of, number), labels, fold, seed)
         weights |= {f"network.{number}.{part}": one for part, one in network.items()}
     train, held_out, logits = samples.index[samples.split == "train"], samples[samples.split != "train"], {}
-    features = {row: widest.token_features(readings[row], copies[row], fold[row]) for row in train}
+    features = {row: widest.token_features(readings[row], copies[row], fold[row]) for row in counted(train, "reply")}
 
     some = train[:: -(-len(train) // MOST_ROWS)]
     wrong, own_fold, unseen = torch.tensor((~samples.correct[some]).tolist()), torch.tensor(fold)[some.tolist()], []
@@ -70,7 +72,8 @@ def fit_token_probes(
         weights[f"{probe.name}.token"] = fit_one(inputs, marked, TOKEN_C, Fitting(balanced=False))
         evidence = torch.stack([probe.evidence(own[row])[1] for row in some])
         weights[f"{probe.name}.whole"] = fit_stack(torch.column_stack([evidence, *unseen]), wrong)
-        logits[probe.name] = [probe.logits(probe.features(readings[row], copies[row])) for row in held_out.index]
+        scored = counted(held_out.index, "held-out reply")
+        logits[probe.name] = [probe.logits(probe.features(readings[row], copies[row])) for row in scored]
         validation = held_out.split == "validation"
         p = [tokens.double().sigmoid().numpy() for tokens, _ in compress(logits[probe.name], validation)]
         weights[f"{probe.name}.flag"] = torch.tensor(character_cutoff(held_out[validation], p), dtype=torch.float64)

@@ -10,6 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, gelu
 
 from anchorprobe.probes.crossfit import FOLDS
 from anchorprobe.runtime.fitting import on_device
+from anchorprobe.runtime.progress import counted
 
 PARTS = ("centre", "factor", "first", "first_bias", "second", "second_bias")
 UNITS, EPOCHS, BATCH_TOKENS, RATE, DECAY = 32, 2, 256, 5e-4, 3.0
@@ -35,7 +36,8 @@ def fit_network(
         weights, biases = ([network[f"{layer}{kind}"] for layer in ("first", "second")] for kind in ("", "_bias"))
         groups: list[dict[str, Any]] = [{"params": weights}, {"params": biases, "weight_decay": 0}]
         optimiser = torch.optim.AdamW(groups, weight_decay=DECAY)
-        for part in [part for _ in range(EPOCHS) for part in np.array_split(draw.permutation(rows), parts)]:
+        shuffled = [part for _ in range(EPOCHS) for part in np.array_split(draw.permutation(rows), parts)]
+        for part in counted(shuffled, "network, part"):
             inputs = torch.cat([features(row) for row in part]).to(weights[0].device)
             if not seen:
                 spread, network["centre"] = torch.std_mean(inputs, 0, correction=0)

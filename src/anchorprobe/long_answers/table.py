@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from anchorprobe.long_answers.spans import best_cutoff, character_cutoff, characters, flagged_spans
+from anchorprobe.runtime.progress import counted
 from anchorprobe.stats.measures import WHOLE, Predictions, character_counts, compare
 from anchorprobe.tables.rows import Row, more_questions
 
@@ -31,7 +32,9 @@ def long_answers_rows(samples: pd.DataFrame, scores: pd.DataFrame, by: pd.Series
 
     That is indexed by id, and named like the user's column.
     """
-    flagged = {str(name): with_flags(samples, own) for name, own in scores.groupby("method", sort=False)}
+    flagged = {
+        str(name): with_flags(samples, own) for name, own in counted(scores.groupby("method", sort=False), "method")
+    }
     methods, test = {name: _predictions(own) for name, own in flagged.items()}, flagged["length"]
     wrong, groups = ~test.correct.to_numpy(), test.group.to_numpy()
     writer = next((name for name in WRITER_COLUMNS if name in samples.attrs["others"]), None)

@@ -14,7 +14,7 @@ from anchorprobe.errors import AnchorprobeError
 from anchorprobe.labels.gaps import gap_cause, too_few_marked, usable
 from anchorprobe.long_answers.samples import COLUMNS, as_samples
 from anchorprobe.models.checkpoints import Checkpoint
-from anchorprobe.runtime.progress import notices
+from anchorprobe.runtime.progress import counted, notices
 from anchorprobe.runtime.storage import read_table, write_csv, write_table
 from anchorprobe.steps.samples import FindExactTokens, Label, reader_of
 from anchorprobe.steps.step import Files, Job, Step
@@ -188,7 +188,8 @@ class ScoreTokenRivals(Step):
             return job.shards.map(pairs, partial(model.entailment, judge), [judge.id, judge.revision])
 
         samples = usable(read_table(inputs.samples)).query("split != 'train'")
-        found = {name: [rival(one) for _, one in samples.iterrows()] for name, rival in WITHOUT_A_MODEL.items()}
+        each = [one for _, one in samples.iterrows()]
+        found = {name: list(map(rival, counted(each, f"{name}, reply"))) for name, rival in WITHOUT_A_MODEL.items()}
         found |= {"entailment": list(entailment(samples, entails))} if self.entailment else {}
         rows = [
             (name, method, float(score), tokens.astype(float))
