@@ -91,7 +91,7 @@ def main() -> None:
     samples = usable(samples).assign(correct=lambda rows: rows.spans.map(len) == 0)
     readings = readings_of(session, samples, asked.layers, asked.output.with_suffix(".readings"))
     found, keys = out_of_fold(samples, readings), ["question", "context", "response"]
-    rows = pd.read_json(asked.file, lines=True, dtype=False, convert_dates=False)
+    rows = pd.read_json(asked.file, lines=True, dtype=False)
     # A study strips its texts, and takes equal responses to one passage for one row.
     own = rows[keys].map(str.strip).join(found.set_index(pd.MultiIndex.from_frame(samples[keys].map(str.strip))), keys)
     lead = rows.response.str.len() - rows.response.str.lstrip().str.len()

@@ -1,13 +1,11 @@
 # Long answers with marked spans. Give RAGTruth's response.jsonl, with its source_info.jsonl beside it.
+# For scores out of fold, give a file of JSON lines with question, context, response and spans, make only the target
+# results/ragtruth/runs/smollm2-1.7b-instruct/ragtruth/prompts.parquet, and run `python -m benchmarks.out_of_fold`.
 results_dir: results/ragtruth
-samples: 2200
+samples: 900
 
 models:
-  smollm2-135m-instruct: {id: HuggingFaceTB/SmolLM2-135M-Instruct, revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac}
+  smollm2-1.7b-instruct: {id: HuggingFaceTB/SmolLM2-1.7B-Instruct, revision: 31b70e2e869a7173562077fd711b654946d38674}
 
 datasets:
   ragtruth: {path: response.jsonl, title: RAGTruth}
-
-splits: {validation: 0.15}
-by: task
-detectors: {entailment_rival: true}
