@@ -1,8 +1,8 @@
 """Lets the calls of several threads share a batch, which costs little more than one of them."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from threading import RLock, active_count
 from typing import Generic, TypeVar
@@ -12,7 +12,8 @@ Result = TypeVar("Result")
 
 # Those that wait begin after a pause in which no call came. It is a share of the last batch's time, since threads
 # come farther apart on a slow or busy machine.
-PAUSE_SHARE, SHORTEST_PAUSE, LONGEST_PAUSE, MOST_PAUSES = 0.03, 0.003, 0.1, 10
+PAUSE_SHARE, SHORTEST_PAUSE, LONGEST_PAUSE = 0.03, 0.003, 0.1
+MOST_PAUSES, FEWEST_SECONDS = 10, 0.1  # while calls keep coming, the first waits for the longer of these
 GLANCE = 0.05  # seconds between a waiting call's looks at whether another thread has served it
 
 
@@ -32,7 +33,17 @@ class Batcher(Generic[Given, Result]):
     lock: "RLock"
     most_rows: int
     _waiting: list[_Call[Given, Result]] = field(default_factory=list)
+    _coming: list[None] = field(default_factory=list)  # an item for each call that is being prepared
     _pause: float = SHORTEST_PAUSE  # in seconds
+
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """Prepare a call within this block, and a batch that is about to begin waits for it."""
+        self._coming.append(None)
+        try:
+            yield
+        finally:
+            self._coming.pop()
 
     def run(self, work: Callable[[list[Given]], list[Result]], given: Given, kind: object, rows: int) -> Result:
         """What `work([given])` gives. If a shared batch fails, each thread runs its own call, for its own error."""
@@ -51,10 +62,11 @@ class Batcher(Generic[Given, Result]):
 
     def _let_others_come(self) -> None:
         """Else the first of several calls that come together would have a batch to itself."""
-        for _ in range(MOST_PAUSES if active_count() > 1 else 0):
+        latest = time.monotonic() + max(MOST_PAUSES * self._pause, FEWEST_SECONDS)
+        while active_count() > 1 and time.monotonic() < latest:
             before = len(self._waiting)
             time.sleep(self._pause)
-            if len(self._waiting) <= before:
+            if len(self._waiting) <= before and not self._coming:
                 return
 
     def _serve(self, work: Callable[[list[Given]], list[Result]], own: _Call[Given, Result]) -> None:

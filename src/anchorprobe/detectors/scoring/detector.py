@@ -198,7 +198,8 @@ class Detector:
         With a `risk`, the column `accept` says whether an answer has no note and is within its `threshold`.
         A detector that `scores_tokens` adds `spans`: the [start, end] of what it flags in the response.
         """
-        rows = self._rows(questions, responses, subjects, properties, contexts, messages)
+        with self._batcher.expecting():
+            rows = self._rows(questions, responses, subjects, properties, contexts, messages)
         request = _Request(rows, self._offered(method).method.name, risk, confidence)
         # An extractor's warnings count the rows of a batch, so those must all be one caller's.
         kind = object() if self._about.spans.extractor else (request.method, list(rows.columns))
