@@ -45,14 +45,14 @@ def fit_network(
             inputs.sub_(network["centre"]).mul_(network["factor"])
             labels = torch.cat([marked[row] for row in part]).to(inputs)[:, None].expand(-1, FOLDS)
             own = torch.as_tensor(np.repeat([fold[row] for row in part], [len(marked[row]) for row in part]))
-            counted = (own[:, None] != torch.arange(FOLDS)).float()
+            unseen = (own[:, None] != torch.arange(FOLDS)).float()
             for batch in torch.as_tensor(draw.permutation(len(inputs))).split(BATCH_TOKENS):
                 seen += len(batch)
                 for group in optimiser.param_groups:
                     group["lr"] = RATE * max(0.02, 1 - seen / (EPOCHS * tokens))
                 optimiser.zero_grad()
                 binary_cross_entropy_with_logits(
-                    _logits(network, inputs[batch]), labels[batch], counted[batch]
+                    _logits(network, inputs[batch]), labels[batch], unseen[batch]
                 ).backward()
                 optimiser.step()
         return tuple(network[name].detach() for name in PARTS)
