@@ -18,6 +18,7 @@ from anchorprobe.spans.answer import whole_answer
 
 GREEDY = {"max_new_tokens": 4, "do_sample": False}
 QUESTIONS = [row["question"] + " really?" * (number % 3) for number, row in enumerate(made_up_questions(40, seed=5))]
+ODD = [f"{question} {'kefer ' * 40}" for question in QUESTIONS]
 
 
 @pytest.fixture(scope="module", params=["llama", "gemma2"])
@@ -43,7 +44,7 @@ def detector(study, model):
     detector = Detector.load(study.results / "detectors/one/mine", model=model, tokenizer=tokenizer)
     model.generation_config.eos_token_id = detector._about.end_ids  # a random model writes on after any of them
     # The labels are noise, so the fitted calibration is flat, and would hide any difference between two scores.
-    detector._weights["combined.calibration"] = torch.tensor([1.0, 0.0], dtype=torch.float64)
+    detector._weights["combined.calibration"] = torch.tensor([0.2, 0.0], dtype=torch.float64)
     return detector
 
 
@@ -161,7 +162,8 @@ def test_without_the_reader_the_whole_answer_is_scored(detector, model):
     assert (detector.score(QUESTIONS).exact_answer[found.index] != found.exact_answer).any()
 
 
-def test_a_threshold_rests_on_the_test_rows_and_the_card_says_so(study, detector):
+def test_a_threshold_rests_on_the_test_rows_and_the_card_says_so(study):
+    detector = Detector.load(study.results / "detectors/one/mine")
     scores = pd.read_parquet(study.results / "runs/one/mine/detection.parquet").query(
         "split == 'test' and method == 'combined'"
     )
@@ -171,7 +173,7 @@ def test_a_threshold_rests_on_the_test_rows_and_the_card_says_so(study, detector
     cutoff, accepted = detector.threshold(min(lowest, 0.999))
     kept = scores[scores.p_hallucination <= cutoff]
     assert len(kept) - 4 <= round(accepted * len(scores)) <= len(kept) and (~kept.correct).mean() < lowest
-    found = detector.score([*QUESTIONS, ""], risk=min(lowest, 0.999))
+    found = detector.score([*QUESTIONS, *ODD, ""], risk=min(lowest, 0.999))
     low, familiar = found.p_hallucination <= cutoff, found.note != "unfamiliar"
     assert found.accept.equals(low & familiar) and found.accept.any() and (low & ~familiar).any()
     card = (study.results / "detectors/one/mine/card.md").read_text()

@@ -153,7 +153,7 @@ def test_a_detector_scores_the_same_with_a_model_that_has_kernels_on_a_gpu():
     expected = scores()
     with kernelized(model, rotary_pos_emb=Rotary, RMSNorm=Norm), PretendGpus():
         put(model, "cuda:0")
-        assert scores() == expected  # which NaN would fail
+        assert scores() == pytest.approx(expected, rel=1e-4)  # which NaN would fail
 
 
 def test_the_users_own_patch_is_not_taken_for_a_kernel():

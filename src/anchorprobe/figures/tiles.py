@@ -26,6 +26,11 @@ class Tile(NamedTuple):
     height: int
 
 
+class _Canvas(FigureCanvasAgg):
+    def draw_idle(self, *arguments: Any, **named: Any) -> None:
+        """Whenever a shared axis changes, matplotlib would draw the other figures, however unfinished they are."""
+
+
 @dataclass
 class Tiles(Sheet):
     """No panel relies on its neighbour's labels. The legend's `entries` and the `note` are left to the page."""
@@ -38,7 +43,7 @@ class Tiles(Sheet):
         wanted = width / columns
         self.columns, self.inches = columns, max(NARROWEST, min(wanted, PHONE), wanted / 2)
         size = self.inches - LABELS, max(1.5, panel_height - LABELS)
-        figures = [FigureCanvasAgg(Figure(size, DPI)).figure for _ in range(count)]
+        figures = [_Canvas(Figure(size, DPI)).figure for _ in range(count)]
         self.axes = [over_layers(figure.add_axes((0, 0, 1, 1))) for figure in figures]
         for number, axes in enumerate(self.axes):
             for share, how in sharing.items():

@@ -68,7 +68,10 @@ class Scorer(BaseScorer):
             scores = [scores_of(method, weights, inputs) for method, weights in methods]
         columns = {"p_q_anchored": gate, "p_token_min": inputs.confidence[:, 1].double().exp().numpy()}
         kept = answers.samples[answers.samples.excluded.isna()]
-        return Scores(scores, columns, ground_views(inputs) | outline(kept, self.about.prompt.system))
+        views = ground_views(inputs) | outline(kept, self.about.prompt.system)
+        if "without_reader" in kept:  # no token is then outside the exact answer, unlike in training
+            del views["wording"]
+        return Scores(scores, columns, views)
 
     def _answer(self, rows: pd.DataFrame, key_words: bool, one_pass: bool) -> Answers:
         prompts, form = self.prompts(rows)
@@ -90,6 +93,7 @@ class Scorer(BaseScorer):
         samples = find_exact_tokens(answers, spans, self._reader if reader else None, self.about.seed, None)
         samples = samples.assign(question=prompts.question, answer_offsets=answers.answer_offsets)
         samples["history"] = prompts.get("history", "")
+        samples = samples if reader else samples.assign(without_reader=True)
         samples["partial"] = prompts.given.map(form.leaves_out).astype(bool)
         samples["refused"] = samples.response.map(is_refusal).astype(bool)
         return samples if key_words else samples.assign(excluded=answers.excluded)
