@@ -48,7 +48,7 @@ def draw_trend(table: pd.DataFrame, trend: TrendOptions, options: FigureSettings
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if numbers[-1] >= 10_000 else "{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set(xlabel=trend.label, ylabel=label)
-    others = dict.fromkeys(name for names in table.also_differs for name in names.split(", ") if name)
+    others = dict.fromkeys(name for names in table.also_differs.dropna() for name in names.split(", ") if name)
     notes = [f"Also differs between the models: {', '.join(others)}."] * bool(others)
     notes += ["Faint: too few samples to read."] * bool(unsure(table).any())
     drawn = set(zip(table.model, table.dataset, strict=True))
