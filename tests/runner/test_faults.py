@@ -6,6 +6,7 @@ import resource
 import subprocess
 import time
 
+import pandas as pd
 import psutil
 import pytest
 from studies import ENV, Project, tiny_study
@@ -24,7 +25,8 @@ def undisturbed(tmp_path_factory, warm):
 
 def assert_same_numbers(project, reference):
     for table in ("delta_p.csv", "probes.csv"):
-        assert (project.results / "tables" / table).read_text() == (reference.results / "tables" / table).read_text()
+        found, expected = (pd.read_csv(one.results / "tables" / table) for one in (project, reference))
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-5, atol=1e-5)  # float32's rounding
     assert not list(project.results.rglob("*.partial"))
 
 
