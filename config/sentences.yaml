@@ -2,7 +2,7 @@
 results_dir: results/sentences
 
 models:
-  smollm2-360m-instruct: {id: HuggingFaceTB/SmolLM2-360M-Instruct}
+  smollm2-360m-instruct: {id: HuggingFaceTB/SmolLM2-360M-Instruct, revision: a10cc1512eabd3dde888204e902eca88bddb4951}
 
 datasets:
   triviaqa: {long_answers: true, samples: 2400}

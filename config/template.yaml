@@ -17,6 +17,7 @@ datasets:
   # other: {path: quiz.csv, columns: {question: Frage, answer: Antwort}, separator: ";"}
   # facts: {path: facts.csv, columns: {group: fact_id, split: partition}} # rows that belong together; an official split
   # sums: {path: sums.jsonl.gz, kind: number} # a column `context` gives passages, and `choices` options
+  # chat: {path: questions.csv, long_answers: true} # a detector of whole replies, from gold answers
   # web: {hub: {id: stanfordnlp/web_questions, split: test}}
 
 ## Short answers work best: a sentence repeats the question's key words, and so carries them past the cut.
