@@ -111,7 +111,7 @@ def test_init_writes_a_study_whose_comments_are_valid_too(tmp_path, monkeypatch)
     cli.main(["init"])
     assert list(parse_study(read_config(tmp_path / "study.yaml")).datasets) == ["cities"]
     body = (tmp_path / "study.yaml").read_text().partition("\n\n")[2]
-    assert len(study_of(yaml.safe_load(re.sub(r"(?m)^( *)# ", r"\1", body))).datasets) == 6
+    assert len(study_of(yaml.safe_load(re.sub(r"(?m)^( *)# ", r"\1", body))).datasets) == 7
     (tmp_path / "study.yaml").write_text("mine")
     with pytest.raises(SystemExit, match="exists"):
         cli.main(["init"])
