@@ -13,13 +13,12 @@ from anchorprobe.engine.core import Engine
 from anchorprobe.engine.every_token import Answer, Reading, read_every_token
 from anchorprobe.knockout.flips import delta_p
 from anchorprobe.long_answers.features import answers_of, blocks, copied, layers_read
+from anchorprobe.long_answers.methods import SHOWN
 from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.long_answers.store import StoredReadings
 from anchorprobe.models.session import Session
 from anchorprobe.runtime.precision import full_float32
 from anchorprobe.runtime.timing import arithmetic
-
-KNOCKOUT_ROWS = 40  # of a run: the most that the report shows
 
 
 class Scored(NamedTuple):
@@ -55,9 +54,9 @@ def changes(before: Scored, after: Scored) -> dict[str, np.ndarray]:
 def passage_knockout(
     samples: pd.DataFrame, index: Path, session: Session, weights: Mapping[str, Tensor]
 ) -> pd.DataFrame:
-    """For the first KNOCKOUT_ROWS test samples that have a passage: `id`, and the `changes` of the default probe."""
+    """For the first SHOWN test samples that have a passage: `id`, and the `changes` of the default probe."""
     probe, answers = TokenProbe(weights), answers_of(samples)
-    chosen = samples[(samples.split == "test") & (samples.context_tokens.map(len) > 0)][:KNOCKOUT_ROWS]
+    chosen = samples[(samples.split == "test") & (samples.context_tokens.map(len) > 0)][:SHOWN]
     readings = StoredReadings(index, samples.id)
     before = [scored(probe, answers[row], readings[row]) for row in chosen.index]
     cut = without_passages(chosen)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from anchorprobe.config.paths import RunPaths, StudyPaths
 from anchorprobe.labels.gaps import usable
-from anchorprobe.long_answers.methods import DEFAULT, TITLES
+from anchorprobe.long_answers.methods import DEFAULT, SHOWN, TITLES
 from anchorprobe.long_answers.spans import characters, offsets_of
 from anchorprobe.long_answers.table import WHOLE, with_flags
 from anchorprobe.report.contents import Contents
@@ -19,7 +19,7 @@ from anchorprobe.tables.describe import in_words
 from anchorprobe.tables.listing import Listing
 from anchorprobe.tables.wording import estimate_in, number, shorten
 
-SHOWN, MOST_CHARACTERS = 40, 3000  # responses over all runs, and of each text
+MOST_CHARACTERS = 3000  # of each text
 RESTS = -20  # a token rests on the passage if the model's probability of it falls by more points without
 HEADINGS = {"auroc": "AUROC of answers", "auroc_within_writer": "AUROC within each writer"}
 HEADINGS |= {"f1_answers": "F1 of answers", "f1_characters": "F1 of characters", "iou": "IoU"}

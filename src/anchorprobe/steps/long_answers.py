@@ -99,9 +99,9 @@ class MarkReplies(Label):
         replies = read_table(inputs.replies)
         if options := self.spans:
             chat = Chat(options.extractor, job.paths.replies) if options.extractor else None
-            find = partial(key_entities, options=options, reader=reader_of(inputs), shards=job.shards.inside("spans"))
+            reader, shards = reader_of(inputs), job.shards.inside("spans")
             graded = self.graded(replies[["id", *COLUMNS, "context"]], inputs, job)
-            samples = with_derived_spans(graded, partial(find, chat=chat))
+            samples = with_derived_spans(graded, lambda pairs: key_entities(pairs, options, reader, shards, chat))
             notices.info(describe_accuracy(samples))
         else:
             questions = read_table(inputs.questions)

@@ -22,6 +22,7 @@ from anchorprobe.engine.core import Engine
 from anchorprobe.errors import AnchorprobeError
 
 BLOCK_ROWS = 256  # bounds the activations that are held at once
+CACHE_BYTES = 2**31  # bounds what generation records at once
 PARTLY_SCORED = "partly_scored"  # the note of a row whose reader would see more text than was scored
 OTHER_PROMPT = "other_prompt"  # that of one whose prompt is not of the kind that the detector was trained on
 UNFAMILIAR = "unfamiliar"  # that of any other that lies off the detector's ground
@@ -107,6 +108,12 @@ class BaseScorer(ABC):
             for name, values in columns.items():
                 samples.loc[kept, name] = pd.Series(values, samples.index[kept])
         return samples.set_index("id")[["response", "exact_answer", *self.columns]]
+
+
+def generated_rows(prompts: pd.DataFrame) -> dict[int, int]:
+    """For each prompt that the model answers, by its label: its row in what generation records."""
+    generated = prompts.index[prompts.excluded.isna() & (prompts.given == "")]
+    return {label: number for number, label in enumerate(generated)}
 
 
 def notes_of(samples: pd.DataFrame) -> pd.Series:

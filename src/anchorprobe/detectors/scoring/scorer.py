@@ -16,7 +16,15 @@ from anchorprobe.detectors.ground import outline
 from anchorprobe.detectors.inputs import COLUMNS, KNOCKOUT, POSITIONS, Inputs, confidence, ground_views
 from anchorprobe.detectors.method import Method, Weights
 from anchorprobe.detectors.scores import scores_of
-from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
+from anchorprobe.detectors.scoring.base import (
+    BLOCK_ROWS,
+    CACHE_BYTES,
+    Answers,
+    BaseScorer,
+    Generate,
+    Scores,
+    generated_rows,
+)
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.detectors.scoring.names import claim_samples, on_one_line
 from anchorprobe.engine.activation_cache import ActivationCache
@@ -29,7 +37,7 @@ from anchorprobe.spans.exact_tokens import find_exact_tokens
 from anchorprobe.spans.positions import Sample, probed_position
 
 BLOCK_BYTES = 2**28  # bounds the activations that are held at once
-CACHE_BYTES, FEWEST_ROWS = 2**31, 16  # an answer that may be too long for this is read a second time
+FEWEST_ROWS = 16  # if fewer answers are sure to fit in CACHE_BYTES, they are read a second time
 
 
 class Scorer(BaseScorer):
@@ -80,9 +88,8 @@ class Scorer(BaseScorer):
         def generate(ids: list[list[int]]) -> list[list[int]]:
             return self.engine.generate_with_cache(ids, self.about.prompt.answer_budget, form.finished, recorded)
 
-        generated = prompts.index[prompts.excluded.isna() & (prompts.given == "")]
         samples = self.samples(prompts, form, generate, key_words, True)
-        return Answers(samples, recorded, {label: number for number, label in enumerate(generated)})
+        return Answers(samples, recorded, generated_rows(prompts))
 
     def samples(
         self, prompts: pd.DataFrame, form: ResponseFormat, generate: Generate, key_words: bool, reader: bool

@@ -11,7 +11,15 @@ from anchorprobe.answers.generate import with_answers
 from anchorprobe.answers.responses import ResponseFormat
 from anchorprobe.detectors.ground import outline
 from anchorprobe.detectors.method import Method, Weights
-from anchorprobe.detectors.scoring.base import BLOCK_ROWS, Answers, BaseScorer, Generate, Scores
+from anchorprobe.detectors.scoring.base import (
+    BLOCK_ROWS,
+    CACHE_BYTES,
+    Answers,
+    BaseScorer,
+    Generate,
+    Scores,
+    generated_rows,
+)
 from anchorprobe.detectors.scoring.claims import Claims
 from anchorprobe.engine.every_token import Answer, Reading
 from anchorprobe.labels.refusals import is_refusal
@@ -20,8 +28,6 @@ from anchorprobe.long_answers.probe import TokenProbe
 from anchorprobe.long_answers.samples import as_samples
 from anchorprobe.long_answers.scoring import changes, read, scored, without_passages
 from anchorprobe.long_answers.spans import flagged_spans, offsets_of, runs_of_words
-
-CACHE_BYTES = 2**31  # bounds what generation records at once
 
 
 class TokenScorer(BaseScorer):
@@ -43,12 +49,11 @@ class TokenScorer(BaseScorer):
                 self.engine.generate_with_cache, max_new_tokens=budget, finished=form.ended, recorded=recorded
             )
             samples = self.samples(prompts, form, generate, key_words, False)
-            generated = prompts.index[prompts.excluded.isna() & (prompts.given == "")]
             # A supplied response is given back as it was written, so its offsets count the space before it.
             offsets = [offsets_of(one) + len(one.written) - len(one.written.lstrip()) for _, one in samples.iterrows()]
             response = samples.written.where(samples.written != "", samples.response)
             samples = samples.assign(response=response, answer_offsets=pd.Series(offsets, samples.index, object))
-            yield Answers(samples, recorded, {label: number for number, label in enumerate(generated)})
+            yield Answers(samples, recorded, generated_rows(prompts))
 
     def samples(
         self, prompts: pd.DataFrame, form: ResponseFormat, generate: Generate, key_words: bool, reader: bool
